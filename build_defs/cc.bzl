@@ -1,0 +1,61 @@
+"""C++ targets. `kind` picks the precompiled headers, the libraries and the optimisation level."""
+
+# Code that runs per call is optimised fully. The compiler spends its time inside LLVM and
+# MLIR, and tests spend theirs in the code under test, so both are built for build speed.
+KIND_COPTS = {
+    "base": [],
+    "codegen": ["-O1"],
+    "mlir": ["-O1"],
+    "mlir_test": ["-O0"],
+    "test": ["-O0"],
+}
+
+def _target(rule, kind, deps = [], copts = [], **kwargs):
+    header = "//build_defs:" + kind
+    libraries = ["//third_party:abseil", "//third_party:protobuf"]
+    if kind not in ("base", "test"):
+        libraries.append("//third_party:mlir")
+    rule(
+        copts = KIND_COPTS[kind] + ["-include-pch", "$(location %s)" % header] + copts,
+        deps = deps + libraries + [header],
+        **kwargs
+    )
+
+def gemmsmith_library(kind = "base", **kwargs):
+    _target(native.cc_library, kind, **kwargs)
+
+def gemmsmith_binary(kind = "base", **kwargs):
+    _target(native.cc_binary, kind, **kwargs)
+
+def gemmsmith_test(kind = "test", deps = [], **kwargs):
+    _target(native.cc_test, kind, deps = deps + ["//third_party:gtest_main"], **kwargs)
+
+def gemmsmith_proto(name, deps = []):
+    """Compiles NAME.proto to the library NAME. `deps` names the protos that it imports."""
+    native.filegroup(name = name + "_sources", srcs = [name + ".proto"] + [d + "_sources" for d in deps])
+    native.genrule(
+        name = name + "_generated",
+        srcs = [name + "_sources"],
+        outs = [name + ".pb.cc", name + ".pb.h"],
+        cmd = "protoc --cpp_out=$(GENDIR) %s/%s.proto" % (native.package_name(), name),
+    )
+    gemmsmith_library(
+        name = name,
+        srcs = [name + ".pb.cc"],
+        hdrs = [name + ".pb.h"],
+        copts = ["-w"],
+        deps = deps,
+    )
+
+def gemmsmith_tablegen(name, source, outputs, includes = []):
+    """Runs mlir-tblgen on `source`; `outputs` maps each file to the flags that make it."""
+    native.genrule(
+        name = name,
+        srcs = [source] + includes,
+        outs = outputs.keys(),
+        cmd = " && ".join([
+            "mlir-tblgen-22 -I/usr/lib/llvm-22/include -I. %s $(location %s) -o $(location %s)" %
+            (flags, source, output)
+            for output, flags in outputs.items()
+        ]),
+    )

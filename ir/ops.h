@@ -1,0 +1,26 @@
+// The `gemmsmith` dialect. ops.td describes each op.
+
+#ifndef GEMMSMITH_IR_OPS_H_
+#define GEMMSMITH_IR_OPS_H_
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+// Generated.
+#include "ir/dialect.h.inc"
+#define GET_OP_CLASSES
+#include "ir/ops.h.inc"
+
+namespace gemmsmith {
+
+// The type in which a gemm or an attention accumulates: f64 if a product's operand or the result
+// is, and otherwise f32.
+mlir::FloatType AccumulatorType(mlir::Operation* op);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_IR_OPS_H_

@@ -1,0 +1,118 @@
+// The ops that Gemmsmith adds to StableHLO.
+
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Gemmsmith_Dialect : Dialect {
+  let name = "gemmsmith";
+  let cppNamespace = "::gemmsmith";
+}
+
+class Gemmsmith_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Gemmsmith_Dialect, mnemonic, traits # [Pure]> {
+  let hasVerifier = 1;
+}
+
+defvar Static = AnyStaticShapeTensor;
+
+def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]> {
+  let summary = "D = epilogue(alpha * A.B + beta * C + bias)";
+  let description = [{
+    `equation` gives each dimension of A, B and D a letter, as einsum does: "bmk,bnk->bmn".
+    Letters that D lacks are summed over, and must be in both A and B. Products accumulate in
+    f32, or in f64 if an operand or the result is f64.
+
+    `c`, `bias` and `inputs` have D's shape, and are usually broadcasts. The epilogue, if there
+    is one, works on rank-0 tensors: it takes the sum in the accumulator's type and one element
+    of each input, and gives an element of D. `exact` forbids TF32.
+  }];
+  let arguments = (ins Static:$lhs, Static:$rhs, Optional<Static>:$c, Optional<Static>:$bias,
+      Variadic<Static>:$inputs, StrAttr:$equation,
+      DefaultValuedAttr<F64Attr, "1.0">:$alpha, DefaultValuedAttr<F64Attr, "0.0">:$beta,
+      UnitAttr:$exact, OptionalAttr<StrAttr>:$backend_config);
+  let results = (outs Static:$result);
+  let regions = (region MaxSizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    $equation $lhs `,` $rhs (`c` `(` $c^ `)`)? (`bias` `(` $bias^ `)`)?
+    (`inputs` `(` $inputs^ `)`)? attr-dict `:` functional-type(operands, results)
+    (`epilogue` $epilogue^)?
+  }];
+}
+
+def AttentionOp : Gemmsmith_Op<"attention", [AttrSizedOperandSegments, IsolatedFromAbove]> {
+  let summary = "O = softmax(score(scale * Q.K)) . V";
+  let description = [{
+    `equation` names the dimensions of Q, K, V and O, as in "bqd,bkd,bke->bqe", and `scores`
+    those of the score matrix, "bqk". The softmax runs over the letters of `scores` that O lacks.
+
+    `inputs` have the scores' shape. The score function, if there is one, works on rank-0
+    tensors: it takes the scaled product and one element of each input, and gives the score, both
+    in the accumulator's type. With `zero_masked_rows`, a row of -inf has probabilities of 0.
+
+    `key_limit` is a hint that never changes the result. It is i32, has the scores' shape without
+    the keys, and says that a row's keys from that one on are masked.
+  }];
+  let arguments = (ins Static:$query, Static:$key, Static:$value, Optional<Static>:$key_limit,
+      Variadic<Static>:$inputs, StrAttr:$equation, StrAttr:$scores,
+      DefaultValuedAttr<F64Attr, "1.0">:$scale, UnitAttr:$zero_masked_rows,
+      OptionalAttr<StrAttr>:$backend_config);
+  let results = (outs Static:$result);
+  let regions = (region MaxSizedRegion<1>:$score);
+  let assemblyFormat = [{
+    $equation `scores` $scores $query `,` $key `,` $value (`key_limit` `(` $key_limit^ `)`)?
+    (`inputs` `(` $inputs^ `)`)? attr-dict `:` functional-type(operands, results)
+    (`score` $score^)?
+  }];
+}
+
+def EighOp : Gemmsmith_Op<"eigh"> {
+  let summary = "Eigendecompositions of a batch of symmetric matrices";
+  let description = [{
+    Reads the lower or upper triangle of each matrix in the last two dimensions. The eigenvalues
+    ascend, and the eigenvectors are the columns of `vectors`.
+  }];
+  let arguments = (ins Static:$matrices, BoolAttr:$lower, OptionalAttr<StrAttr>:$backend_config);
+  let results = (outs Static:$vectors, Static:$values);
+  let assemblyFormat = "$matrices attr-dict `:` functional-type(operands, results)";
+}
+
+def ContiguousOp : Gemmsmith_Op<"contiguous", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "A dense, row-major copy";
+  let arguments = (ins Static:$input);
+  let results = (outs Static:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+  let hasVerifier = 0;
+}
+
+def WindowsOp : Gemmsmith_Op<"windows"> {
+  let summary = "A view of sliding windows";
+  let description = [{
+    Doubles the rank: `result[p..., w...] = input[p * strides + w * dilations]`. The result's
+    shape gives the number of positions and then the size of the window, for each dimension.
+  }];
+  let arguments = (ins Static:$input, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations);
+  let results = (outs Static:$result);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+}
+
+def FusionOp : Gemmsmith_Op<"fusion", [IsolatedFromAbove]> {
+  let summary = "Ops that run as one generated kernel";
+  let description = [{
+    The body has one argument for each operand. Operands and results are dense.
+
+    `in_place`, if present, has an entry for each result: -1, or the operand that the result
+    starts as. The kernel then writes only the elements that change, and that result may share
+    the operand's memory if no other operand does.
+  }];
+  let arguments = (ins Variadic<Static>:$inputs, OptionalAttr<DenseI64ArrayAttr>:$in_place);
+  let results = (outs Variadic<Static>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type(operands, results) $body";
+}
+
+def YieldOp : Gemmsmith_Op<"yield", [Terminator, ParentOneOf<["GemmOp", "AttentionOp", "FusionOp"]>]> {
+  let summary = "Ends the region of a gemm, an attention or a fusion";
+  let arguments = (ins Variadic<Static>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let hasVerifier = 0;
+}

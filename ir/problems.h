@@ -1,0 +1,31 @@
+// Translates gemm, attention and eigh ops into the problems that devices solve.
+
+#ifndef GEMMSMITH_IR_PROBLEMS_H_
+#define GEMMSMITH_IR_PROBLEMS_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ir/stages.h"
+#include "ir/views.h"
+#include "proto/problem.pb.h"
+
+namespace gemmsmith {
+
+struct DescribedProblem {
+  proto::Problem problem;
+  // In the problem's order, which swaps A and B if that gives D a unit column stride. Only `base`
+  // and `offset` are of further use. The op's results are dense and in the problem's order.
+  std::vector<View> operands;
+};
+
+bool IsTunable(mlir::Operation* op);
+
+// Dimensions that share a stride merge into M, N and K, and the other free ones become batch
+// dimensions. Fails if an operand is no view, or if the summed dimensions do not merge.
+absl::StatusOr<DescribedProblem> DescribeProblem(mlir::Operation* op, StageAnalysis& stages);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_IR_PROBLEMS_H_

@@ -1,0 +1,45 @@
+// Views: transpose, broadcast_in_dim, slice, reshape and windows change only offset and strides.
+
+#ifndef GEMMSMITH_IR_VIEWS_H_
+#define GEMMSMITH_IR_VIEWS_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "llvm/ADT/SmallVector.h"
+#include "mlir/IR/Value.h"
+
+namespace gemmsmith {
+
+// A value as elements of a dense, row-major `base`. Dimensions of size 1 have stride 0.
+struct View {
+  mlir::Value base;
+  int64_t offset = 0;
+  llvm::SmallVector<int64_t> shape;
+  llvm::SmallVector<int64_t> strides;
+
+  // Whether the elements lie side by side in row-major order.
+  bool IsDense() const;
+
+  // Whether it is dense and covers all of `base`, so that only the shape differs.
+  bool IsWholeBase() const;
+};
+
+bool IsViewOp(mlir::Operation* op);
+
+// The view of a value that has its own memory.
+View DenseView(mlir::Value value);
+
+// The view that the view op `op` makes of `input`. Empty for a reshape that strides cannot express.
+std::optional<View> ApplyViewOp(mlir::Operation* op, const View& input);
+
+// Follows view ops back to the first value that is not one. Once the `contiguous` ops have been
+// placed, this always succeeds.
+std::optional<View> ResolveView(mlir::Value value);
+
+// The first value behind `value` that is not a view.
+mlir::Value ViewBase(mlir::Value value);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_IR_VIEWS_H_

@@ -1,0 +1,32 @@
+// What passes know beyond the graph.
+
+#ifndef GEMMSMITH_PASSES_ENVIRONMENT_H_
+#define GEMMSMITH_PASSES_ENVIRONMENT_H_
+
+#include <functional>
+#include <memory>
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/Pass.h"
+#include "runtime/target.h"
+
+namespace gemmsmith {
+
+struct PassEnvironment {
+  const Target* target = nullptr;
+  bool fast_math = false;
+  bool explain = false;
+
+  bool on_cpu() const { return target->description().kind() == "cpu"; }
+
+  // Under `explain`, says what `pass` did at `location`, or why it held back, as a remark.
+  void Explain(llvm::StringRef pass, mlir::Location location, const llvm::Twine& text) const;
+};
+
+// A pass over the module's only function. `name` is a literal, such as "fuse-baddbmm".
+std::unique_ptr<mlir::Pass> CreateFunctionPass(
+    llvm::StringRef name, std::function<mlir::LogicalResult(mlir::func::FuncOp)> run);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_PASSES_ENVIRONMENT_H_

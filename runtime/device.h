@@ -1,0 +1,117 @@
+// A processor with its own memory and asynchronous streams of work. The CPU is the case where
+// that memory is the host's and the work is finished on return.
+
+#ifndef GEMMSMITH_RUNTIME_DEVICE_H_
+#define GEMMSMITH_RUNTIME_DEVICE_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "proto/algorithm.pb.h"
+#include "proto/kernel.pb.h"
+#include "proto/problem.pb.h"
+#include "runtime/target.h"
+
+namespace gemmsmith {
+
+// Owns device memory, and must not outlive its device. Only a stream may touch the bytes.
+using DeviceMemory = std::shared_ptr<void>;
+
+// Allocations, and so arguments, results and buffers in the arena, are aligned to this.
+inline constexpr int64_t kBufferAlignment = 256;
+
+// Work runs in the order given. One thread at a time may use a stream.
+class Stream {
+ public:
+  using Work = absl::FunctionRef<absl::Status()>;
+
+  virtual ~Stream() = default;
+
+  // These two are done with the host's memory when they return.
+  virtual absl::Status Upload(void* to, const void* from_host, int64_t bytes) = 0;
+  virtual absl::Status Download(void* to_host, const void* from, int64_t bytes) = 0;
+
+  virtual absl::Status Copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual absl::Status Fill(void* to, uint8_t byte, int64_t bytes) = 0;
+  virtual absl::Status Synchronize() = 0;
+
+  // Runs what `work` puts on this stream, and returns the seconds that the device spent on it.
+  virtual absl::StatusOr<double> Time(Work work) = 0;
+
+  // Records what `work` puts on this stream, without running it. The result replays that work,
+  // at the same addresses. `work` must not upload, download, synchronise or allocate.
+  virtual absl::StatusOr<std::function<absl::Status()>> Capture(Work /*work*/) {
+    return absl::UnimplementedError("this device does not record work");
+  }
+};
+
+// An algorithm made ready for one problem. Several streams may use it at once.
+class Routine {
+ public:
+  virtual ~Routine() = default;
+
+  // Rearranges an operand that the algorithm's MemoryPlan lists.
+  virtual absl::Status Pack(Stream& /*stream*/, int /*operand*/, const void* /*from*/,
+                            void* /*to*/) const {
+    return absl::InternalError("this algorithm packs no operand");
+  }
+
+  // `buffers` holds the first element of each operand (or its packed form) and then of each
+  // result, in the order that problem.proto gives.
+  virtual absl::Status Run(Stream& stream, std::span<void* const> buffers,
+                           void* workspace) const = 0;
+
+  // Whether Run may be called inside Stream::Capture.
+  virtual bool capturable() const { return true; }
+};
+
+// A loaded kernel with its launch sizes. Several streams may use it at once.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual absl::Status Launch(Stream& stream, std::span<void* const> buffers) const = 0;
+};
+
+// Generated code, loaded on a device. It must outlive its kernels.
+class KernelLibrary {
+ public:
+  virtual ~KernelLibrary() = default;
+  virtual absl::StatusOr<std::unique_ptr<Kernel>> Find(const proto::KernelLaunch& launch) const = 0;
+};
+
+// All methods are thread-safe. A device outlives everything that it makes.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const Target& target() const = 0;
+
+  // Whether the host can read and write the device's memory, so that no transfer is needed.
+  virtual bool shares_host_memory() const = 0;
+
+  // The size of the last cache before memory.
+  virtual int64_t cache_bytes() const = 0;
+
+  virtual absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<KernelLibrary>> Load(
+      std::span<const proto::KernelModule> modules) = 0;
+
+  // The algorithms worth timing, in a fixed order that starts with the target's default and puts
+  // the likelier winners first. `exhaustive` lists the whole search space instead.
+  virtual absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
+                                                                   bool exhaustive) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Routine>> Prepare(const proto::Problem& problem,
+                                                           const proto::Algorithm& algorithm) = 0;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_RUNTIME_DEVICE_H_
