@@ -1,0 +1,65 @@
+// Batched eigendecomposition of symmetric matrices on the host.
+
+#ifndef GEMMSMITH_RUNTIME_CPU_EIGH_EIGH_H_
+#define GEMMSMITH_RUNTIME_CPU_EIGH_EIGH_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "proto/problem.pb.h"
+
+namespace gemmsmith {
+
+// The methods that can solve `problem` on this machine, likeliest winner first, by the names that
+// algorithms record: "closed_form", "jacobi", "batched_ql", "ql" and "lapack". Empty unless the
+// type is f32 or f64. The first one is never "lapack" unless LAPACK is installed.
+std::vector<std::string> EighMethods(const proto::EighProblem& problem);
+
+// The LAPACK that "lapack" calls, such as "LAPACK 3.11.0". Empty if none is installed.
+std::string LapackDescription();
+
+// One method made ready for one problem. The work comes as independent tasks, which the caller
+// spreads over its threads. A matrix's results do not depend on how it does so.
+class EighSolver {
+ public:
+  struct Buffers {
+    const void* matrices;
+    void* vectors;
+    void* values;
+  };
+
+  // Fails, with the reason, unless `method` is among EighMethods(problem).
+  static absl::StatusOr<EighSolver> Create(const proto::EighProblem& problem,
+                                           absl::string_view method);
+
+  int64_t tasks() const { return tasks_; }
+
+  // About how many cycles a task takes.
+  int64_t task_cost() const { return task_cost_; }
+
+  // The scratch memory that each concurrent call of Run needs. A multiple of 64.
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  // Does the tasks in [begin, end) on this thread. `scratch` is aligned to 64 bytes. A matrix with
+  // a NaN or an infinity in the triangle that is read gets NaN for all of its results.
+  void Run(const Buffers& buffers, int64_t begin, int64_t end, void* scratch) const;
+
+ private:
+  using Function = void (*)(const struct EighSlice&);
+
+  EighSolver() = default;
+
+  proto::EighProblem problem_;
+  Function function_ = nullptr;
+  int64_t matrices_per_task_ = 1;
+  int64_t tasks_ = 0;
+  int64_t task_cost_ = 0;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_RUNTIME_CPU_EIGH_EIGH_H_
