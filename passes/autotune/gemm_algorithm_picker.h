@@ -1,0 +1,32 @@
+// Chooses an algorithm for every gemm, attention and eigh, and records it in the op.
+//
+//   before:  gemmsmith.gemm "mk,kn->mn" %a, %b
+//   after:   gemmsmith.gemm "mk,kn->mn" %a, %b {backend_config = "selected_algorithm: 7301 ..."}
+//
+// A recorded choice that is valid on the target is kept, and nothing is timed for it. A module
+// that was annotated for another kind of device is an error. The graph's structure never changes.
+
+#ifndef GEMMSMITH_PASSES_AUTOTUNE_GEMM_ALGORITHM_PICKER_H_
+#define GEMMSMITH_PASSES_AUTOTUNE_GEMM_ALGORITHM_PICKER_H_
+
+#include <memory>
+
+#include "mlir/Pass/Pass.h"
+#include "passes/autotune/options.h"
+#include "runtime/device.h"
+#include "runtime/target.h"
+
+namespace gemmsmith {
+
+// The pass runs on a module. Without a `device` it times nothing, and takes recorded, loaded and
+// cached choices or else the target's default. `outcome` may be null too; it is filled even if the
+// pass fails. The target, the device and the outcome must outlive the pass.
+//
+// A program needs its choices, so to disable the pass is to run it with `deterministic`.
+std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Target& target, Device* device,
+                                                          AutotuneOptions options,
+                                                          AutotuneOutcome* outcome);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_PASSES_AUTOTUNE_GEMM_ALGORITHM_PICKER_H_

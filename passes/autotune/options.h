@@ -1,0 +1,64 @@
+// What a caller asks of the autotuner, and what it gets back.
+
+#ifndef GEMMSMITH_PASSES_AUTOTUNE_OPTIONS_H_
+#define GEMMSMITH_PASSES_AUTOTUNE_OPTIONS_H_
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <string>
+
+#include "proto/autotuning.pb.h"
+
+namespace gemmsmith {
+
+inline constexpr int kHighestAutotuneLevel = 4;
+
+struct AutotuneProgress {
+  int problems_done = 0;  // Equals `problems` in the last report, and only there.
+  int problems = 0;       // Those that have to be timed.
+  int candidates_done = 0;
+  int candidates = 0;
+  std::string problem;  // Such as "gemm f32 128x3072x768 NT".
+};
+
+// The autotuner itself reads and writes the files named here. Names that end in .textproto or
+// .pbtxt hold text, and others the binary encoding.
+struct AutotuneOptions {
+  int level = kHighestAutotuneLevel;  // --autotune-level. 5 means 4.
+  // --deterministic. Times nothing, and ignores the cache, whose contents may change.
+  bool deterministic = false;
+  // --autotune-exhaustive. Times the whole search space, with no limit for a problem.
+  bool exhaustive = false;
+
+  std::string log_file;                   // --autotune-log. Written even if tuning fails.
+  std::string cache_dir;                  // --autotune-cache. If empty, $GEMMSMITH_CACHE_DIR.
+  std::string load_results_file;          // --load-autotune-results.
+  std::string dump_results_file;          // --dump-autotune-results.
+  bool require_complete_results = false;  // --require-complete-autotune-results.
+
+  double budget_seconds = std::numeric_limits<double>::infinity();  // --autotune-budget.
+  // --autotune-memory-budget. The device memory that tuning may hold at once.
+  int64_t memory_budget_bytes = int64_t{4} << 30;
+  bool crash_on_verification_failure = false;  // --crash-on-verification-failure.
+
+  int shard_index = 0;  // --autotune-shard=I/N, with I from 0 to N - 1.
+  int shard_count = 1;
+
+  // Both are optional. A warning is one line, with no prefix.
+  std::function<void(const AutotuneProgress&)> progress;
+  std::function<void(const std::string&)> warn;
+};
+
+struct AutotuneOutcome {
+  proto::AutotuningLogs logs;  // One for each distinct problem.
+  int64_t gemms_tuned = 0;     // Distinct GEMM problems whose candidates were timed.
+  int64_t problems_tuned = 0;  // The same, with attention and eigh.
+  int64_t candidates_timed = 0;
+  int64_t cache_hits = 0;  // Distinct problems found in the cache or in loaded results.
+  double seconds = 0;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_PASSES_AUTOTUNE_OPTIONS_H_
