@@ -1,0 +1,33 @@
+// What the tensor file formats share.
+
+#ifndef GEMMSMITH_RUNTIME_FILES_STORED_TENSOR_H_
+#define GEMMSMITH_RUNTIME_FILES_STORED_TENSOR_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "runtime/files/file.h"
+#include "runtime/tensor.h"
+
+namespace gemmsmith {
+
+// NumPy's own limit.
+inline constexpr size_t kMaxStoredRank = 64;
+
+uint64_t ReadLittleEndian(absl::string_view bytes);
+
+// The tensor whose dense elements are `data`, a part of `file`. `spec` is not yet trusted.
+absl::StatusOr<Tensor> StoredTensor(const MappedFile& file, absl::string_view data,
+                                    const TensorSpec& spec);
+
+// Text from a file, made short and printable for an error message.
+std::string Quote(absl::string_view text);
+
+// Puts `place` in front of an error's message.
+absl::Status ErrorAt(absl::string_view place, const absl::Status& error);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_RUNTIME_FILES_STORED_TENSOR_H_
