@@ -22,7 +22,8 @@ namespace gemmsmith {
 // Owns device memory, and must not outlive its device. Only a stream may touch the bytes.
 using DeviceMemory = std::shared_ptr<void>;
 
-// Allocations, and so arguments, results and buffers in the arena, are aligned to this.
+// Allocations and buffers in the arena are aligned to this, and so are arguments and results on a
+// device with its own memory. On the CPU those are the caller's arrays, aligned to their elements.
 inline constexpr int64_t kBufferAlignment = 256;
 
 // Work runs in the order given. One thread at a time may use a stream.
@@ -48,6 +49,13 @@ class Stream {
   virtual absl::StatusOr<std::function<absl::Status()>> Capture(Work /*work*/) {
     return absl::UnimplementedError("this device does not record work");
   }
+
+  // Order this stream against one of the caller's, such as a CUstream, without blocking the host.
+  // After WaitFor, later work here waits for what is on `foreign` now; Signal is the reverse.
+  virtual absl::Status WaitFor(void* /*foreign*/) {
+    return absl::InvalidArgumentError("this device has no streams; pass none");
+  }
+  virtual absl::Status Signal(void* /*foreign*/) { return Synchronize(); }
 };
 
 // An algorithm made ready for one problem. Several streams may use it at once.
@@ -96,6 +104,9 @@ class Device {
 
   // The size of the last cache before memory.
   virtual int64_t cache_bytes() const = 0;
+
+  // All the memory that the device has for this process, used or not.
+  virtual int64_t memory_bytes() const { return INT64_MAX; }
 
   virtual absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) = 0;
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;

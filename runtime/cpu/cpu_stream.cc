@@ -1,0 +1,55 @@
+#include "runtime/cpu/cpu_stream.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstring>
+
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+// At 10 to 30 GB/s a piece takes 4 to 13 us, several times the cost of handing it out.
+constexpr int64_t kPieceBytes = int64_t{128} << 10;
+
+void ForEachPiece(ThreadPool& pool, int64_t bytes,
+                  absl::FunctionRef<void(int64_t offset, int64_t size)> work) {
+  pool.ParallelFor((bytes + kPieceBytes - 1) / kPieceBytes, [&](int64_t piece, int /*worker*/) {
+    const int64_t offset = piece * kPieceBytes;
+    work(offset, std::min(kPieceBytes, bytes - offset));
+  });
+}
+
+}  // namespace
+
+absl::Status CpuStream::Upload(void* to, const void* from_host, int64_t bytes) {
+  return Copy(to, from_host, bytes);
+}
+
+absl::Status CpuStream::Download(void* to_host, const void* from, int64_t bytes) {
+  return Copy(to_host, from, bytes);
+}
+
+absl::Status CpuStream::Copy(void* to, const void* from, int64_t bytes) {
+  ForEachPiece(pool_, bytes, [&](int64_t offset, int64_t size) {
+    std::memcpy(static_cast<std::byte*>(to) + offset, static_cast<const std::byte*>(from) + offset,
+                size);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status CpuStream::Fill(void* to, uint8_t byte, int64_t bytes) {
+  ForEachPiece(pool_, bytes, [&](int64_t offset, int64_t size) {
+    std::memset(static_cast<std::byte*>(to) + offset, byte, size);
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> CpuStream::Time(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  GS_RETURN_IF_ERROR(work());
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,226 @@
+#include "runtime/cpu/thread_pool.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace gemmsmith {
+namespace {
+
+// Two lines, since x86 prefetches them in pairs and some ARM cores have 128-byte lines.
+constexpr size_t kCacheLine = 128;
+
+// Waking a sleeper takes 50 to 100 us. Spinning for ten times that covers the serial ops between
+// two loops, and bounds the cost of a wake-up to a tenth of the gap that caused it.
+constexpr std::chrono::microseconds kSpinTime{1000};
+
+// Pauses take 10 to 40 ns, so a spinning thread offers its core to others every 10 to 40 us.
+constexpr int kPausesPerYield = 1024;
+
+// A share holds its two ends in one 64-bit word.
+constexpr int64_t kMaxTasks = int64_t{1} << 31;
+
+void Pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+// Spins for a short while. Returns whether `done` came true.
+template <typename Condition>
+bool Spin(Condition done) {
+  for (int i = 0; i < kPausesPerYield; ++i) {
+    if (done()) return true;
+    Pause();
+  }
+  std::this_thread::yield();
+  return false;
+}
+
+// The tasks that one worker has yet to start.
+class alignas(kCacheLine) Share {
+ public:
+  void Reset(uint64_t begin, uint64_t end) {
+    ends_.store(end << 32 | begin, std::memory_order_relaxed);
+  }
+
+  std::optional<int64_t> Take(bool front) {
+    uint64_t ends = ends_.load(std::memory_order_relaxed);
+    while (true) {
+      const uint64_t begin = ends & UINT32_MAX;
+      const uint64_t end = ends >> 32;
+      if (begin == end) return std::nullopt;
+      const uint64_t rest = front ? ends + 1 : ends - (uint64_t{1} << 32);
+      if (ends_.compare_exchange_weak(ends, rest, std::memory_order_relaxed)) {
+        return front ? begin : end - 1;
+      }
+    }
+  }
+
+ private:
+  std::atomic<uint64_t> ends_{0};
+};
+
+// A place for one running loop. Its caller owns it, and workers visit while it is open.
+class alignas(kCacheLine) Loop {
+ public:
+  explicit Loop(int threads) : shares_(threads) {}
+
+  bool Claim() {
+    uint32_t unowned = 0;
+    return state_.compare_exchange_strong(unowned, kOwned, std::memory_order_acquire);
+  }
+
+  void Open(int64_t first, int64_t count, const ThreadPool::Task& task) {
+    first_ = first;
+    task_ = &task;
+    const uint64_t threads = shares_.size();
+    auto start = [&](uint64_t worker) { return (count * worker + threads - 1) / threads; };
+    for (uint64_t w = 0; w < threads; ++w) shares_[w].Reset(start(w), start(w + 1));
+    state_.store(kOwned | kOpen, std::memory_order_release);
+  }
+
+  void Visit(int worker) {
+    uint32_t state = state_.load(std::memory_order_relaxed);
+    while ((state & kOpen) != 0) {
+      if (state_.compare_exchange_weak(state, state + kVisitor, std::memory_order_acquire)) {
+        Work(worker);
+        state_.fetch_sub(kVisitor, std::memory_order_release);
+        return;
+      }
+    }
+  }
+
+  // Does the owner's part, waits for the visitors to leave, and gives the place up.
+  void Finish() {
+    Work(0);
+    state_.fetch_and(~kOpen, std::memory_order_relaxed);
+    while (!Spin([&] { return state_.load(std::memory_order_acquire) == kOwned; })) {
+    }
+    state_.store(0, std::memory_order_release);
+  }
+
+ private:
+  static constexpr uint32_t kOwned = 1;
+  static constexpr uint32_t kOpen = 2;
+  static constexpr uint32_t kVisitor = 4;
+
+  void Work(int worker) {
+    for (size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(worker + i) % shares_.size()];
+      while (const std::optional<int64_t> task = share.Take(/*front=*/i == 0)) {
+        (*task_)(first_ + *task, worker);
+      }
+    }
+  }
+
+  std::atomic<uint32_t> state_{0};
+  int64_t first_ = 0;
+  const ThreadPool::Task* task_ = nullptr;
+  std::vector<Share> shares_;
+};
+
+}  // namespace
+
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads) {
+    // With more callers than this, every core has a caller of its own.
+    for (int i = 0; i < threads; ++i) loops_.push_back(std::make_unique<Loop>(threads));
+    try {
+      for (int w = 1; w < threads; ++w) threads_.emplace_back([this, w] { Serve(w); });
+    } catch (const std::system_error&) {
+      return;  // The threads that did start take the shares of those that did not.
+    }
+  }
+
+  ~Workers() {
+    stopping_ = true;
+    Announce();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  // False, with nothing run, if every place is taken.
+  bool TryRun(int64_t first, int64_t count, const Task& task) {
+    for (const std::unique_ptr<Loop>& loop : loops_) {
+      if (!loop->Claim()) continue;
+      loop->Open(first, count, task);
+      Announce();
+      loop->Finish();
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  void Announce() {
+    ++announcements_;
+    if (sleepers_ == 0) return;
+    const std::scoped_lock lock(mutex_);
+    wake_.notify_all();
+  }
+
+  void Serve(int worker) {
+    while (true) {
+      const uint64_t seen = announcements_;
+      if (stopping_) return;
+      for (size_t i = 0; i < loops_.size(); ++i) {
+        loops_[(worker - 1 + i) % loops_.size()]->Visit(worker);
+      }
+      WaitForNews(seen);
+    }
+  }
+
+  void WaitForNews(uint64_t seen) {
+    auto news = [&] { return announcements_ != seen; };
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    do {
+      if (Spin(news)) return;
+    } while (std::chrono::steady_clock::now() < deadline);
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    wake_.wait(lock, news);
+    --sleepers_;
+  }
+
+  alignas(kCacheLine) std::atomic<uint64_t> announcements_{0};
+  std::atomic<int> sleepers_{0};
+  std::atomic<bool> stopping_{false};
+  alignas(kCacheLine) std::vector<std::unique_ptr<Loop>> loops_;
+  std::vector<std::thread> threads_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+ThreadPool::ThreadPool(int threads)
+    : size_(std::max(threads, 1)), workers_(std::make_unique<Workers>(size_)) {}
+
+ThreadPool::~ThreadPool() = default;
+
+std::shared_ptr<ThreadPool> ThreadPool::Shared(int threads) {
+  static std::mutex mutex;
+  static auto& pools = *new std::map<int, std::weak_ptr<ThreadPool>>;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<ThreadPool> pool = pools[threads].lock();
+  if (pool == nullptr) pools[threads] = pool = std::make_shared<ThreadPool>(threads);
+  return pool;
+}
+
+void ThreadPool::ParallelFor(int64_t count, Task task) {
+  for (int64_t first = 0; first < count; first += kMaxTasks) {
+    const int64_t round = std::min(kMaxTasks, count - first);
+    if (size_ > 1 && round > 1 && workers_->TryRun(first, round, task)) continue;
+    for (int64_t i = 0; i < round; ++i) task(first + i, 0);
+  }
+}
+
+}  // namespace gemmsmith

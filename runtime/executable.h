@@ -1,0 +1,108 @@
+// Runs compiled programs.
+//
+//   auto executable = Executable::Load(program, device);
+//   auto model = executable->BindWeights(weights);   // Once.
+//   auto step = model->BindContext(encoder_states);  // Once for each request, if at all.
+//   auto results = step->Run(arguments);
+
+#ifndef GEMMSMITH_RUNTIME_EXECUTABLE_H_
+#define GEMMSMITH_RUNTIME_EXECUTABLE_H_
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "runtime/signature.h"
+#include "runtime/tensor.h"
+
+namespace gemmsmith {
+
+namespace proto {
+class Executable;
+}  // namespace proto
+
+class Device;
+class Profile;
+class Program;
+
+// A dense, row-major array of the caller's, with the type and shape that the signature gives.
+struct Buffer {
+  void* data = nullptr;
+  bool on_device = false;
+  // Lets a binding go on reading `data`, which must then not change. Without an owner, a binding
+  // copies whatever it needs later.
+  std::shared_ptr<void> owner = nullptr;
+};
+
+struct RunOptions {
+  // Run may turn these arguments, numbered as in the signature, into results, in place.
+  std::span<const int> donate = {};
+  // Times each op by itself, and adds it to this profile.
+  Profile* profile = nullptr;
+  // The caller's CUstream. The work is ordered on it, and may be unfinished on return if every
+  // result is on the device.
+  std::optional<void*> stream = std::nullopt;
+};
+
+// An executable with its weights, and perhaps its context. Copies share them. It is immutable, so
+// any number of threads may use it at once, and it keeps its executable and device alive.
+class Binding {
+ public:
+  // The arguments that are still to be given, in the order that Run takes them.
+  const std::vector<int>& parameters() const;
+
+  // Runs the context stage. `context` holds the context arguments, in order.
+  absl::StatusOr<Binding> BindContext(std::span<const Tensor> context) const;
+  absl::StatusOr<Binding> BindContextBuffers(std::span<const Buffer> context,
+                                             const RunOptions& options = {}) const;
+
+  // Runs the call stage, after the context stage if no context is bound.
+  absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> arguments,
+                                          const RunOptions& options = {}) const;
+
+  // The same, into the caller's memory. To donate an argument, pass its memory as a result too.
+  absl::Status RunInto(std::span<const Buffer> arguments, std::span<const Buffer> results,
+                       const RunOptions& options = {}) const;
+
+ private:
+  friend class Executable;
+  struct Bound;
+
+  explicit Binding(std::shared_ptr<const Bound> bound) : bound_(std::move(bound)) {}
+
+  std::shared_ptr<const Bound> bound_;
+};
+
+// A program whose kernels and routines are ready on a device. Immutable; copies share it.
+class Executable {
+ public:
+  static absl::StatusOr<Executable> Load(proto::Executable program, std::shared_ptr<Device> device);
+
+  const Signature& signature() const;
+  Device& device() const;
+
+  // The argument that becomes `result` with no copy if it is donated.
+  std::optional<int> UpdatedArgument(int result) const;
+
+  // Runs the weight stage. Each weight is asked for once, as late as possible, and dropped as soon
+  // as nothing more needs it, so weights that are read or made on demand are never all in memory.
+  absl::StatusOr<Binding> BindWeights(
+      absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight) const;
+  absl::StatusOr<Binding> BindWeightBuffers(
+      absl::FunctionRef<absl::StatusOr<Buffer>(int argument)> weight) const;
+
+  // Runs every stage, given every argument.
+  absl::StatusOr<std::vector<Tensor>> RunOnce(std::span<const Tensor> arguments) const;
+
+ private:
+  explicit Executable(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+
+  std::shared_ptr<const Program> program_;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_RUNTIME_EXECUTABLE_H_
