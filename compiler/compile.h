@@ -1,0 +1,109 @@
+// The compiler's front door.
+//
+//   auto compilation = Compilation::FromFile("model.mlir", options);
+//   compilation->MarkArguments(...);           // Optional, and only before the steps below.
+//   compilation->AnnotatedText();              // Rewrites and tunes.
+//   auto executable = compilation->Load();     // Also generates kernels and plans memory.
+//
+// Each step runs the ones before it, once.
+
+#ifndef GEMMSMITH_COMPILER_COMPILE_H_
+#define GEMMSMITH_COMPILER_COMPILE_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "compiler/devices.h"
+#include "passes/autotune/options.h"
+#include "runtime/executable.h"
+#include "runtime/signature.h"
+
+namespace mlir {
+class PassManager;
+}  // namespace mlir
+
+namespace gemmsmith {
+
+// The most that a program may plan: over the memory of any one GPU, and 1000 times full BERT's.
+inline constexpr int64_t kMaxPlannedBytes = int64_t{512} << 30;
+
+struct CompileOptions {
+  DeviceOptions device;
+  std::shared_ptr<Device> open_device;  // If set, it is used instead of opening `device`.
+  std::string target;                   // --target: an absent GPU, such as "sm_90".
+
+  std::string entry;    // --entry. If empty, @main or the only public function.
+  std::string weights;  // --weight-args, as Signature::Select takes them.
+  std::string context;  // --context.
+
+  std::vector<std::string> passes;  // --passes. If empty, the whole pipeline.
+  std::vector<std::string> disabled_passes;
+  bool fast_math = false;
+  AutotuneOptions autotune;
+
+  // The rest are optional. Each message is one "file:line:col: ..." line, with no newline.
+  std::function<void(const std::string&)> explain;  // --explain.
+  std::function<void(const std::string&)> warn;
+  // Applies --mlir-print-ir-* and --mlir-timing.
+  std::function<void(mlir::PassManager&)> configure_pass_manager;
+
+  bool keep_original = false;  // Needed by Evaluate.
+};
+
+// One model on its way through the compiler, for one thread at a time.
+class Compilation {
+ public:
+  // Both import the model and choose the device. `path` may be "-". `name` stands in messages.
+  static absl::StatusOr<Compilation> FromFile(const std::string& path, CompileOptions options);
+  static absl::StatusOr<Compilation> FromText(absl::string_view text, const std::string& name,
+                                              CompileOptions options);
+
+  Compilation(Compilation&&) noexcept;
+  Compilation& operator=(Compilation&&) noexcept;
+  ~Compilation();
+
+  const Signature& signature() const;
+  const Target& target() const;
+
+  // Whether the input was annotated MLIR, whose arguments keep the roles that it records.
+  bool was_annotated() const;
+
+  // Declares weights or context, as the options do. An argument cannot be both. On annotated MLIR
+  // it is an error to change a role.
+  absl::Status MarkArguments(std::span<const int> arguments, Role role);
+
+  // Runs the passes, the picker among them.
+  absl::Status Optimize();
+  absl::StatusOr<std::string> AnnotatedText();
+  const AutotuneOutcome& autotuning() const;
+
+  // Generates kernels and plans memory. Needs no device. The result lives as long as this object.
+  absl::StatusOr<const proto::Executable*> Lower();
+
+  // The entries of --stats, in a fixed order. Lowers the model, unless --passes left it unfit.
+  absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Statistics();
+
+  // The result does not need this object.
+  absl::StatusOr<Executable> Load();
+
+  // The reference evaluator's results for the graph as it was read, given every argument.
+  absl::StatusOr<std::vector<Tensor>> Evaluate(std::span<const Tensor> arguments);
+
+ private:
+  struct State;
+
+  explicit Compilation(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_COMPILE_H_
