@@ -1,0 +1,62 @@
+// Reads a model's text into a verified module, or refuses it with the place, cause and remedy.
+//
+// Each op's location is its line and column in the text, whatever debug information that holds.
+// An argument whose location has a name gets the attribute `gemmsmith.name`. The module is
+// otherwise the graph as written, so a clone of it is the reference for the compiled one.
+//
+// An error that has a place reads "file:line:col: error: ..."; any other has no such prefix.
+
+#ifndef GEMMSMITH_COMPILER_IMPORT_IMPORT_H_
+#define GEMMSMITH_COMPILER_IMPORT_IMPORT_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/MLIRContext.h"
+#include "mlir/IR/OwningOpRef.h"
+
+namespace gemmsmith {
+
+// A single-threaded context with every dialect that a model may use.
+std::unique_ptr<mlir::MLIRContext> CreateContext();
+
+// `name` stands for the text in locations. Every function keeps its visibility.
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ParseModule(mlir::MLIRContext& context,
+                                                              std::string text,
+                                                              llvm::StringRef name);
+
+// The bytes of a model's file, or of standard input for "-".
+absl::StatusOr<std::string> ReadModel(const std::string& path);
+
+// Like ParseModule, but `entry` becomes the only public function, and its tuples are flattened.
+// An empty `entry` means @main, or else the only public function.
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportText(mlir::MLIRContext& context,
+                                                             std::string text, llvm::StringRef name,
+                                                             llvm::StringRef entry = "");
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportFile(mlir::MLIRContext& context,
+                                                             const std::string& path,
+                                                             llvm::StringRef entry = "");
+
+// The first public function, or null.
+mlir::func::FuncOp EntryFunction(mlir::ModuleOp module);
+
+// While it lives, keeps the context's first error. Remarks and warnings pass on to other handlers.
+class ErrorCollector {
+ public:
+  explicit ErrorCollector(mlir::MLIRContext* context);
+
+  // The error as "file:line:col: error: ...", for use once something has failed.
+  absl::Status ToStatus() const;
+
+ private:
+  std::string message_;
+  mlir::ScopedDiagnosticHandler handler_;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_IMPORT_IMPORT_H_

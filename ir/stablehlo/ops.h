@@ -1,0 +1,31 @@
+// The StableHLO and CHLO ops that passes work on. ops.td describes them. For most elementwise ops
+// see elementwise.h, and for those that legalization removes, input_ops.h.
+
+#ifndef GEMMSMITH_IR_STABLEHLO_OPS_H_
+#define GEMMSMITH_IR_STABLEHLO_OPS_H_
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+// Generated.
+#include "ir/stablehlo/chlo_dialect.h.inc"
+#include "ir/stablehlo/enums.h.inc"
+#include "ir/stablehlo/stablehlo_dialect.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/stablehlo/attributes.h.inc"
+#define GET_OP_CLASSES
+#include "ir/stablehlo/ops.h.inc"
+
+namespace gemmsmith::stablehlo {
+
+// Whether the shape is static, its size cannot overflow, and the runtime has the element type.
+bool IsSupportedTensor(mlir::Type type);
+bool IsSupportedTensorOrTuple(mlir::Type type);
+
+}  // namespace gemmsmith::stablehlo
+
+#endif  // GEMMSMITH_IR_STABLEHLO_OPS_H_
