@@ -24,12 +24,12 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
 
     `c`, `bias` and `inputs` have D's shape, and are usually broadcasts. The epilogue, if there
     is one, works on rank-0 tensors: it takes the sum in the accumulator's type and one element
-    of each input, and gives an element of D. `exact` forbids TF32.
+    of each input, and gives an element of D. `fast_math` allows TF32.
   }];
   let arguments = (ins Static:$lhs, Static:$rhs, Optional<Static>:$c, Optional<Static>:$bias,
       Variadic<Static>:$inputs, StrAttr:$equation,
       DefaultValuedAttr<F64Attr, "1.0">:$alpha, DefaultValuedAttr<F64Attr, "0.0">:$beta,
-      UnitAttr:$exact, OptionalAttr<StrAttr>:$backend_config);
+      UnitAttr:$fast_math, OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$epilogue);
   let assemblyFormat = [{
@@ -54,7 +54,7 @@ def AttentionOp : Gemmsmith_Op<"attention", [AttrSizedOperandSegments, IsolatedF
   }];
   let arguments = (ins Static:$query, Static:$key, Static:$value, Optional<Static>:$key_limit,
       Variadic<Static>:$inputs, StrAttr:$equation, StrAttr:$scores,
-      DefaultValuedAttr<F64Attr, "1.0">:$scale, UnitAttr:$zero_masked_rows,
+      DefaultValuedAttr<F64Attr, "1.0">:$scale, UnitAttr:$zero_masked_rows, UnitAttr:$fast_math,
       OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$score);

@@ -17,6 +17,12 @@ enum class Stage : uint8_t { kWeight, kContext, kCall };
 Stage ArgumentStage(mlir::func::FuncOp function, unsigned index);
 void SetArgumentStage(mlir::func::FuncOp function, unsigned index, Stage stage);
 
+// The op's operands, and the outer values that its regions use.
+llvm::SmallVector<mlir::Value> InputsOf(mlir::Operation* op);
+
+// Whether keeping the op's results would store far more than recomputing them reads.
+bool ExpandsGreatly(mlir::Operation* op);
+
 // An op runs in the slowest stage that its operands allow, unless its result would be far larger
 // than what it is made from. Everything inside a region runs with the op that owns the region, and
 // counts as kCall. Answers are remembered, so an analysis must not outlive a change to the ops
@@ -26,9 +32,13 @@ class StageAnalysis {
   Stage Of(mlir::Value value);
   Stage Of(mlir::Operation* op);
 
- private:
-  Stage Compute(mlir::Operation* op, llvm::ArrayRef<mlir::Value> inputs);
+  // The stage in which `op` runs: that of the function's own op around it, or its own.
+  Stage Enclosing(mlir::Operation* op);
 
+  // To be called before an op is erased, if the analysis lives on.
+  void Forget(mlir::Operation* op) { stages_.erase(op); }
+
+ private:
   llvm::DenseMap<mlir::Operation*, Stage> stages_;
 };
 

@@ -1,0 +1,27 @@
+// Figures that describe a module after the pipeline. A loop body counts once.
+
+#ifndef GEMMSMITH_COMPILER_PIPELINE_STATISTICS_H_
+#define GEMMSMITH_COMPILER_PIPELINE_STATISTICS_H_
+
+#include <cstdint>
+
+#include "mlir/IR/BuiltinOps.h"
+#include "runtime/target.h"
+
+namespace gemmsmith {
+
+struct GraphStatistics {
+  int64_t gemms = 0;
+  int64_t eighs = 0;
+  int64_t fusions = 0;
+  int64_t attention_sites = 0;
+  int64_t attention_rewritten = 0;
+  int64_t flops_per_call = 0;
+  int64_t bytes_copied_per_call = 0;
+};
+
+GraphStatistics CollectStatistics(mlir::ModuleOp module, const Target& target);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_PIPELINE_STATISTICS_H_

@@ -1,0 +1,204 @@
+#include "ir/ops.h"
+
+#include "ir/equation.h"
+#include "ir/types.h"
+#include "llvm/ADT/StringExtras.h"
+
+// Generated.
+#include "ir/dialect.cc.inc"
+#define GET_OP_CLASSES
+#include "ir/ops.cc.inc"
+
+namespace gemmsmith {
+namespace {
+
+using mlir::failure;
+using mlir::LogicalResult;
+using mlir::success;
+
+bool AreDistinctLetters(llvm::StringRef labels) {
+  return llvm::all_of(labels, [&](char c) { return llvm::isAlpha(c) && labels.count(c) == 1; });
+}
+
+// Checks the equation against the op's first `count` operands and its result.
+LogicalResult VerifyEquation(mlir::Operation* op, const Equation& equation, size_t count,
+                             LabelSizes& sizes) {
+  if (equation.operands.size() != count) {
+    return op->emitOpError() << "needs an equation with " << count << " operands";
+  }
+  for (size_t i = 0; i <= count; ++i) {
+    const mlir::Value value = i < count ? op->getOperand(i) : op->getResult(0);
+    const Labels& labels = i < count ? equation.operands[i] : equation.result;
+    if (!AreDistinctLetters(labels) || std::ssize(labels) != RankOf(value) ||
+        !sizes.Add(labels, ShapeOf(value))) {
+      return op->emitOpError() << "has the letters \"" << labels << "\" for " << value.getType()
+                               << "; each dimension needs its own letter, and each letter one size";
+    }
+    if (!IsFloat(ToElementType(ElementOf(value))) || CountOf(value) == 0) {
+      return op->emitOpError() << "needs floating-point tensors with elements, but has "
+                               << value.getType();
+    }
+  }
+  return success();
+}
+
+LogicalResult VerifyShapes(mlir::Operation* op, mlir::ValueRange values,
+                           llvm::ArrayRef<int64_t> shape) {
+  for (mlir::Value value : values) {
+    if (ShapeOf(value) != shape) {
+      return op->emitOpError() << "has an operand of " << value.getType()
+                               << " where it needs shape [" << shape << "]";
+    }
+  }
+  return success();
+}
+
+LogicalResult VerifyBody(mlir::Operation* op, mlir::Block& body, mlir::TypeRange arguments,
+                         mlir::TypeRange results) {
+  auto yield = body.empty() ? nullptr : mlir::dyn_cast<YieldOp>(body.back());
+  if (!yield || !llvm::equal(body.getArgumentTypes(), arguments) ||
+      !llvm::equal(yield.getOperandTypes(), results)) {
+    return op->emitOpError() << "needs a region that takes (" << arguments << ") and yields ("
+                             << results << ")";
+  }
+  return success();
+}
+
+LogicalResult VerifyScalarFunction(mlir::Operation* op, mlir::ValueRange inputs,
+                                   mlir::Type result) {
+  mlir::Region& region = op->getRegion(0);
+  if (region.empty()) {
+    return inputs.empty() ? success() : op->emitOpError("has inputs but no region to read them");
+  }
+  const auto scalar = [](mlir::Type type) { return mlir::RankedTensorType::get({}, type); };
+  llvm::SmallVector<mlir::Type> arguments = {scalar(AccumulatorType(op))};
+  for (mlir::Value input : inputs) arguments.push_back(scalar(ElementOf(input)));
+  for (mlir::Operation& inner : region.front()) {
+    const bool on_scalars = llvm::all_of(inner.getResultTypes(), [](mlir::Type type) {
+      auto tensor = mlir::dyn_cast<mlir::RankedTensorType>(type);
+      return tensor && tensor.getRank() == 0;
+    });
+    if (!on_scalars || inner.getNumRegions() != 0) {
+      return inner.emitOpError("is not an elementwise op on rank-0 tensors");
+    }
+  }
+  return VerifyBody(op, region.front(), arguments, mlir::Type(scalar(result)));
+}
+
+}  // namespace
+
+void GemmsmithDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "ir/ops.cc.inc"
+      >();
+}
+
+mlir::FloatType AccumulatorType(mlir::Operation* op) {
+  const auto wide = [](mlir::Value value) { return ElementOf(value).isF64(); };
+  const size_t factors = mlir::isa<AttentionOp>(op) ? 3 : 2;
+  mlir::Builder builder(op->getContext());
+  return llvm::any_of(op->getOperands().take_front(factors), wide) || wide(op->getResult(0))
+             ? builder.getF64Type()
+             : builder.getF32Type();
+}
+
+LogicalResult GemmOp::verify() {
+  const Equation equation = Equation::Parse(getEquation());
+  LabelSizes sizes;
+  if (failed(VerifyEquation(*this, equation, 2, sizes))) return failure();
+  const Labels& a = equation.operands[0];
+  const Labels& b = equation.operands[1];
+  if (!Without(equation.result, a + b).empty() ||
+      !Without(Without(a + b, equation.result), Intersect(a, b)).empty()) {
+    return emitOpError("has a letter that is in only one of its three tensors");
+  }
+  for (mlir::Value addend : {mlir::Value(getC()), mlir::Value(getBias())}) {
+    if (addend && !IsFloat(ToElementType(ElementOf(addend)))) {
+      return emitOpError() << "needs a floating-point C and bias, but has " << addend.getType();
+    }
+  }
+  if (failed(VerifyShapes(*this, getOperands().drop_front(2), ShapeOf(getResult())))) {
+    return failure();
+  }
+  return VerifyScalarFunction(*this, getInputs(), ElementOf(getResult()));
+}
+
+LogicalResult AttentionOp::verify() {
+  const Equation equation = Equation::Parse(getEquation());
+  LabelSizes sizes;
+  if (failed(VerifyEquation(*this, equation, 3, sizes))) return failure();
+  const Labels& q = equation.operands[0];
+  const Labels& k = equation.operands[1];
+  const Labels& v = equation.operands[2];
+  const Labels scores = getScores().str();
+  const Labels keys = Without(scores, equation.result);
+  const Labels summed = Without(q + k, scores);
+  const Labels features = Without(v, scores);
+  const bool consistent =
+      AreDistinctLetters(scores) && Without(scores, q + k).empty() &&
+      Without(keys, Intersect(k, v)).empty() && Intersect(keys, q).empty() &&
+      Without(summed, Intersect(q, k)).empty() && Intersect(summed, v + equation.result).empty() &&
+      Without(features, equation.result).empty() && Without(equation.result, scores + v).empty();
+  if (!consistent) {
+    return emitOpError() << "has an equation that is not Q.K to \"" << scores << "\" and then P.V";
+  }
+  if (mlir::Value limit = getKeyLimit()) {
+    if (!ElementOf(limit).isSignlessInteger(32)) return emitOpError("needs an i32 key_limit");
+    if (failed(VerifyShapes(*this, limit, sizes.Shape(Without(scores, keys))))) return failure();
+  }
+  if (failed(VerifyShapes(*this, getInputs(), sizes.Shape(scores)))) return failure();
+  return VerifyScalarFunction(*this, getInputs(), AccumulatorType(*this));
+}
+
+LogicalResult EighOp::verify() {
+  const mlir::RankedTensorType type = TypeOf(getMatrices());
+  const llvm::ArrayRef<int64_t> shape = type.getShape();
+  if (shape.size() < 2 || shape.back() != shape[shape.size() - 2] ||
+      !(type.getElementType().isF32() || type.getElementType().isF64())) {
+    return emitOpError() << "needs square matrices of f32 or f64, but has " << type;
+  }
+  if (getVectors().getType() != type || getValues().getType() != type.clone(shape.drop_back())) {
+    return emitOpError() << "needs the results " << type << " and "
+                         << type.clone(shape.drop_back());
+  }
+  return success();
+}
+
+LogicalResult WindowsOp::verify() {
+  const llvm::ArrayRef<int64_t> from = ShapeOf(getInput());
+  const llvm::ArrayRef<int64_t> to = ShapeOf(getResult());
+  const size_t rank = from.size();
+  if (to.size() != 2 * rank || getStrides().size() != rank || getDilations().size() != rank ||
+      ElementOf(getInput()) != ElementOf(getResult())) {
+    return emitOpError("needs a stride, a dilation and two result dimensions for each dimension");
+  }
+  for (size_t d = 0; d < rank && CountOf(getResult()) != 0; ++d) {
+    const __int128 stride = getStrides()[d];
+    const __int128 dilation = getDilations()[d];
+    if (stride < 1 || dilation < 1 ||
+        (to[d] - 1) * stride + (to[rank + d] - 1) * dilation >= from[d]) {
+      return emitOpError() << "has windows that leave the input in dimension " << d;
+    }
+  }
+  return success();
+}
+
+LogicalResult FusionOp::verify() {
+  if (std::optional<llvm::ArrayRef<int64_t>> in_place = getInPlace()) {
+    if (in_place->size() != getNumResults()) {
+      return emitOpError("needs one in_place entry for each result");
+    }
+    for (auto [operand, result] : llvm::zip(*in_place, getResults())) {
+      if (operand == -1) continue;
+      if (operand < 0 || operand >= getNumOperands() ||
+          BytesOf(getOperand(operand)) != BytesOf(result)) {
+        return emitOpError() << "cannot start a result of " << result.getType() << " as operand "
+                             << operand;
+      }
+    }
+  }
+  return VerifyBody(*this, getBody().front(), getOperandTypes(), getResultTypes());
+}
+
+}  // namespace gemmsmith

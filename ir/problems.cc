@@ -1,0 +1,245 @@
+#include "ir/problems.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "ir/activation.h"
+#include "ir/equation.h"
+#include "ir/ops.h"
+#include "ir/types.h"
+#include "mlir/IR/IRMapping.h"
+#include "runtime/device.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+// The tensors of one op, addressed by letter. A run is letters that act as one dimension.
+class Tensors {
+ public:
+  Tensors(mlir::Operation* op, StageAnalysis& stages) : op_(op), stages_(stages) {}
+
+  // Operands must be added in the problem's order, and then the result.
+  absl::Status Add(mlir::Value value, const Labels& labels) {
+    std::optional<View> view = ResolveView(value);
+    if (!view) return absl::FailedPreconditionError("an operand is not a strided view");
+    sizes_.Add(labels, view->shape);
+    views_.push_back(*std::move(view));
+    labels_.push_back(labels);
+    return absl::OkStatus();
+  }
+
+  int64_t Size(const Labels& run) const { return sizes_.Product(run); }
+
+  // Splits `labels`, outermost first, wherever some tensor's strides do not continue.
+  std::vector<Labels> Runs(const Labels& labels) const {
+    std::vector<Labels> runs;
+    for (char label : labels) {
+      if (sizes_.Of(label) == 1) continue;
+      const bool continues = !runs.empty() && llvm::all_of(llvm::seq(views_.size()), [&](size_t i) {
+        return Stride(i, runs.back().back()) == Stride(i, label) * sizes_.Of(label);
+      });
+      if (!continues) runs.emplace_back();
+      runs.back() += label;
+    }
+    return runs;
+  }
+
+  // The longest run of `labels`, or the last if that gives the result a unit stride.
+  Labels BestRun(const Labels& labels) const {
+    Labels best;
+    for (const Labels& run : Runs(labels)) {
+      if (Size(run) >= Size(best) || Stride(views_.size() - 1, run.back()) == 1) best = run;
+    }
+    return best;
+  }
+
+  // All of `labels` as one run, in whichever order allows that.
+  absl::StatusOr<Labels> OneRun(Labels labels) const {
+    const auto strides = [&](char label) {
+      return llvm::map_to_vector(llvm::seq(views_.size()),
+                                 [&](size_t i) { return Stride(i, label); });
+    };
+    llvm::stable_sort(labels, [&](char a, char b) { return strides(b) < strides(a); });
+    const std::vector<Labels> runs = Runs(labels);
+    if (runs.size() > 1) {
+      return absl::FailedPreconditionError("the summed dimensions do not share one stride");
+    }
+    return runs.empty() ? Labels() : runs.front();
+  }
+
+  template <typename Message>
+  void SetBatch(const Labels& labels, Message& problem) {
+    batch_ = Runs(labels);
+    for (const Labels& run : batch_) problem.add_batch(Size(run));
+  }
+
+  // Describes the next tensor. A dimension of size 1 gets the stride that a dense matrix has.
+  void DescribeNext(const Labels& rows, const Labels& columns, proto::MatrixLayout* layout) {
+    const size_t i = next_++;
+    const View& view = views_[i];
+    layout->set_type(ToElementType(ElementOf(view.base)));
+    for (const Labels& run : batch_) layout->add_batch_strides(Stride(i, run.back()));
+    layout->set_column_stride(columns.empty() ? 1 : Stride(i, columns.back()));
+    layout->set_row_stride(rows.empty() ? Size(columns) * layout->column_stride()
+                                        : Stride(i, rows.back()));
+    const int64_t bytes = (view.offset * ByteWidth(layout->type())) | kBufferAlignment;
+    layout->set_alignment(bytes & -bytes);
+    layout->set_constant(stages_.Of(view.base) < stages_.Enclosing(op_));
+  }
+
+  void DescribeFunction(const Labels& rows, const Labels& columns,
+                        proto::ScalarFunction* function) {
+    mlir::Block& body = op_->getRegion(0).front();
+    function->set_mlir(Print(body));
+    for (unsigned i = 1; i < body.getNumArguments(); ++i) {
+      DescribeNext(rows, columns, function->add_inputs());
+    }
+  }
+
+  std::vector<View> Operands() const { return {views_.begin(), views_.end() - 1}; }
+
+ private:
+  int64_t Stride(size_t tensor, char label) const {
+    const size_t position = labels_[tensor].find(label);
+    return position == Labels::npos ? 0 : views_[tensor].strides[position];
+  }
+
+  static std::string Print(mlir::Block& body) {
+    mlir::OpBuilder builder(body.back().getContext());
+    const mlir::Location location = builder.getUnknownLoc();
+    mlir::OwningOpRef function = mlir::func::FuncOp::create(
+        location, "main",
+        builder.getFunctionType(body.getArgumentTypes(), body.back().getOperandTypes()));
+    builder.setInsertionPointToEnd(function->addEntryBlock());
+    mlir::IRMapping mapping;
+    mapping.map(body.getArguments(), function->getArguments());
+    for (mlir::Operation& op : body.without_terminator()) builder.clone(op, mapping);
+    mlir::func::ReturnOp::create(builder, location, mapping.lookup(body.back().getOperand(0)));
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    function->print(stream, mlir::OpPrintingFlags().enableDebugInfo(false).assumeVerified());
+    return text;
+  }
+
+  mlir::Operation* op_;
+  StageAnalysis& stages_;
+  LabelSizes sizes_;
+  std::vector<View> views_;
+  std::vector<Labels> labels_;
+  std::vector<Labels> batch_;
+  size_t next_ = 0;
+};
+
+// Whether the result's innermost dimension comes from the left operand alone.
+bool WritesTransposed(GemmOp op, const Equation& equation) {
+  for (auto [label, size] : llvm::reverse(llvm::zip(equation.result, ShapeOf(op)))) {
+    if (size != 1) return !Has(equation.operands[1], label);
+  }
+  return false;
+}
+
+absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
+  const Equation equation = Equation::Parse(op.getEquation());
+  const int first = WritesTransposed(op, equation) ? 1 : 0;
+  const Labels& a = equation.operands[first];
+  const Labels& b = equation.operands[1 - first];
+  const Labels& d = equation.result;
+  GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(first), a));
+  GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(1 - first), b));
+  for (mlir::Value value : op->getOperands().drop_front(2))
+    GS_RETURN_IF_ERROR(tensors.Add(value, d));
+  GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), d));
+
+  const Labels m = tensors.BestRun(Without(d, b));
+  const Labels n = tensors.BestRun(Without(d, a));
+  GS_ASSIGN_OR_RETURN(const Labels k, tensors.OneRun(Without(a, d)));
+  DescribedProblem described{.operands = tensors.Operands()};
+  proto::GemmProblem& problem = *described.problem.mutable_gemm();
+  tensors.SetBatch(Without(d, m + n), problem);
+  problem.set_m(tensors.Size(m));
+  problem.set_n(tensors.Size(n));
+  problem.set_k(tensors.Size(k));
+  problem.set_alpha(op.getAlpha().convertToDouble());
+  problem.set_allow_tf32(op.getFastMath());
+  tensors.DescribeNext(m, k, problem.mutable_a());
+  tensors.DescribeNext(k, n, problem.mutable_b());
+  if (op.getC()) {
+    problem.set_beta(op.getBeta().convertToDouble());
+    tensors.DescribeNext(m, n, problem.mutable_c());
+  }
+  if (op.getBias()) {
+    tensors.DescribeNext(m, n, problem.mutable_bias());
+    if (m.empty()) problem.mutable_bias()->set_row_stride(0);
+  }
+  if (!op.getEpilogue().empty()) {
+    tensors.DescribeFunction(m, n, problem.mutable_epilogue());
+    problem.set_activation(RecogniseActivation(op.getEpilogue().front()));
+  }
+  tensors.DescribeNext(m, n, problem.mutable_d());
+  return described;
+}
+
+absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
+  const Equation equation = Equation::Parse(op.getEquation());
+  const std::vector<Labels>& qkv = equation.operands;
+  const Labels& o = equation.result;
+  const Labels scores = op.getScores().str();
+  for (int i = 0; i < 3; ++i) GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(i), qkv[i]));
+  if (op.getKeyLimit()) GS_RETURN_IF_ERROR(tensors.Add(op.getKeyLimit(), Intersect(scores, o)));
+  for (mlir::Value input : op.getInputs()) GS_RETURN_IF_ERROR(tensors.Add(input, scores));
+  GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), o));
+
+  const Labels queries = tensors.BestRun(Without(o, qkv[1] + qkv[2]));
+  const Labels features = tensors.BestRun(Without(o, scores));
+  GS_ASSIGN_OR_RETURN(const Labels keys, tensors.OneRun(Without(scores, o)));
+  GS_ASSIGN_OR_RETURN(const Labels summed, tensors.OneRun(Without(qkv[0], scores)));
+  DescribedProblem described{.operands = tensors.Operands()};
+  proto::AttentionProblem& problem = *described.problem.mutable_attention();
+  tensors.SetBatch(Without(o, queries + features), problem);
+  problem.set_queries(tensors.Size(queries));
+  problem.set_keys(tensors.Size(keys));
+  problem.set_key_size(tensors.Size(summed));
+  problem.set_value_size(tensors.Size(features));
+  problem.set_scale(op.getScale().convertToDouble());
+  problem.set_zero_masked_rows(op.getZeroMaskedRows());
+  tensors.DescribeNext(queries, summed, problem.mutable_q());
+  tensors.DescribeNext(keys, summed, problem.mutable_k());
+  tensors.DescribeNext(keys, features, problem.mutable_v());
+  if (op.getKeyLimit()) tensors.DescribeNext(queries, "", problem.mutable_key_limit());
+  if (!op.getScore().empty()) tensors.DescribeFunction(queries, keys, problem.mutable_score());
+  tensors.DescribeNext(queries, features, problem.mutable_o());
+  return described;
+}
+
+absl::StatusOr<DescribedProblem> Describe(EighOp op) {
+  const std::optional<View> view = ResolveView(op.getMatrices());
+  if (!view || !view->IsWholeBase()) {
+    return absl::FailedPreconditionError("the matrices are not dense");
+  }
+  DescribedProblem described{.operands = {*view}};
+  proto::EighProblem& problem = *described.problem.mutable_eigh();
+  problem.set_type(ToElementType(ElementOf(op.getMatrices())));
+  problem.set_batch(mlir::ShapedType::getNumElements(ShapeOf(op.getMatrices()).drop_back(2)));
+  problem.set_n(view->shape.back());
+  problem.set_lower(op.getLower());
+  return described;
+}
+
+}  // namespace
+
+bool IsTunable(mlir::Operation* op) {
+  return mlir::isa_and_nonnull<GemmOp, AttentionOp, EighOp>(op);
+}
+
+absl::StatusOr<DescribedProblem> DescribeProblem(mlir::Operation* op, StageAnalysis& stages) {
+  if (auto gemm = mlir::dyn_cast<GemmOp>(op)) return Describe(gemm, Tensors(op, stages));
+  if (auto attention = mlir::dyn_cast<AttentionOp>(op)) {
+    return Describe(attention, Tensors(op, stages));
+  }
+  if (auto eigh = mlir::dyn_cast<EighOp>(op)) return Describe(eigh);
+  return absl::InvalidArgumentError("the op is not a gemm, an attention or an eigh");
+}
+
+}  // namespace gemmsmith
