@@ -2,10 +2,15 @@
 
 # Code that runs per call is optimised fully. The compiler spends its time inside LLVM and
 # MLIR, and tests spend theirs in the code under test, so both are built for build speed.
+_COMPILER_COPTS = select({
+    "//build_defs:quick": ["-O0"],
+    "//conditions:default": ["-O1"],
+})
+
 KIND_COPTS = {
     "base": [],
-    "codegen": ["-O1"],
-    "mlir": ["-O1"],
+    "codegen": _COMPILER_COPTS,
+    "mlir": _COMPILER_COPTS,
     "mlir_test": ["-O0"],
     "test": ["-O0"],
 }
