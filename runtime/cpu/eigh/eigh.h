@@ -10,12 +10,13 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "proto/problem.pb.h"
+#include "runtime/cpu/eigh/slice.h"
 
 namespace gemmsmith {
 
 // The methods that can solve `problem` on this machine, likeliest winner first, by the names that
 // algorithms record: "closed_form", "jacobi", "batched_ql", "ql" and "lapack". Empty unless the
-// type is f32 or f64. The first one is never "lapack" unless LAPACK is installed.
+// type is f32 or f64.
 std::vector<std::string> EighMethods(const proto::EighProblem& problem);
 
 // The LAPACK that "lapack" calls, such as "LAPACK 3.11.0". Empty if none is installed.
@@ -48,7 +49,7 @@ class EighSolver {
   void Run(const Buffers& buffers, int64_t begin, int64_t end, void* scratch) const;
 
  private:
-  using Function = void (*)(const struct EighSlice&);
+  using Function = void (*)(const EighSlice&);
 
   EighSolver() = default;
 
