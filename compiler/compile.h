@@ -45,6 +45,7 @@ struct CompileOptions {
 
   std::vector<std::string> passes;  // --passes. If empty, the whole pipeline.
   std::vector<std::string> disabled_passes;
+  bool stop_early = false;  // After the last of `passes`. Such a model can only be printed.
   bool fast_math = false;
   AutotuneOptions autotune;
 
@@ -92,6 +93,9 @@ class Compilation {
 
   // The result does not need this object.
   absl::StatusOr<Executable> Load();
+
+  // The contents of an executable file, which LoadExecutable in runtime/saved/load.h takes.
+  absl::StatusOr<std::string> Serialize();
 
   // The reference evaluator's results for the graph as it was read, given every argument.
   absl::StatusOr<std::vector<Tensor>> Evaluate(std::span<const Tensor> arguments);

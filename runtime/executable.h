@@ -26,7 +26,7 @@ class Executable;
 
 class Device;
 class Profile;
-class Program;
+struct LoadedProgram;
 
 // A dense, row-major array of the caller's, with the type and shape that the signature gives.
 struct Buffer {
@@ -98,9 +98,9 @@ class Executable {
   absl::StatusOr<std::vector<Tensor>> RunOnce(std::span<const Tensor> arguments) const;
 
  private:
-  explicit Executable(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+  explicit Executable(std::shared_ptr<LoadedProgram> loaded) : loaded_(std::move(loaded)) {}
 
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<LoadedProgram> loaded_;
 };
 
 }  // namespace gemmsmith

@@ -1,9 +1,7 @@
 #include "runtime/tensor.h"
 
-#include <cstdlib>
-
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "runtime/host.h"
 
 namespace gemmsmith {
 
@@ -20,14 +18,12 @@ std::string TensorSpec::ToString() const {
 }
 
 absl::StatusOr<Tensor> Tensor::Allocate(TensorSpec spec) {
-  constexpr int64_t kAlignment = 256;
-  void* data = std::aligned_alloc(kAlignment, (spec.bytes() / kAlignment + 1) * kAlignment);
-  if (data == nullptr) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "out of host memory for a %s (%d bytes); free some memory or use smaller shapes",
-        spec.ToString(), spec.bytes()));
+  absl::StatusOr<std::shared_ptr<void>> data = AllocateHostMemory(spec.bytes());
+  if (!data.ok()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot hold a ", spec.ToString(), ": ", data.status().message()));
   }
-  return Tensor(std::move(spec), std::shared_ptr<void>(data, std::free));
+  return Tensor(std::move(spec), *std::move(data));
 }
 
 }  // namespace gemmsmith

@@ -1,0 +1,143 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "runtime/profile.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+
+absl::StatusOr<std::shared_ptr<Executor>> Executor::Create(const Program& program) {
+  GS_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, program.device().CreateStream());
+  return std::make_shared<Executor>(program, std::move(stream));
+}
+
+Executor::Executor(const Program& program, std::unique_ptr<Stream> stream)
+    : program_(program),
+      stream_(std::move(stream)),
+      addresses_(program.blocks().size()),
+      own_memory_(program.blocks().size()) {}
+
+Executor::~Executor() { stream_->Synchronize().IgnoreError(); }
+
+absl::Status Executor::UseOwnMemory(int block) {
+  const int64_t bytes = program_.blocks()[block].bytes;
+  if (own_memory_[block] == nullptr && bytes > 0) {
+    GS_ASSIGN_OR_RETURN(own_memory_[block], program_.device().Allocate(bytes));
+  }
+  addresses_[block] = own_memory_[block].get();
+  return absl::OkStatus();
+}
+
+bool Executor::CanUse(const Buffer& buffer, int block) const {
+  return (buffer.on_device || program_.device().shares_host_memory()) &&
+         reinterpret_cast<uintptr_t>(buffer.data) % program_.blocks()[block].alignment == 0;
+}
+
+absl::Status Executor::CopyIn(const Buffer& from, int block) {
+  const int64_t bytes = program_.blocks()[block].bytes;
+  if (bytes == 0) return absl::OkStatus();
+  return from.on_device ? stream_->Copy(addresses_[block], from.data, bytes)
+                        : stream_->Upload(addresses_[block], from.data, bytes);
+}
+
+absl::Status Executor::CopyOut(int block, const Buffer& to) {
+  const int64_t bytes = program_.blocks()[block].bytes;
+  if (bytes == 0) return absl::OkStatus();
+  return to.on_device ? stream_->Copy(to.data, addresses_[block], bytes)
+                      : stream_->Download(to.data, addresses_[block], bytes);
+}
+
+absl::Status Executor::HoldWhileBusy(std::shared_ptr<const void> memory) {
+  if (held_ != nullptr && held_ != memory) GS_RETURN_IF_ERROR(Synchronize());
+  held_ = std::move(memory);
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Synchronize() {
+  absl::Status status = stream_->Synchronize();
+  held_ = nullptr;
+  return status;
+}
+
+absl::Status Executor::Run(std::span<const Step> steps, Profile* profile) {
+  profile_ = profile;
+  replays_.SelectAddresses(addresses_);
+  return RunSteps(steps);
+}
+
+absl::Status Executor::RunSteps(std::span<const Step> steps) {
+  while (!steps.empty()) {
+    const bool may_replay = replays_.enabled() && profile_ == nullptr;
+    const size_t count =
+        may_replay ? std::clamp<size_t>(steps.front().capturable_steps, 1, steps.size()) : 1;
+    auto work = [&] {
+      for (const Step& step : steps.first(count)) GS_RETURN_IF_ERROR(RunStep(step));
+      return absl::OkStatus();
+    };
+    GS_RETURN_IF_ERROR(count > 1 ? replays_.Run(*stream_, steps.data(), work) : work());
+    steps = steps.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::RunStep(const Step& step) {
+  if (!step.regions.empty()) return step.thunk->has_loop() ? RunLoop(step) : RunChoice(step);
+  absl::Status status;
+  if (profile_ == nullptr) {
+    status = Launch(step);
+  } else {
+    const absl::StatusOr<double> seconds = stream_->Time([&] { return Launch(step); });
+    if (seconds.ok()) profile_->Record(step.thunk->info(), *seconds);
+    status = seconds.status();
+  }
+  if (status.ok()) return status;
+  const proto::OpInfo& info = step.thunk->info();
+  return {status.code(),
+          absl::StrFormat("%s, from %s, failed: %s", info.name(), info.source(), status.message())};
+}
+
+absl::Status Executor::RunLoop(const Step& step) {
+  while (true) {
+    GS_RETURN_IF_ERROR(RunSteps(step.regions[0]));
+    uint8_t again = 0;
+    GS_RETURN_IF_ERROR(stream_->Download(&again, AddressOf(step.buffers[0]), sizeof(again)));
+    if (again == 0) return absl::OkStatus();
+    GS_RETURN_IF_ERROR(RunSteps(step.regions[1]));
+  }
+}
+
+absl::Status Executor::RunChoice(const Step& step) {
+  uint32_t index = 0;  // Unsigned, so that a negative one is out of range too.
+  GS_RETURN_IF_ERROR(stream_->Download(&index, AddressOf(step.buffers[0]), sizeof(index)));
+  return RunSteps(step.regions[std::min<size_t>(index, step.regions.size() - 1)]);
+}
+
+absl::Status Executor::Launch(const Step& step) {
+  buffers_.clear();
+  for (const Step::Address& address : step.buffers) buffers_.push_back(AddressOf(address));
+  const proto::Thunk& thunk = *step.thunk;
+  switch (thunk.kind_case()) {
+    case proto::Thunk::kRoutine:
+      return step.routine->Run(*stream_, {buffers_.data(), buffers_.size() - 1}, buffers_.back());
+    case proto::Thunk::kPack:
+      return step.routine->Pack(*stream_, thunk.pack().operand(), buffers_[0], buffers_[1]);
+    case proto::Thunk::kCopyBytes:
+      return stream_->Copy(buffers_[1], buffers_[0], thunk.copy_bytes());
+    default:
+      for (const Kernel* kernel : step.kernels) {
+        GS_RETURN_IF_ERROR(kernel->Launch(*stream_, buffers_));
+      }
+      return absl::OkStatus();
+  }
+}
+
+void* Executor::AddressOf(const Step::Address& address) const {
+  return static_cast<std::byte*>(addresses_[address.block]) + address.offset;
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,96 @@
+#include "runtime/profile.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "proto/executable.pb.h"
+
+namespace gemmsmith {
+namespace {
+
+// An event takes about 200 bytes of JSON, so this bounds a trace to 40 MB.
+constexpr size_t kMaxEvents = 200'000;
+
+double Rate(int64_t amount, double seconds) {
+  return seconds > 0 ? static_cast<double>(amount) / seconds : 0;
+}
+
+// How close one run came to the nearer of the two limits, such as "87% of compute".
+std::string ShareOfLimit(const Profile::Op& op, double seconds, const Roofline& roofline) {
+  if (roofline.flops_per_second <= 0 || roofline.bytes_per_second <= 0) return "-";
+  const double compute = Rate(op.flops, seconds) / roofline.flops_per_second;
+  const double memory = Rate(op.bytes, seconds) / roofline.bytes_per_second;
+  return absl::StrFormat("%.0f%% of %s", 100 * std::max(compute, memory),
+                         compute > memory ? "compute" : "memory");
+}
+
+std::string JsonString(absl::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' ') {
+      absl::StrAppendFormat(&quoted, "\\u%04x", c);
+    } else {
+      quoted += c;
+    }
+  }
+  return quoted + '"';
+}
+
+}  // namespace
+
+void Profile::Record(const proto::OpInfo& info, double seconds) {
+  const auto [position, is_new] = positions_.try_emplace(&info, ops_.size());
+  if (is_new) ops_.push_back({info.name(), info.source(), info.flops(), info.bytes()});
+  Op& op = ops_[position->second];
+  ++op.runs;
+  op.seconds += seconds;
+  if (events_.size() < kMaxEvents) events_.push_back({position->second, seconds});
+}
+
+std::string Profile::Table(const Roofline& roofline) const {
+  std::vector<Op> ranked = ops_;
+  std::ranges::stable_sort(ranked, std::greater(), &Op::seconds);
+  double total = 0;
+  int name_width = 2;
+  for (const Op& op : ranked) {
+    total += op.seconds;
+    name_width = std::max(name_width, static_cast<int>(op.name.size()));
+  }
+  std::string table =
+      absl::StrFormat("%6s %10s %6s %8s %7s %16s  %-*s  %s\n", "share", "us/run", "runs", "GFLOP/s",
+                      "GB/s", "limit", name_width, "op", "source");
+  for (const Op& op : ranked) {
+    const double seconds = op.seconds / static_cast<double>(op.runs);
+    absl::StrAppendFormat(&table, "%5.1f%% %10.1f %6d %8.1f %7.1f %16s  %-*s  %s\n",
+                          total > 0 ? 100 * op.seconds / total : 0, seconds * 1e6, op.runs,
+                          Rate(op.flops, seconds) * 1e-9, Rate(op.bytes, seconds) * 1e-9,
+                          ShareOfLimit(op, seconds, roofline), name_width, op.name, op.source);
+  }
+  absl::StrAppendFormat(&table, "%d ops, %.3f ms in all\n", ranked.size(), total * 1e3);
+  return table;
+}
+
+std::string Profile::Trace(const Roofline& roofline) const {
+  std::string json =
+      R"({"displayTimeUnit": "ns", "traceEvents": [
+{"ph": "M", "pid": 1, "tid": 1, "name": "process_name", "args": {"name": "gemmsmith"}})";
+  // Whole nanoseconds, so that rounding cannot make one event overlap the next.
+  int64_t start = 0;
+  for (const Event& event : events_) {
+    const Op& op = ops_[event.op];
+    const auto length = static_cast<int64_t>(event.seconds * 1e9);
+    absl::StrAppendFormat(&json,
+                          ",\n"
+                          R"({"ph": "X", "pid": 1, "tid": 1, "ts": %.3f, "dur": %.3f, "name": %s, )"
+                          R"("args": {"source": %s, "flops": %d, "bytes": %d, "limit": "%s"}})",
+                          static_cast<double>(start) * 1e-3, static_cast<double>(length) * 1e-3,
+                          JsonString(op.name), JsonString(op.source), op.flops, op.bytes,
+                          ShareOfLimit(op, event.seconds, roofline));
+    start += length + 1;
+  }
+  return absl::StrCat(json, "\n]}\n");
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,207 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "runtime/host.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+constexpr std::array kStages = {proto::WEIGHT_STAGE, proto::CONTEXT_STAGE, proto::CALL_STAGE};
+
+absl::Status Require(bool condition, absl::string_view part) {
+  if (condition) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the program has a malformed ", part, "; compile the model again"));
+}
+
+bool InRange(int64_t index, int64_t size) { return index >= 0 && index < size; }
+
+template <typename Message>
+TensorSpec SpecOf(const Message& message) {
+  return {message.type(), {message.shape().begin(), message.shape().end()}};
+}
+
+Signature SignatureOf(const proto::Executable& source) {
+  Signature signature;
+  for (const proto::Executable::Argument& argument : source.arguments()) {
+    signature.arguments.push_back(
+        {SpecOf(argument), argument.name(), static_cast<Role>(argument.stage()), argument.donor()});
+  }
+  for (const proto::Executable::Result& result : source.results()) {
+    signature.results.push_back(SpecOf(result));
+  }
+  return signature;
+}
+
+std::vector<const proto::ThunkList*> RegionsOf(const proto::Thunk& thunk) {
+  if (thunk.has_loop()) return {&thunk.loop().condition(), &thunk.loop().body()};
+  std::vector<const proto::ThunkList*> regions;
+  for (const proto::ThunkList& branch : thunk.choice().branches()) regions.push_back(&branch);
+  return regions;
+}
+
+}  // namespace
+
+Program::Program(proto::Executable source, std::shared_ptr<Device> device)
+    : device_(std::move(device)), source_(std::move(source)), signature_(SignatureOf(source_)) {}
+
+absl::StatusOr<std::unique_ptr<Program>> Program::Create(proto::Executable source,
+                                                         std::shared_ptr<Device> device) {
+  const proto::TargetDescription& present = device->target().description();
+  if (source.target().kind() != present.kind()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the program was compiled for a %s device, but this is a %s device; compile it again",
+        source.target().kind(), present.kind()));
+  }
+  std::unique_ptr<Program> program(new Program(std::move(source), std::move(device)));
+  GS_RETURN_IF_ERROR(program->ListBlocks());
+  GS_RETURN_IF_ERROR(program->CheckMemory());
+  GS_RETURN_IF_ERROR(program->LoadCode());
+  GS_RETURN_IF_ERROR(program->UploadConstants());
+  for (const proto::Stage stage : kStages) {
+    GS_ASSIGN_OR_RETURN(program->stages_[stage],
+                        program->Resolve(program->source_.stages(stage).body(), stage));
+  }
+  return program;
+}
+
+std::optional<int> Program::StartOf(int result) const {
+  const proto::Executable::Result& described = source_.results(result);
+  return described.has_starts_as() ? std::optional(described.starts_as()) : std::nullopt;
+}
+
+absl::Status Program::ListBlocks() {
+  GS_RETURN_IF_ERROR(Require(source_.stages_size() == std::ssize(kStages), "list of stages"));
+  blocks_.resize(ArgumentBlock(0));
+  blocks_[kConstantsBlock].bytes = std::ssize(source_.constants());
+  for (const proto::Stage stage : kStages) {
+    int64_t& arena_bytes = blocks_[ArenaBlock(stage)].bytes;
+    arena_bytes = std::max(arena_bytes, source_.stages(stage).arena_bytes());
+    blocks_[KeptBlock(stage)].bytes = source_.stages(stage).kept_bytes();
+  }
+  auto add = [&](const TensorSpec& spec) {
+    blocks_.push_back(
+        {spec.bytes(), device_->shares_host_memory() ? ByteWidth(spec.type) : kBufferAlignment});
+    return Require(ByteWidth(spec.type) > 0, "signature");
+  };
+  for (const Signature::Argument& argument : signature_.arguments) {
+    GS_RETURN_IF_ERROR(add(argument.spec));
+  }
+  for (int result = 0; result < source_.results_size(); ++result) {
+    GS_RETURN_IF_ERROR(add(signature_.results[result]));
+    if (const std::optional<int> start = StartOf(result)) {
+      GS_RETURN_IF_ERROR(Require(InRange(*start, source_.arguments_size()), "result"));
+      blocks_[ArgumentBlock(*start)].becomes_result = result;
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Counts only what one call must hold at once. Arguments may be files, mapped and never read.
+absl::Status Program::CheckMemory() const {
+  int64_t bytes = blocks_[kConstantsBlock].bytes + blocks_[ArenaBlock(proto::CALL_STAGE)].bytes;
+  for (const proto::Stage stage : kStages) bytes += blocks_[KeptBlock(stage)].bytes;
+  for (const TensorSpec& result : signature_.results) bytes += result.bytes();
+  if (bytes <= device_->memory_bytes()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the model needs %s of memory, but the %s device has %s; use smaller shapes or a larger "
+      "device",
+      FormatBytes(bytes), source_.target().kind(), FormatBytes(device_->memory_bytes())));
+}
+
+absl::Status Program::LoadCode() {
+  const std::vector<proto::KernelModule> modules(
+      std::make_move_iterator(source_.mutable_modules()->begin()),
+      std::make_move_iterator(source_.mutable_modules()->end()));
+  GS_ASSIGN_OR_RETURN(library_, device_->Load(modules));
+  for (const proto::FusionKernel& kernel : source_.kernels()) {
+    kernels_.emplace_back();
+    for (const proto::KernelLaunch& launch : kernel.launches()) {
+      GS_ASSIGN_OR_RETURN(kernels_.back().emplace_back(), library_->Find(launch));
+    }
+  }
+  for (const proto::Executable::Routine& routine : source_.routines()) {
+    GS_ASSIGN_OR_RETURN(routines_.emplace_back(),
+                        device_->Prepare(routine.problem(), routine.algorithm()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Program::UploadConstants() {
+  const std::string constants = std::move(*source_.mutable_constants());
+  if (constants.empty()) return absl::OkStatus();
+  GS_ASSIGN_OR_RETURN(constants_, device_->Allocate(std::ssize(constants)));
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device_->CreateStream());
+  GS_RETURN_IF_ERROR(stream->Upload(constants_.get(), constants.data(), std::ssize(constants)));
+  return stream->Synchronize();
+}
+
+absl::StatusOr<Step::Address> Program::Resolve(const proto::Slice& slice, proto::Stage stage) {
+  int block = -1;
+  const int index = slice.index();
+  if (slice.space() == proto::Slice::ARENA) {
+    block = ArenaBlock(stage);
+  } else if (slice.space() == proto::Slice::CONSTANTS) {
+    block = kConstantsBlock;
+  } else if (slice.space() == proto::Slice::KEPT && InRange(index, stage + 1)) {
+    block = KeptBlock(static_cast<proto::Stage>(index));
+  } else if (slice.space() == proto::Slice::ARGUMENT && InRange(index, source_.arguments_size()) &&
+             source_.arguments(index).stage() <= stage) {
+    block = ArgumentBlock(index);
+  } else if (slice.space() == proto::Slice::RESULT && InRange(index, source_.results_size()) &&
+             stage == proto::CALL_STAGE) {
+    block = ResultBlock(index);
+  }
+  GS_RETURN_IF_ERROR(
+      Require(block >= 0 && InRange(slice.offset(), blocks_[block].bytes + 1), "buffer"));
+  blocks_[block].last_stage = stage;
+  return Step::Address{block, slice.offset()};
+}
+
+absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage stage) {
+  Step step;
+  step.thunk = &thunk;
+  for (const proto::Slice& slice : thunk.buffers()) {
+    GS_ASSIGN_OR_RETURN(step.buffers.emplace_back(), Resolve(slice, stage));
+  }
+  if (thunk.has_kernel()) {
+    GS_RETURN_IF_ERROR(Require(InRange(thunk.kernel(), std::ssize(kernels_)), "kernel"));
+    for (const auto& kernel : kernels_[thunk.kernel()]) step.kernels.push_back(kernel.get());
+  } else if (thunk.has_routine() || thunk.has_pack()) {
+    const int routine = thunk.has_pack() ? thunk.pack().routine() : thunk.routine();
+    GS_RETURN_IF_ERROR(
+        Require(InRange(routine, std::ssize(routines_)) && step.buffers.size() >= 2, "routine"));
+    step.routine = routines_[routine].get();
+  } else if (thunk.has_copy_bytes()) {
+    GS_RETURN_IF_ERROR(Require(step.buffers.size() == 2, "copy"));
+  } else {
+    for (const proto::ThunkList* region : RegionsOf(thunk)) {
+      GS_ASSIGN_OR_RETURN(step.regions.emplace_back(), Resolve(*region, stage));
+    }
+    GS_RETURN_IF_ERROR(Require(!step.regions.empty() && step.buffers.size() == 1, "thunk"));
+  }
+  return step;
+}
+
+absl::StatusOr<std::vector<Step>> Program::Resolve(const proto::ThunkList& list,
+                                                   proto::Stage stage) {
+  std::vector<Step> steps;
+  for (const proto::Thunk& thunk : list.thunks()) {
+    GS_ASSIGN_OR_RETURN(steps.emplace_back(), Resolve(thunk, stage));
+  }
+  int in_a_row = 0;
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    const bool capturable =
+        step->regions.empty() && (step->routine == nullptr || step->routine->capturable());
+    step->capturable_steps = in_a_row = capturable ? in_a_row + 1 : 0;
+  }
+  return steps;
+}
+
+}  // namespace gemmsmith
