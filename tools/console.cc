@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <new>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -69,6 +72,18 @@ int Console::BadUsage(const absl::Status& status) {
   Report("error: ", status.message());
   Line(absl::StrCat("Run '", tool_, " --help' for the usage."));
   return 2;
+}
+
+int ToolMain(std::string tool, int argc, char** argv,
+             int (*run)(std::span<const std::string> words, Console& console)) {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  Console console(std::move(tool));
+  try {
+    return run(std::vector<std::string>(argv + 1, argv + argc), console);
+  } catch (const std::bad_alloc&) {
+    return console.Finish(absl::ResourceExhaustedError("out of memory"));
+  }
 }
 
 absl::Status Print(absl::string_view text) {

@@ -3,6 +3,8 @@
 #ifndef GEMMSMITH_TOOLS_CONSOLE_H_
 #define GEMMSMITH_TOOLS_CONSOLE_H_
 
+#include <cstdint>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -35,6 +37,10 @@ class Console {
   bool terminal_;
   bool showing_progress_ = false;
 };
+
+// A tool's main function. A closed pipe and a lack of memory end in a message, not in a signal.
+int ToolMain(std::string tool, int argc, char** argv,
+             int (*run)(std::span<const std::string> words, Console& console));
 
 // Writes to standard output, and fails if that is full or closed.
 absl::Status Print(absl::string_view text);

@@ -167,6 +167,13 @@ absl::StatusOr<std::vector<std::string>> FlagSet::Parse(std::span<const std::str
   return others;
 }
 
+void DescribeExitStatus(FlagSet& flags) {
+  flags.Heading("Exit status");
+  flags.Describe("0", "Success.");
+  flags.Describe("1", "An error, with its place and cause. Existing output files are unchanged.");
+  flags.Describe("2", "Bad usage.");
+}
+
 bool AsksForHelp(std::span<const std::string> words) {
   return std::any_of(words.begin(), std::ranges::find(words, "--"),
                      [](const std::string& word) { return word == "-h" || word == "--help"; });

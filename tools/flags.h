@@ -62,6 +62,9 @@ class FlagSet {
   std::vector<Flag> flags_;
 };
 
+// Ends the help with what each exit status means.
+void DescribeExitStatus(FlagSet& flags);
+
 // Whether -h or --help is among the flags.
 bool AsksForHelp(std::span<const std::string> words);
 

@@ -1,0 +1,39 @@
+// opt-tool's command line.
+
+#ifndef GEMMSMITH_TOOLS_OPT_FLAGS_H_
+#define GEMMSMITH_TOOLS_OPT_FLAGS_H_
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "compiler/compile.h"
+#include "tools/run.h"
+
+namespace gemmsmith {
+
+struct OptFlags {
+  std::string model;
+  CompileOptions compile;
+
+  std::string annotated_file;
+  std::string stats_file;
+  std::string executable_file;
+  std::string ptx_folder;
+  bool explain = false;
+
+  bool run = false;
+  bool verify = false;
+  std::optional<double> verify_tolerance;
+  RunFlags run_flags;
+};
+
+// An error is one of usage.
+absl::StatusOr<OptFlags> ParseOptFlags(std::span<const std::string> words);
+
+std::string OptHelp();
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_TOOLS_OPT_FLAGS_H_

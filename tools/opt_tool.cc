@@ -1,0 +1,230 @@
+// Compiles a model, and prints, runs or saves it.
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "compiler/compile.h"
+#include "proto/executable.pb.h"
+#include "runtime/device.h"
+#include "runtime/status_macros.h"
+#include "tools/console.h"
+#include "tools/opt_flags.h"
+#include "tools/output_files.h"
+#include "tools/results.h"
+#include "tools/run.h"
+#include "tools/verify.h"
+
+namespace gemmsmith {
+namespace {
+
+using Statistics = std::vector<std::pair<std::string, int64_t>>;
+
+int64_t Lookup(const Statistics& statistics, absl::string_view name) {
+  const auto entry = std::ranges::find(statistics, name, &Statistics::value_type::first);
+  return entry == statistics.end() ? 0 : entry->second;
+}
+
+std::string ToJson(const Statistics& statistics) {
+  const auto format = [](std::string* out, const auto& entry) {
+    absl::StrAppendFormat(out, "  \"%s\": %d", entry.first, entry.second);
+  };
+  return absl::StrCat("{\n", absl::StrJoin(statistics, ",\n", format), "\n}\n");
+}
+
+CompileOptions WithReports(const OptFlags& flags, Console& console) {
+  CompileOptions options = flags.compile;
+  options.device.note = [&console](const std::string& line) { console.Note(line); };
+  options.warn = [&console](const std::string& line) { console.Warn(line); };
+  options.autotune.warn = options.warn;
+  if (flags.explain) options.explain = [&console](const std::string& line) { console.Line(line); };
+  options.autotune.progress = [&console](const AutotuneProgress& at) {
+    console.Progress(at.problems_done == at.problems
+                         ? ""
+                         : absl::StrFormat("tuning %d of %d, candidate %d of %d: %s",
+                                           at.problems_done + 1, at.problems, at.candidates_done,
+                                           at.candidates, at.problem));
+  };
+  return options;
+}
+
+// One line, such as "8 ops, 5 distinct: 4 tuned (120 candidates in 1.20 s), 1 cached".
+std::string SummarizeTuning(const AutotuneOutcome& outcome) {
+  using Log = proto::AutotuningLog;
+  const auto& logs = outcome.logs.logs();
+  int64_t ops = 0;
+  int64_t failures = 0;
+  for (const Log& log : logs) {
+    ops += log.fusion_count();
+    failures += std::ranges::count_if(log.results(), &proto::AutotuneResult::has_failure);
+  }
+  std::vector<std::string> parts;
+  const auto add = [&](Log::Source source, absl::string_view words) {
+    if (const int64_t count = std::ranges::count(logs, source, &Log::source)) {
+      parts.push_back(absl::StrCat(count, " ", words));
+    }
+  };
+  add(Log::TUNED,
+      absl::StrFormat("tuned (%s in %s%s)", Count(outcome.candidates_timed, "candidate"),
+                      FormatSeconds(outcome.seconds),
+                      failures > 0 ? absl::StrCat("; ", failures, " failed") : ""));
+  add(Log::RECORDED, "recorded in the graph");
+  add(Log::LOADED, "loaded");
+  add(Log::CACHED, "cached");
+  add(Log::HEURISTIC, "chosen untimed");
+  return absl::StrFormat("%s, %d distinct: %s", Count(ops, "tunable op"), logs.size(),
+                         absl::StrJoin(parts, ", "));
+}
+
+std::string SummarizeProgram(const Statistics& statistics) {
+  std::string line = Count(Lookup(statistics, "gemms"), "gemm");
+  if (const int64_t sites = Lookup(statistics, "attention_sites")) {
+    absl::StrAppend(&line, ", ", Lookup(statistics, "attention_rewritten"), " of ",
+                    Count(sites, "attention site"), " rewritten");
+  }
+  absl::StrAppendFormat(&line, ", %.3g GFLOP per call, %.3g MiB arena",
+                        1e-9 * static_cast<double>(Lookup(statistics, "flops_per_call")),
+                        0x1p-20 * static_cast<double>(Lookup(statistics, "arena_bytes")));
+  return line;
+}
+
+absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compilation& compilation,
+                            Console& console) {
+  const Signature& signature = compilation.signature();
+  if (const absl::Status status = compilation.MarkArguments(inputs.weights(), Role::kWeight);
+      !status.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(flags.run_flags.inputs.weights_file, ": ", status.message()));
+  }
+  if (signature.arguments.size() > 1 && !compilation.was_annotated() &&
+      compilation.signature().WithRole(Role::kWeight).empty()) {
+    console.Note(
+        "hint: no weights are declared, so none are merged or packed ahead of the calls; name "
+        "them with --weights=FILE or --weight-args=argI-argJ");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WritePtx(const std::string& folder, Compilation& compilation) {
+  GS_ASSIGN_OR_RETURN(const proto::Executable* program, compilation.Lower());
+  GS_RETURN_IF_ERROR(CreateFolder(folder));
+  for (int i = 0; i < program->modules_size(); ++i) {
+    GS_RETURN_IF_ERROR(
+        WriteFile(absl::StrFormat("%s/module%d.ptx", folder, i), program->modules(i).code()));
+  }
+  return absl::OkStatus();
+}
+
+// The check holds the reference's results, taken before a call can overwrite a donated argument.
+absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& inputs,
+                                         Compilation& compilation, bool has_eigh,
+                                         Console& console) {
+  std::vector<int> all(compilation.signature().arguments.size());
+  std::iota(all.begin(), all.end(), 0);
+  console.Progress("evaluating the original graph");
+  GS_ASSIGN_OR_RETURN(const std::vector<Tensor> arguments, inputs.Get(all));
+  GS_ASSIGN_OR_RETURN(std::vector<Tensor> expected, compilation.Evaluate(arguments));
+  if (!flags.run_flags.donate.empty()) GS_RETURN_IF_ERROR(Detach(expected));
+  const VerifyOptions options = {.tolerance = flags.verify_tolerance.value_or(DefaultTolerance(
+                                     compilation.signature(), flags.compile.fast_math)),
+                                 .free_column_signs = has_eigh};
+  return [expected = std::move(expected), options, &console](std::span<const Tensor> actual) {
+    GS_ASSIGN_OR_RETURN(const double error, CompareResults(actual, expected, options));
+    console.Note(
+        absl::StrFormat("verified against the original graph: relative error %.2g, with "
+                        "a tolerance of %.2g",
+                        error, options.tolerance));
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<std::string> Execute(const OptFlags& flags, Inputs inputs,
+                                    std::optional<Compilation> compilation, bool has_eigh,
+                                    OutputFiles& files, Console& console) {
+  inputs.ReportMissing(console);
+  ResultCheck check;
+  if (flags.verify) {
+    GS_ASSIGN_OR_RETURN(check, PrepareCheck(flags, inputs, *compilation, has_eigh, console));
+  }
+  console.Progress("running");
+  GS_ASSIGN_OR_RETURN(const Executable executable, compilation->Load());
+  compilation.reset();  // Its memory is better spent on the weights.
+  return RunExecutable(executable, std::move(inputs), flags.run_flags, check, files);
+}
+
+absl::Status Compile(const OptFlags& flags, Console& console) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::vector<std::string> outputs = {flags.annotated_file, flags.stats_file,
+                                            flags.executable_file, flags.run_flags.outputs_file,
+                                            flags.run_flags.trace_file};
+  GS_RETURN_IF_ERROR(CheckWritable(outputs));
+  GS_ASSIGN_OR_RETURN(Compilation compilation,
+                      Compilation::FromFile(flags.model, WithReports(flags, console)));
+  if (!flags.ptx_folder.empty() && compilation.target().description().kind() != "cuda") {
+    return absl::InvalidArgumentError(
+        "--dump-ptx needs a GPU to compile for; name one, as in --target=sm_90");
+  }
+  GS_ASSIGN_OR_RETURN(Inputs inputs,
+                      Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
+  GS_RETURN_IF_ERROR(DonatedArguments(compilation.signature(), flags.run_flags).status());
+  GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
+
+  console.Progress("rewriting");
+  GS_RETURN_IF_ERROR(compilation.Optimize());
+  if (!compilation.autotuning().logs.logs().empty()) {
+    console.Note(SummarizeTuning(compilation.autotuning()));
+  }
+  const bool executes = flags.run || flags.verify;
+  Statistics statistics;
+  if (executes || !flags.stats_file.empty() || !flags.executable_file.empty()) {
+    console.Progress("generating kernels");
+    GS_ASSIGN_OR_RETURN(statistics, compilation.Statistics());
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    console.Note(absl::StrCat("compiled in ", FormatSeconds(taken.count()), ": ",
+                              SummarizeProgram(statistics)));
+  }
+
+  OutputFiles files;
+  std::string report;
+  if (!flags.annotated_file.empty()) {
+    GS_ASSIGN_OR_RETURN(const std::string text, compilation.AnnotatedText());
+    GS_RETURN_IF_ERROR(files.Add(flags.annotated_file, text));
+  } else if (!flags.run && std::ranges::none_of(outputs, IsStandardOutput)) {
+    GS_ASSIGN_OR_RETURN(report, compilation.AnnotatedText());
+  }
+  if (!flags.stats_file.empty())
+    GS_RETURN_IF_ERROR(files.Add(flags.stats_file, ToJson(statistics)));
+  if (!flags.executable_file.empty()) {
+    GS_ASSIGN_OR_RETURN(const std::string bytes, compilation.Serialize());
+    GS_RETURN_IF_ERROR(files.Add(flags.executable_file, bytes));
+  }
+  if (!flags.ptx_folder.empty()) GS_RETURN_IF_ERROR(WritePtx(flags.ptx_folder, compilation));
+  if (executes) {
+    GS_ASSIGN_OR_RETURN(std::string summary,
+                        Execute(flags, std::move(inputs), std::move(compilation),
+                                Lookup(statistics, "eighs") > 0, files, console));
+    if (flags.run) report = std::move(summary);
+  }
+  console.Progress("");
+  return files.Commit(report);
+}
+
+int Main(std::span<const std::string> words, Console& console) {
+  if (AsksForHelp(words)) return console.Finish(Print(OptHelp()));
+  const absl::StatusOr<OptFlags> flags = ParseOptFlags(words);
+  return flags.ok() ? console.Finish(Compile(*flags, console)) : console.BadUsage(flags.status());
+}
+
+}  // namespace
+}  // namespace gemmsmith
+
+int main(int argc, char** argv) {
+  return gemmsmith::ToolMain("opt-tool", argc, argv, gemmsmith::Main);
+}

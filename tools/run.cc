@@ -1,0 +1,178 @@
+#include "tools/run.h"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "runtime/profile.h"
+#include "runtime/status_macros.h"
+#include "tools/console.h"
+#include "tools/results.h"
+
+namespace gemmsmith {
+namespace {
+
+constexpr double kDefaultBenchmarkSeconds = 1;
+// Long enough for the clock speed to rise and the arena's pages to be touched.
+constexpr double kWarmUpSeconds = 0.1;
+constexpr size_t kFewestTimedCalls = 3;
+constexpr int kProfiledCalls = 5;
+
+FlagReader ReadNpyInput(InputOptions& to) {
+  return [&to](absl::string_view value) {
+    const std::pair<std::string, std::string> input =
+        absl::StrSplit(value, absl::MaxSplits('=', 1));
+    if (input.first.empty() || input.second.empty()) {
+      return absl::InvalidArgumentError("an argument and a file, such as arg0=x.npy");
+    }
+    to.npy_files.push_back(input);
+    return absl::OkStatus();
+  };
+}
+
+// An executable with its weights and context bound, and its other arguments at hand.
+class Caller {
+ public:
+  static absl::StatusOr<Caller> Create(const Executable& executable, Inputs inputs,
+                                       std::vector<int> donated) {
+    const auto weight = [&](int argument) { return inputs.Take(argument); };
+    GS_ASSIGN_OR_RETURN(Binding binding, executable.BindWeights(weight));
+    if (const auto context = executable.signature().WithRole(Role::kContext); !context.empty()) {
+      GS_ASSIGN_OR_RETURN(const std::vector<Tensor> values, inputs.Get(context));
+      GS_ASSIGN_OR_RETURN(binding, binding.BindContext(values));
+    }
+    GS_ASSIGN_OR_RETURN(std::vector<Tensor> arguments, inputs.Get(binding.parameters()));
+    return Caller(std::move(binding), std::move(arguments), std::move(donated));
+  }
+
+  absl::StatusOr<std::vector<Tensor>> Call(Profile* profile = nullptr) const {
+    return binding_.Run(arguments_, {.donate = donated_, .profile = profile});
+  }
+
+  // Calls at least `calls` times and for at least `seconds`. Returns the time of each.
+  absl::StatusOr<std::vector<double>> Repeat(size_t calls, double seconds) const {
+    using Clock = std::chrono::steady_clock;
+    std::vector<double> times;
+    for (double total = 0; times.size() < calls || total < seconds; total += times.back()) {
+      const Clock::time_point start = Clock::now();
+      GS_RETURN_IF_ERROR(Call().status());
+      times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+    return times;
+  }
+
+ private:
+  Caller(Binding binding, std::vector<Tensor> arguments, std::vector<int> donated)
+      : binding_(std::move(binding)),
+        arguments_(std::move(arguments)),
+        donated_(std::move(donated)) {}
+
+  Binding binding_;
+  std::vector<Tensor> arguments_;
+  std::vector<int> donated_;
+};
+
+absl::StatusOr<std::string> Benchmark(const Caller& caller, double seconds) {
+  GS_RETURN_IF_ERROR(caller.Repeat(1, std::min(seconds, kWarmUpSeconds)).status());
+  GS_ASSIGN_OR_RETURN(std::vector<double> times, caller.Repeat(kFewestTimedCalls, seconds));
+  std::ranges::sort(times);
+  const size_t last = times.size() - 1;
+  return absl::StrFormat("benchmark: median %s, quartiles %s to %s, fastest %s, over %s\n",
+                         FormatSeconds((times[last / 2] + times[last - last / 2]) / 2),
+                         FormatSeconds(times[last / 4]), FormatSeconds(times[last - last / 4]),
+                         FormatSeconds(times.front()), Count(std::ssize(times), "call"));
+}
+
+absl::StatusOr<Profile> TimeOps(const Caller& caller) {
+  GS_RETURN_IF_ERROR(caller.Repeat(1, kWarmUpSeconds).status());
+  Profile profile;
+  for (int i = 0; i < kProfiledCalls; ++i) GS_RETURN_IF_ERROR(caller.Call(&profile).status());
+  return profile;
+}
+
+}  // namespace
+
+void AddRunFlags(FlagSet& flags, RunFlags& to) {
+  flags.Add("--inputs=FILE.safetensors",
+            "Values of the arguments, keyed arg0, arg1, ... or by name. An argument that is absent "
+            "gets seeded random values; integers are 0 or 1.",
+            ReadText(to.inputs.inputs_file));
+  flags.Add("--input=ARG=FILE.npy", "The value of one argument. May be repeated.",
+            ReadNpyInput(to.inputs));
+  flags.Add("--outputs=FILE.safetensors", "Write the results, keyed result0, result1, ...",
+            ReadText(to.outputs_file));
+  flags.Add("--donate=ARGS", "Let the run update these arguments in place. No file changes.",
+            ReadList(to.donate));
+  flags.Add("--benchmark[=SECONDS]",
+            "Time calls for this long (default 1), with the weights and context already bound.",
+            [&to](absl::string_view value) {
+              double& seconds = to.benchmark_seconds.emplace(kDefaultBenchmarkSeconds);
+              return value.empty() ? absl::OkStatus() : ReadNumber(seconds)(value);
+            });
+  flags.Add("--profile[=TRACE.json]",
+            "Print each op's time, source line and share of its limit, and write a trace that "
+            "Perfetto opens.",
+            [&to](absl::string_view value) {
+              to.profile = true;
+              return ReadText(to.trace_file)(value);
+            });
+  flags.Add("--seed=N", "Seed of the random values (default 0).",
+            ReadInteger(to.inputs.seed, 0, std::numeric_limits<int>::max()));
+}
+
+void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help) {
+  constexpr int kMostThreads = 1024;
+  flags.Add("--device=auto|cpu|cuda[:N]", help, [&to](absl::string_view value) {
+    to.name = std::string(value);
+    return DeviceName::Parse(value).ok() ? absl::OkStatus()
+                                         : absl::InvalidArgumentError("auto, cpu, cuda or cuda:N");
+  });
+  flags.Add("--threads=N", "CPU threads (default: every core that the process may use).",
+            ReadInteger(to.threads, 1, kMostThreads));
+}
+
+absl::StatusOr<std::vector<int>> DonatedArguments(const Signature& signature,
+                                                  const RunFlags& flags) {
+  if (flags.donate.empty()) return std::vector<int>();
+  absl::StatusOr<std::vector<int>> donated = signature.Select(absl::StrJoin(flags.donate, ","));
+  if (donated.ok()) return donated;
+  return absl::InvalidArgumentError(absl::StrCat("--donate: ", donated.status().message()));
+}
+
+absl::StatusOr<std::string> RunExecutable(const Executable& executable, Inputs inputs,
+                                          const RunFlags& flags, const ResultCheck& check,
+                                          OutputFiles& files) {
+  GS_ASSIGN_OR_RETURN(const auto donated, DonatedArguments(executable.signature(), flags));
+  GS_ASSIGN_OR_RETURN(const Caller caller, Caller::Create(executable, std::move(inputs), donated));
+  GS_ASSIGN_OR_RETURN(std::vector<Tensor> results, caller.Call());
+  if (check) GS_RETURN_IF_ERROR(check(results));
+  // Later calls overwrite a result that lies in a donated argument.
+  if (!donated.empty()) GS_RETURN_IF_ERROR(Detach(results));
+
+  std::string report = SummarizeResults(results);
+  if (flags.benchmark_seconds) {
+    GS_ASSIGN_OR_RETURN(const std::string line, Benchmark(caller, *flags.benchmark_seconds));
+    report += line;
+  }
+  if (flags.profile) {
+    GS_ASSIGN_OR_RETURN(const Profile profile, TimeOps(caller));
+    const Roofline roofline;
+    report += profile.Table(roofline);
+    if (!flags.trace_file.empty()) {
+      GS_RETURN_IF_ERROR(files.Add(flags.trace_file, profile.Trace(roofline)));
+    }
+  }
+  if (!flags.outputs_file.empty()) {
+    NamedTensors named;
+    for (size_t i = 0; i < results.size(); ++i) named[ResultKey(i)] = results[i];
+    GS_RETURN_IF_ERROR(files.Add(flags.outputs_file, named));
+  }
+  return report;
+}
+
+}  // namespace gemmsmith

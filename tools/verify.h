@@ -1,0 +1,33 @@
+// Compares a run's results with the reference evaluator's, for --verify.
+
+#ifndef GEMMSMITH_TOOLS_VERIFY_H_
+#define GEMMSMITH_TOOLS_VERIFY_H_
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "runtime/signature.h"
+#include "runtime/tensor.h"
+
+namespace gemmsmith {
+
+struct VerifyOptions {
+  // The largest error in the 2-norm, relative to the result's norm. The worst element may be five
+  // times as far out, relative to the largest element.
+  double tolerance = 0;
+  // Whether a column may be negated, as an eigenvector's may.
+  bool free_column_signs = false;
+};
+
+// Suits a whole model, whose precision is that of its narrowest floating-point argument or result.
+double DefaultTolerance(const Signature& signature, bool fast_math);
+
+// Returns the largest relative error, or says which result differs and where. Integers, NaNs and
+// infinities must be equal.
+absl::StatusOr<double> CompareResults(std::span<const Tensor> actual,
+                                      std::span<const Tensor> expected,
+                                      const VerifyOptions& options);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_TOOLS_VERIFY_H_
