@@ -1,0 +1,39 @@
+// Chooses an algorithm for each of a model's problems. It knows no MLIR, and no kind of device.
+//
+// A choice comes from the first of these that has a valid one: the op's own record, the loaded
+// results, the cache, a race among the device's candidates, and the target's default.
+
+#ifndef GEMMSMITH_PASSES_AUTOTUNE_AUTOTUNER_H_
+#define GEMMSMITH_PASSES_AUTOTUNE_AUTOTUNER_H_
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "passes/autotune/options.h"
+#include "passes/autotune/scalar_reference.h"
+#include "proto/backend_config.pb.h"
+#include "runtime/device.h"
+
+namespace gemmsmith {
+
+// One op. Its problem must pass ValidateProblem, and the target must accept it.
+struct TuningSite {
+  proto::Problem problem;
+  std::string location;
+  double runs_per_call = 1;  // A guess, which only orders the work.
+  // kNotFound if the op records no choice. Any other error says why its record cannot be read.
+  absl::StatusOr<proto::GemmBackendConfig> recorded = absl::NotFoundError("no record");
+};
+
+// Returns a config for each site, with the fields that concern the choice. Without a `device` it
+// times nothing. `outcome` is filled, and the log written, even on failure.
+absl::StatusOr<std::vector<proto::GemmBackendConfig>> Autotune(
+    std::span<const TuningSite> sites, const Target& target, Device* device,
+    const AutotuneOptions& options, const ScalarReference& scalar_reference,
+    AutotuneOutcome& outcome);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_PASSES_AUTOTUNE_AUTOTUNER_H_

@@ -1,0 +1,297 @@
+#include "passes/autotune/race.h"
+
+#include <algorithm>
+#include <cmath>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "passes/autotune/encoding.h"
+#include "passes/autotune/problem_info.h"
+#include "passes/autotune/stopwatch.h"
+#include "passes/autotune/test_bench.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+using Result = proto::AutotuneResult;
+
+// A sample repeats a short run until it outlasts a timer's resolution and a launch's latency.
+constexpr double kSampleSeconds = 200e-6;
+constexpr double kMostRunsInSample = 64;
+
+// Beyond this a warm-up changes nothing, so the checked run serves as the probe.
+constexpr double kLongRunSeconds = 50e-3;
+
+// A probe this many times the best one ends a candidate's race.
+constexpr double kDropRatio = 2;
+
+// Differences below the first are ties however quiet the machine is, and those above the second
+// are not, however noisy.
+constexpr double kLeastMargin = 0.01;
+constexpr double kMostMargin = 0.10;
+
+// Caches do not evict strictly by age, so the copies of a weight outgrow the last one by half.
+int64_t ColdBytes(const Device& device, const RaceOptions& options) {
+  if (!options.cold_weights && device.shares_host_memory()) return 0;
+  const int64_t share = std::min(options.memory_budget_bytes, device.memory_bytes() / 2) / 16;
+  return std::min(device.cache_bytes() * 3 / 2, share);
+}
+
+// All CPU devices share the host's cores.
+std::mutex& TimingMutex(const Device& device) {
+  static std::mutex guard;
+  static auto& mutexes = *new std::map<const Device*, std::mutex>;
+  const std::lock_guard lock(guard);
+  return mutexes[device.shares_host_memory() ? nullptr : &device];
+}
+
+struct Runner {
+  // Interpolates between the sorted samples.
+  double Quantile(double share) const {
+    const double position = share * static_cast<double>(samples.size() - 1);
+    const auto below = static_cast<size_t>(position);
+    return std::lerp(samples[below], samples[std::min(below + 1, samples.size() - 1)],
+                     position - std::floor(position));
+  }
+  double Median() const { return Quantile(0.5); }
+  double Spread() const { return Median() > 0 ? (Quantile(0.75) - Quantile(0.25)) / Median() : 0; }
+
+  // About the standard error of the median, as a share of it.
+  double Noise() const { return Spread() / std::sqrt(static_cast<double>(samples.size())); }
+
+  void Add(double seconds) { samples.insert(std::ranges::upper_bound(samples, seconds), seconds); }
+
+  int index = 0;
+  Contender contender;
+  int64_t runs = 1;  // In a sample.
+  std::vector<double> samples;
+};
+
+class Race {
+ public:
+  Race(TestBench& bench, const RaceOptions& options, const Stopwatch& stopwatch,
+       RaceResult& outcome)
+      : bench_(bench), options_(options), stopwatch_(stopwatch), outcome_(outcome) {}
+
+  void Run() {
+    ProbeAll();
+    RunFinals();
+    while (!runners_.empty() && !outcome_.winner) Decide();
+  }
+
+ private:
+  using Runners = std::list<Runner>;
+
+  void ProbeAll() {
+    const int count = static_cast<int>(outcome_.results.size());
+    const Effort& effort = options_.effort;
+    for (int index = 0; index < count; ++index) {
+      if (!runners_.empty()) {
+        // A long problem still gets a few candidates, and any problem a second one.
+        const double limit = std::max(effort.probe_seconds, 8 * Fastest().Median());
+        if (index >= effort.candidates || (index > 1 && stopwatch_.Seconds() > limit)) return;
+        // The last quarter is for the finals.
+        outcome_.out_of_time = stopwatch_.Seconds() > 0.75 * options_.budget_seconds;
+        if (outcome_.out_of_time) return;
+      }
+      if (options_.progress)
+        options_.progress(index, std::min(count, std::max(effort.candidates, index + 1)));
+      if (const absl::Status status = Probe(index); !status.ok()) Disqualify(index, status);
+      if (effort.drops) DropStragglers();
+    }
+  }
+
+  absl::Status Probe(int index) {
+    Runner runner = {.index = index};
+    GS_ASSIGN_OR_RETURN(runner.contender, bench_.Enter(outcome_.results[index].algorithm_config()));
+    GS_ASSIGN_OR_RETURN(const TestBench::Trial trial, bench_.Try(runner.contender));
+    runner.samples = {trial.seconds};
+    if (trial.failure) {
+      Record(runner, Result::FAILED);
+      *outcome_.results[index].mutable_failure() = *trial.failure;
+      return absl::OkStatus();
+    }
+    if (trial.seconds < kLongRunSeconds) {
+      GS_ASSIGN_OR_RETURN(runner.samples[0], TimeWarm(runner));
+    }
+    runners_.push_back(std::move(runner));
+    return absl::OkStatus();
+  }
+
+  // The better of two samples, since an interruption only ever adds time.
+  absl::StatusOr<double> TimeWarm(Runner& runner) {
+    GS_RETURN_IF_ERROR(bench_.PrepareTiming(runner.contender));
+    const Stopwatch host;
+    GS_ASSIGN_OR_RETURN(const double first, bench_.Time(runner.contender, 1));
+    const double cost = std::max(first, host.Seconds());
+    runner.runs = static_cast<int64_t>(std::clamp(kSampleSeconds / cost, 1.0, kMostRunsInSample));
+    const bool hopeless =
+        !runners_.empty() && first > kSampleSeconds && first > 2 * kDropRatio * Fastest().Median();
+    if (hopeless) return first;
+    GS_ASSIGN_OR_RETURN(const double second, bench_.Time(runner.contender, runner.runs));
+    return std::min(first, second);
+  }
+
+  // Also makes room among the finalists, though never at the cost of the first.
+  void DropStragglers() {
+    if (runners_.empty()) return;
+    const double limit = kDropRatio * Fastest().Median();
+    RetireIf(Result::DROPPED, [&](const Runner& runner) { return runner.Median() > limit; });
+    if (std::ssize(runners_) <= options_.effort.finalists) return;
+    const int slowest =
+        std::ranges::max_element(std::next(runners_.begin()), runners_.end(), {}, &Runner::Median)
+            ->index;
+    RetireIf(Result::DROPPED, [&](const Runner& runner) { return runner.index == slowest; });
+  }
+
+  void RunFinals() {
+    const Effort& effort = options_.effort;
+    const double end =
+        std::min(stopwatch_.Seconds() + effort.final_seconds, options_.budget_seconds);
+    const size_t fewest = effort.drops ? 2 : 1;
+    for (int round = 0; round < effort.rounds && runners_.size() >= fewest; ++round) {
+      if (stopwatch_.Seconds() > (round == 0 ? options_.budget_seconds : end)) return;
+      for (auto runner = runners_.begin(); runner != runners_.end();) {
+        const absl::StatusOr<double> seconds = bench_.Time(runner->contender, runner->runs);
+        if (!seconds.ok()) {
+          Disqualify(runner->index, seconds.status());
+          runner = runners_.erase(runner);
+          continue;
+        }
+        // A probe was taken at another time, so it is no match for interleaved samples.
+        if (round == 0 && runner->samples[0] < kLongRunSeconds) runner->samples.clear();
+        (runner++)->Add(*seconds);
+      }
+      if (effort.drops && round >= 2 && !runners_.empty()) RetireBeaten(round);
+    }
+  }
+
+  // Those whose better samples are behind the leader's usual ones, by a gap that narrows.
+  void RetireBeaten(int round) {
+    const double limit = Fastest().Median() * (1 + kLeastMargin + 0.4 / (round + 1));
+    RetireIf(Result::SLOWER, [&](const Runner& runner) { return runner.Quantile(0.25) > limit; });
+  }
+
+  // Names the winner, unless its second check fails, which takes it out of the race.
+  void Decide() {
+    const Runner& fastest = Fastest();
+    const auto winner = std::ranges::find_if(runners_, [&](const Runner& runner) {
+      const double noise = std::hypot(runner.Noise(), fastest.Noise());
+      return runner.Median() <=
+             fastest.Median() * (1 + std::clamp(noise, kLeastMargin, kMostMargin));
+    });
+    if (!Confirm(*winner)) {
+      runners_.erase(winner);
+      return;
+    }
+    for (const Runner& runner : runners_) {
+      Record(runner, runner.Median() <= winner->Median() ? Result::NEAR_TIE : Result::SLOWER);
+    }
+    Record(*winner, Result::SELECTED);
+    outcome_.winner = winner->index;
+  }
+
+  // Catches a candidate that is right only on its first run, or only with another's packing.
+  bool Confirm(Runner& runner) {
+    if (options_.level < kCheckLevel) return true;
+    const absl::StatusOr<TestBench::Trial> trial = bench_.Confirm(runner.contender);
+    if (trial.ok() && !trial->failure) return true;
+    Record(runner, Result::FAILED);
+    if (trial.ok()) {
+      *outcome_.results[runner.index].mutable_failure() = *trial->failure;
+    } else {
+      Disqualify(runner.index, trial.status());
+    }
+    return false;
+  }
+
+  const Runner& Fastest() const { return *std::ranges::min_element(runners_, {}, &Runner::Median); }
+
+  void RetireIf(Result::Verdict verdict, absl::FunctionRef<bool(const Runner&)> condition) {
+    runners_.remove_if([&](const Runner& runner) {
+      if (!condition(runner)) return false;
+      Record(runner, verdict);
+      return true;
+    });
+  }
+
+  void Record(const Runner& runner, Result::Verdict verdict) {
+    Result& result = outcome_.results[runner.index];
+    result.set_verdict(verdict);
+    *result.mutable_run_time() = ToDuration(runner.Median());
+    result.set_samples(static_cast<int>(runner.samples.size()));
+    result.set_spread(std::round(runner.Spread() * 1e4) / 1e4);
+  }
+
+  void Disqualify(int index, const absl::Status& status) {
+    Result& result = outcome_.results[index];
+    result.set_verdict(Result::FAILED);
+    result.mutable_failure()->set_kind(Result::DISQUALIFIED);
+    result.mutable_failure()->set_msg(std::string(status.message()));
+    outcome_.out_of_memory |= absl::IsResourceExhausted(status);
+  }
+
+  TestBench& bench_;
+  const RaceOptions& options_;
+  const Stopwatch& stopwatch_;
+  RaceResult& outcome_;
+  Runners runners_;  // Those still in the race, in the candidates' order.
+};
+
+}  // namespace
+
+// Preparing a candidate takes milliseconds, which a run of microseconds hardly ever wins back.
+Effort Effort::For(const proto::Problem& problem) {
+  const double seconds = NominalSecondsOf(problem);
+  if (seconds < 25e-6) return {.candidates = 4, .rounds = 5, .final_seconds = 3e-3};
+  if (seconds < 100e-6) return {.candidates = 8, .rounds = 11, .final_seconds = 20e-3};
+  return {.probe_seconds = 1.5, .final_seconds = 0.6};
+}
+
+Effort Effort::Exhaustive() { return {.finalists = 24, .rounds = 41}; }
+
+Effort Effort::HeadToHead(double seconds) {
+  return {.rounds = 201, .final_seconds = seconds, .drops = false};
+}
+
+absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem,
+                                   std::span<const proto::Algorithm> candidates,
+                                   const RaceOptions& options) {
+  const std::lock_guard lock(TimingMutex(device));
+  const Stopwatch stopwatch;
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
+  TuningContext context(device, *stream, options.memory_budget_bytes);
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<TestBench> bench,
+                      TestBench::Create(context, problem, options.level, ColdBytes(device, options),
+                                        options.scalar_reference));
+  RaceResult outcome;
+  for (const proto::Algorithm& algorithm : candidates) {
+    outcome.results.push_back(DescribeCandidate(device.target(), problem, algorithm));
+    outcome.results.back().set_verdict(Result::NOT_TIMED);
+  }
+  Race(*bench, options, stopwatch, outcome).Run();
+  return outcome;
+}
+
+proto::AutotuneResult DescribeCandidate(const Target& target, const proto::Problem& problem,
+                                        const proto::Algorithm& algorithm) {
+  Result result;
+  *result.mutable_algorithm_config() = algorithm;
+  result.set_summary(target.Summarize(algorithm));
+  result.mutable_gemm()->set_algorithm(AlgorithmNumber(algorithm));
+  if (const absl::StatusOr<MemoryPlan> plan = target.Plan(problem, algorithm); plan.ok()) {
+    result.set_scratch_bytes(plan->workspace_bytes);
+    result.mutable_gemm()->set_autotune_workspace_size(plan->workspace_bytes);
+  }
+  return result;
+}
+
+bool FailedVerification(const proto::AutotuneResult& result) {
+  return result.has_failure() && result.failure().kind() != Result::DISQUALIFIED;
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,213 @@
+#include "passes/autotune/results.h"
+
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "passes/autotune/encoding.h"
+#include "passes/autotune/problem_info.h"
+#include "runtime/files/file.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+constexpr int kResultsVersion = 3;
+constexpr int kEntryVersion = 1;
+
+// A GPU that is not present has no model, and takes the results of any of its architecture.
+bool Serves(const proto::TargetDescription& stored, const proto::TargetDescription& wanted) {
+  if (wanted.model().empty() && wanted.kind() != "cpu") {
+    return stored.kind() == wanted.kind() && stored.architecture() == wanted.architecture();
+  }
+  return stored.SerializeAsString() == wanted.SerializeAsString();
+}
+
+absl::Status CheckEntry(const ResultEntry& entry, const ResultQuery& query) {
+  const auto unusable = [](const auto&... why) {
+    return absl::FailedPreconditionError(absl::StrCat(why...));
+  };
+  if (entry.version() != kEntryVersion) {
+    return unusable("the entry has version ", entry.version(), ", and this build reads version ",
+                    kEntryVersion);
+  }
+  if (!Serves(entry.target(), query.target.description())) {
+    return unusable("the entry is for ", DescribeTarget(entry.target()), "; this is ",
+                    DescribeTarget(query.target.description()));
+  }
+  const proto::AutotuneResult& result = entry.result();
+  if (result.has_failure() || !result.has_algorithm_config() ||
+      (result.has_gemm() &&
+       result.gemm().algorithm() != AlgorithmNumber(result.algorithm_config()))) {
+    return unusable("the entry's algorithm is unknown or damaged");
+  }
+  const absl::Status valid = query.target.Plan(query.problem, result.algorithm_config()).status();
+  if (!valid.ok()) return unusable("the entry's algorithm is not valid here: ", valid.message());
+  if (entry.autotune_level() < query.level) {
+    return unusable("the entry was made at level ", entry.autotune_level(), ", below level ",
+                    query.level);
+  }
+  return absl::OkStatus();
+}
+
+// The lesser is the better.
+auto Rank(const ResultEntry& entry) {
+  return std::tuple(entry.version() != kEntryVersion, -int64_t{entry.autotune_level()},
+                    !entry.result().has_run_time(), ToSeconds(entry.result().run_time()),
+                    entry.SerializeAsString());
+}
+
+// Names start with the problem, so that a miss can find what other targets have stored for it.
+std::string CachePrefix(const proto::Problem& problem) {
+  return absl::StrFormat("%016x-", Fingerprint(problem));
+}
+
+std::string CacheSuffix(bool cold_weights) {
+  return cold_weights ? "-cold.textproto" : "-warm.textproto";
+}
+
+std::string CacheName(const proto::Problem& problem, const proto::TargetDescription& target,
+                      bool cold_weights) {
+  return absl::StrFormat("%s%016x%s", CachePrefix(problem), Fingerprint(target),
+                         CacheSuffix(cold_weights));
+}
+
+}  // namespace
+
+std::string DescribeTarget(const proto::TargetDescription& target) {
+  std::vector<std::string> parts = {absl::StrCat(target.kind(), " ", target.architecture())};
+  if (!target.model().empty()) parts.push_back(target.model());
+  if (target.parallelism() > 0) {
+    parts.push_back(absl::StrCat(target.parallelism(),
+                                 target.kind() == "cpu" ? " thread" : " multiprocessor",
+                                 target.parallelism() == 1 ? "" : "s"));
+  }
+  parts.insert(parts.end(), target.libraries().begin(), target.libraries().end());
+  return absl::StrJoin(parts, ", ");
+}
+
+ResultEntry MakeEntry(const proto::AutotuningLog& log, const proto::AutotuneResult& result) {
+  ResultEntry entry;
+  entry.set_device(DescribeTarget(log.target()));
+  entry.set_hlo(log.fusion_name());
+  entry.set_version(kEntryVersion);
+  *entry.mutable_problem() = log.problem();
+  *entry.mutable_target() = log.target();
+  entry.set_autotune_level(log.autotune_level());
+  entry.set_cold_weights(log.cold_weights());
+  *entry.mutable_result() = result;
+  entry.mutable_result()->clear_verdict();
+  entry.mutable_result()->clear_samples();
+  entry.mutable_result()->clear_spread();
+  return entry;
+}
+
+absl::StatusOr<ResultSet> ResultSet::Read(const std::string& path) {
+  proto::AutotuneResults results;
+  GS_RETURN_IF_ERROR(ReadMessage(path, results));
+  if (results.version() != 0 && results.version() != kResultsVersion) {
+    return absl::DataLossError(absl::StrCat(path, " has version ", results.version(),
+                                            ", and this build reads version ", kResultsVersion));
+  }
+  if (results.version() == 0 || !results.has_result_count()) {
+    return absl::DataLossError(absl::StrCat(path, " is cut short, or holds no autotuning results"));
+  }
+  ResultSet set;
+  for (ResultEntry& entry : *results.mutable_results()) set.Add(std::move(entry));
+  return set;
+}
+
+absl::Status ResultSet::Write(const std::string& path) const {
+  proto::AutotuneResults results;
+  results.set_version(kResultsVersion);
+  for (const auto& [key, entry] : entries_) *results.add_results() = entry;
+  results.set_result_count(results.results_size());
+  return WriteMessage(path, results);
+}
+
+ResultSet::Key ResultSet::KeyOf(const ResultEntry& entry) {
+  return {ValidateProblem(entry.problem()).ok() ? NameOf(entry.problem()) : "",
+          entry.problem().SerializeAsString(), entry.target().SerializeAsString(),
+          entry.cold_weights()};
+}
+
+void ResultSet::Add(ResultEntry entry) {
+  const auto [place, is_new] = entries_.try_emplace(KeyOf(entry));
+  if (is_new || Rank(entry) < Rank(place->second)) place->second = std::move(entry);
+}
+
+void ResultSet::Merge(const ResultSet& other) {
+  for (const auto& [key, entry] : other.entries_) Add(entry);
+}
+
+void ResultSet::Replace(ResultEntry entry) {
+  ResultEntry& place = entries_[KeyOf(entry)];
+  place = std::move(entry);
+}
+
+absl::StatusOr<ResultEntry> ResultSet::Find(const ResultQuery& query) const {
+  const Key first = {NameOf(query.problem), query.problem.SerializeAsString(), "", false};
+  absl::StatusOr<ResultEntry> found = absl::NotFoundError("there is no entry");
+  for (auto it = entries_.lower_bound(first);
+       it != entries_.end() && std::get<1>(it->first) == std::get<1>(first); ++it) {
+    const ResultEntry& entry = it->second;
+    if (const absl::Status status = CheckEntry(entry, query); status.ok()) {
+      if (query.cold_weights.value_or(true) == entry.cold_weights()) return entry;
+      if (!found.ok()) found = entry;
+    } else if (!found.ok() && (absl::IsNotFound(found.status()) ||
+                               Serves(entry.target(), query.target.description()))) {
+      found = status;
+    }
+  }
+  return found;
+}
+
+absl::StatusOr<ResultEntry> ResultCache::FindIn(const std::string& name,
+                                                const ResultQuery& query) const {
+  const std::string path = absl::StrCat(folder_, "/", name);
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) return absl::NotFoundError("there is no entry");
+  GS_ASSIGN_OR_RETURN(const ResultSet set, ResultSet::Read(path));
+  absl::StatusOr<ResultEntry> entry = set.Find(query);
+  if (!absl::IsNotFound(entry.status())) return entry;
+  return absl::DataLossError(absl::StrCat(path, " is not about the problem that its name says"));
+}
+
+const std::set<std::string>& ResultCache::Listing() {
+  if (listing_) return *listing_;
+  listing_.emplace();
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(folder_, error), end; !error && file != end;
+       file.increment(error)) {
+    listing_->insert(file->path().filename());
+  }
+  return *listing_;
+}
+
+absl::StatusOr<ResultEntry> ResultCache::Find(const ResultQuery& query) {
+  const bool cold = query.cold_weights.value_or(true);
+  absl::StatusOr<ResultEntry> found =
+      FindIn(CacheName(query.problem, query.target.description(), cold), query);
+  if (!absl::IsNotFound(found.status())) return found;
+
+  const std::string prefix = CachePrefix(query.problem);
+  const std::string suffix = query.cold_weights ? CacheSuffix(cold) : ".textproto";
+  for (auto name = Listing().lower_bound(prefix);
+       !found.ok() && name != Listing().end() && absl::StartsWith(*name, prefix); ++name) {
+    if (absl::EndsWith(*name, suffix)) found = FindIn(*name, query);
+  }
+  return found;
+}
+
+absl::Status ResultCache::Store(const ResultEntry& entry) const {
+  GS_RETURN_IF_ERROR(CreateFolder(folder_));
+  ResultSet set;
+  set.Replace(entry);
+  return set.Write(
+      absl::StrCat(folder_, "/", CacheName(entry.problem(), entry.target(), entry.cold_weights())));
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,85 @@
+// Winners that outlive a process: results files, and the cache, which has one such file for each.
+
+#ifndef GEMMSMITH_PASSES_AUTOTUNE_RESULTS_H_
+#define GEMMSMITH_PASSES_AUTOTUNE_RESULTS_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "proto/autotuning.pb.h"
+#include "runtime/target.h"
+
+namespace gemmsmith {
+
+inline constexpr int kLogVersion = 1;
+
+using ResultEntry = proto::AutotuneResults::Entry;
+
+// Such as "cpu x86-64-avx2, AMD EPYC 7B13, 2 threads, oneDNN 2.6.3".
+std::string DescribeTarget(const proto::TargetDescription& target);
+
+// The entry for the log's problem and target, with `result` as its winner.
+ResultEntry MakeEntry(const proto::AutotuningLog& log, const proto::AutotuneResult& result);
+
+struct ResultQuery {
+  const Target& target;
+  const proto::Problem& problem;
+  int level = 0;                     // The least that an entry must have been checked at.
+  std::optional<bool> cold_weights;  // Empty if either will do.
+};
+
+// The Find methods below fail with kNotFound if nothing is stored for the problem. Any other error
+// says why what is stored cannot be used.
+
+// Entries in a fixed order, one for each problem, target and state of the weights.
+class ResultSet {
+ public:
+  // Fails with kDataLoss if the file is damaged, cut short, or of another version.
+  static absl::StatusOr<ResultSet> Read(const std::string& path);
+  absl::Status Write(const std::string& path) const;
+
+  // Of two entries for one thing it keeps the better checked, and then the faster, so the order in
+  // which sets are merged does not matter.
+  void Merge(const ResultSet& other);
+  void Replace(ResultEntry entry);
+
+  // An entry with the other state of the weights serves if there is no better.
+  absl::StatusOr<ResultEntry> Find(const ResultQuery& query) const;
+
+  size_t size() const { return entries_.size(); }
+
+ private:
+  // The problem's name and bytes, the target's bytes, and whether the weights were cold.
+  using Key = std::tuple<std::string, std::string, std::string, bool>;
+
+  static Key KeyOf(const ResultEntry& entry);
+  void Add(ResultEntry entry);
+
+  std::map<Key, ResultEntry> entries_;
+};
+
+// A folder that any number of processes may share. A file appears whole or not at all, and the
+// last writer wins, so there is no lock for a killed process to leave behind.
+class ResultCache {
+ public:
+  explicit ResultCache(std::string folder) : folder_(std::move(folder)) {}
+
+  absl::StatusOr<ResultEntry> Find(const ResultQuery& query);
+  absl::Status Store(const ResultEntry& entry) const;
+
+ private:
+  absl::StatusOr<ResultEntry> FindIn(const std::string& name, const ResultQuery& query) const;
+  const std::set<std::string>& Listing();
+
+  std::string folder_;
+  std::optional<std::set<std::string>> listing_;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_PASSES_AUTOTUNE_RESULTS_H_

@@ -1,0 +1,253 @@
+#include "passes/autotune/test_data.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <random>
+#include <utility>
+
+#include "runtime/element_type.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+// Primes, so that no usual stride meets the same value twice, and different ones, so that two
+// operands never fall into step. A pattern of f32 takes 32 KiB, and stays in the L2 cache.
+constexpr std::array<int64_t, 5> kPeriods = {8191, 8179, 8171, 8167, 8161};
+
+// Beyond this many terms, rounding in f32 could come near the size of one term. Such sums take
+// factors of 1/2 and 3/4, whose products and partial sums are exact in any order.
+constexpr int64_t kLongestRoundedSum = 16384;
+constexpr int kExactFractionBits = 1;
+
+constexpr int kTf32FractionBits = 10;
+constexpr int kAllFractionBits = 52;
+
+// A score this low has a probability of 0 in any type.
+constexpr double kMaskedScore = -1000;
+
+struct Distribution {
+  double scale = 1;  // Magnitudes lie between half of this and this.
+  int fraction_bits = kAllFractionBits;
+  bool is_signed = true;
+};
+
+// Keeps f16 values normal and finite.
+double PowerOfTwoNear(double value) {
+  const double exponent = std::round(std::log2(std::abs(value)));
+  return std::isfinite(exponent) ? std::exp2(std::clamp(exponent, -12.0, 12.0)) : 1;
+}
+
+// For each factor of a sum of `terms` products that is multiplied by `alpha`.
+Distribution FactorDistribution(double alpha, int64_t terms) {
+  // The mean square of a factor is 7/12, so a sum's deviation is 7/12 sqrt(terms).
+  const double deviation = 7.0 / 12 * std::sqrt(static_cast<double>(terms)) * std::abs(alpha);
+  return {.scale = PowerOfTwoNear(1 / std::sqrt(deviation)),
+          .fraction_bits = terms > kLongestRoundedSum ? kExactFractionBits : kAllFractionBits};
+}
+
+// For the leading operands. Any others are inputs of a scalar function.
+std::vector<Distribution> Distributions(const proto::Problem& problem) {
+  if (problem.has_eigh()) return {Distribution()};
+  if (problem.has_attention()) {
+    const proto::AttentionProblem& p = problem.attention();
+    const Distribution factor = FactorDistribution(p.scale(), p.key_size());
+    return {factor, factor, Distribution()};
+  }
+  const proto::GemmProblem& p = problem.gemm();
+  Distribution factor = FactorDistribution(p.alpha(), p.k());
+  // Where TF32 is allowed the factors are exact in it, and the tolerance need not widen.
+  if (p.allow_tf32()) factor.fraction_bits = std::min(factor.fraction_bits, kTf32FractionBits);
+  std::vector<Distribution> distributions = {factor, factor};
+  if (p.has_c()) distributions.push_back({.scale = PowerOfTwoNear(1 / p.beta())});
+  if (p.has_bias()) distributions.emplace_back();
+  return distributions;
+}
+
+double Draw(ElementType type, const Distribution& distribution, uint64_t bits) {
+  // Masks take both values, and integers are fit to be indices, counts and shifts.
+  if (!IsFloat(type)) return static_cast<double>(bits % (type == proto::I1 ? 2 : 4));
+  const auto fraction = static_cast<double>(bits >> (64 - distribution.fraction_bits));
+  const auto steps = static_cast<double>(uint64_t{1} << distribution.fraction_bits);
+  const double magnitude = distribution.scale * (1 + fraction / steps) / 2;
+  return distribution.is_signed && bits % 2 == 1 ? -magnitude : magnitude;
+}
+
+// The values of one input of a score function that keep a key and that mask it.
+struct Mask {
+  int input = 0;
+  double keep = 0;
+  double drop = 0;
+};
+
+// Tries each input as a select's condition of either sense, and as a bias, with the others at 1.
+absl::StatusOr<std::optional<Mask>> FindMask(const proto::ScalarFunction& score,
+                                             const ScalarReference& scalar_reference) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::vector<Mask> trials;
+  for (int i = 0; i < score.inputs_size(); ++i) {
+    if (score.inputs(i).column_stride() == 0) continue;
+    trials.insert(trials.end(), {{i, 1, 0}, {i, 0, 1}});
+    if (IsFloat(score.inputs(i).type())) trials.push_back({i, 0, -kInfinity});
+  }
+  for (const Mask& trial : trials) {
+    std::vector<std::vector<double>> inputs(score.inputs_size(), {1, 1, 1, 1});
+    inputs[trial.input] = {trial.keep, trial.keep, trial.drop, trial.drop};
+    GS_ASSIGN_OR_RETURN(const std::vector<Estimate> scores,
+                        scalar_reference(score, {{-8}, {8}, {-8}, {8}}, inputs));
+    if (scores[0].value > kMaskedScore / 10 && scores[1].value > kMaskedScore / 10 &&
+        scores[2].value < kMaskedScore && scores[3].value < kMaskedScore) {
+      return trial;
+    }
+  }
+  return std::nullopt;
+}
+
+OperandData Uniform(const Matrices& matrices, double value) {
+  return {matrices, std::vector<double>(std::min(matrices.Span(), kPeriods[0]), value)};
+}
+
+// A limit promises that the keys beyond it are masked, so the two are made together: causal if both
+// vary by row, and otherwise with the last quarter of the keys as padding.
+void MaskBeyondLimit(const Mask& mask, OperandData& limit_data, OperandData& mask_data) {
+  const Matrices limits = limit_data.matrices();
+  const Matrices masks = mask_data.matrices();
+  const int64_t keys = masks.columns;
+  const bool causal = limits.layout.row_stride() != 0 && masks.layout.row_stride() != 0;
+  std::vector<double> limit_values(limits.Span(), static_cast<double>(keys));
+  std::vector<double> mask_values(masks.Span(), mask.keep);
+  std::vector<bool> written(masks.Span());
+  for (int64_t matrix = 0; matrix < masks.count(); ++matrix) {
+    for (int64_t row = 0; row < masks.rows; ++row) {
+      const int64_t limit =
+          std::max<int64_t>(1, causal ? keys - masks.rows + row + 1 : keys - keys / 4);
+      limit_values[limits.Offset(matrix, row, 0)] = static_cast<double>(limit);
+      const int64_t start = masks.Offset(matrix, row, 0);
+      if (written[start]) continue;
+      written[start] = true;
+      for (int64_t key = limit; key < keys; ++key) {
+        mask_values[start + key * masks.layout.column_stride()] = mask.drop;
+      }
+    }
+  }
+  limit_data = OperandData(limits, std::move(limit_values));
+  mask_data = OperandData(masks, std::move(mask_values));
+}
+
+// Whether every row keeps its first key and masks its limit's, which overlapping rows may not.
+bool KeepsPromise(const Mask& mask, const OperandData& limits, const OperandData& masks) {
+  const Matrices& shape = masks.matrices();
+  for (int64_t matrix = 0; matrix < shape.count(); ++matrix) {
+    for (int64_t row = 0; row < shape.rows; ++row) {
+      const auto limit = static_cast<int64_t>(limits.At(matrix, row, 0));
+      if (masks.At(matrix, row, 0) != mask.keep) return false;
+      if (limit < shape.columns && (masks.At(matrix, row, limit) != mask.drop ||
+                                    masks.At(matrix, row, shape.columns - 1) != mask.drop)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+constexpr int kKeyLimitIndex = 3;
+
+// Leaves every limit at `keys`, which promises nothing, unless an input is found that masks.
+absl::Status SetKeyLimits(const proto::AttentionProblem& problem,
+                          const ScalarReference& scalar_reference,
+                          std::vector<OperandData>& operands) {
+  OperandData& limits = operands[kKeyLimitIndex];
+  limits = Uniform(limits.matrices(), static_cast<double>(problem.keys()));
+  GS_ASSIGN_OR_RETURN(const std::optional<Mask> mask, FindMask(problem.score(), scalar_reference));
+  if (!mask) return absl::OkStatus();
+
+  const std::span<OperandData> inputs = std::span(operands).subspan(kKeyLimitIndex + 1);
+  OperandData new_limits = limits;
+  OperandData new_mask = inputs[mask->input];
+  MaskBeyondLimit(*mask, new_limits, new_mask);
+  if (!KeepsPromise(*mask, new_limits, new_mask)) return absl::OkStatus();
+  // The mask was found with the other inputs at 1. Floats near that are biases and scales, but a
+  // condition could undo the mask.
+  for (OperandData& input : inputs) {
+    if (!IsFloat(input.matrices().type())) input = Uniform(input.matrices(), 1);
+  }
+  limits = std::move(new_limits);
+  inputs[mask->input] = std::move(new_mask);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+OperandData::OperandData(Matrices matrices, std::vector<double> values)
+    : matrices_(std::move(matrices)),
+      values_(std::move(values)),
+      pattern_(values_.size() * ByteWidth(matrices_.type()), '\0') {
+  for (int64_t i = 0; i < std::ssize(values_); ++i) {
+    StoreElement(matrices_.type(), pattern_.data(), i, values_[i]);
+    values_[i] = LoadElement(matrices_.type(), pattern_.data(), i);
+  }
+}
+
+double OperandData::At(int64_t matrix, int64_t row, int64_t column) const {
+  return values_[matrices_.Offset(matrix, row, column) % std::ssize(values_)];
+}
+
+void OperandData::ReadRow(int64_t matrix, int64_t row, std::vector<double>& values) const {
+  values.resize(matrices_.columns);
+  Read(matrices_.Offset(matrix, row, 0), matrices_.layout.column_stride(), values);
+}
+
+void OperandData::ReadColumn(int64_t matrix, int64_t column, std::vector<double>& values) const {
+  values.resize(matrices_.rows);
+  Read(matrices_.Offset(matrix, 0, column), matrices_.layout.row_stride(), values);
+}
+
+void OperandData::Read(int64_t offset, int64_t stride, std::span<double> values) const {
+  const int64_t period = std::ssize(values_);
+  const int64_t step = stride % period;
+  int64_t index = offset % period;
+  for (double& value : values) {
+    value = values_[index];
+    index += step;
+    if (index >= period) index -= period;
+  }
+}
+
+double OperandData::Smallest() const {
+  return std::abs(std::ranges::min(values_, {}, [](double value) { return std::abs(value); }));
+}
+
+std::vector<OperandData> ZeroOperands(const proto::Problem& problem) {
+  std::vector<OperandData> operands;
+  for (const Matrices& matrices : OperandsOf(problem)) {
+    const bool is_limit = problem.attention().has_key_limit() && operands.size() == kKeyLimitIndex;
+    operands.push_back(
+        Uniform(matrices, is_limit ? static_cast<double>(problem.attention().keys()) : 0));
+  }
+  return operands;
+}
+
+absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& problem,
+                                                        const ScalarReference& scalar_reference) {
+  const std::vector<Matrices> shapes = OperandsOf(problem);
+  std::vector<Distribution> distributions = Distributions(problem);
+  // A function's inputs are positive, so that it may take their roots and logarithms.
+  distributions.resize(shapes.size(), {.is_signed = false});
+
+  std::vector<OperandData> operands;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    std::mt19937_64 random(i);
+    std::vector<double> values(std::min(shapes[i].Span(), kPeriods[i % kPeriods.size()]));
+    for (double& value : values) value = Draw(shapes[i].type(), distributions[i], random());
+    operands.emplace_back(shapes[i], std::move(values));
+  }
+  if (problem.attention().has_key_limit()) {
+    GS_RETURN_IF_ERROR(SetKeyLimits(problem.attention(), scalar_reference, operands));
+  }
+  return operands;
+}
+
+}  // namespace gemmsmith
