@@ -16,15 +16,22 @@ def Stablehlo_Dialect : Dialect {
   let extraClassDeclaration = [{
     mlir::Attribute parseAttribute(mlir::DialectAsmParser& parser, mlir::Type type) const override;
     void printAttribute(mlir::Attribute attribute, mlir::DialectAsmPrinter& printer) const override;
-    void registerAttributes();
+    std::optional<ParseOpHook> getParseOperationHook(llvm::StringRef name) const override;
+    void registerElementwiseOps();
+    void registerInputOps();
+    void registerOps();
   }];
 }
 
 def Chlo_Dialect : Dialect {
   let name = "chlo";
   let cppNamespace = "::gemmsmith::stablehlo";
+  let dependentDialects = ["StablehloDialect"];
   let extraClassDeclaration = [{
     mlir::Attribute parseAttribute(mlir::DialectAsmParser& parser, mlir::Type type) const override;
+    std::optional<ParseOpHook> getParseOperationHook(llvm::StringRef name) const override;
+    void registerElementwiseOps();
+    void registerOps();
   }];
 }
 

@@ -3,7 +3,7 @@
 
 include "ir/stablehlo/base.td"
 
-// `elements` is a mask of `ElementClass`; `rule` names a verifier in verify_elementwise.h.
+// `elements` is a mask of `ElementClass`; `rule` names a verifier in elementwise.cc.
 class Elementwise_Op<Dialect dialect, string mnemonic, string elements, string rule = "SameTypes">
     : Op<dialect, mnemonic, [Pure]> {
   let results = (outs Tensor:$result);

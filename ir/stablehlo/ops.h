@@ -22,6 +22,9 @@
 
 namespace gemmsmith::stablehlo {
 
+// Far beyond any memory, and small enough that no offset, stride or size in bits can overflow.
+inline constexpr int64_t kMaxElements = int64_t{1} << 48;
+
 // Whether the shape is static, its size cannot overflow, and the runtime has the element type.
 bool IsSupportedTensor(mlir::Type type);
 bool IsSupportedTensorOrTuple(mlir::Type type);
