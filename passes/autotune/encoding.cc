@@ -28,8 +28,8 @@ constexpr int kMaxNesting = 32;
 class FirstError : public google::protobuf::io::ErrorCollector {
  public:
   void AddError(int line, int column, const std::string& message) override {
-    if (text.empty())
-      text = absl::StrCat("line ", line + 1, ", column ", column + 1, ": ", message);
+    if (!text.empty()) return;
+    text = absl::StrCat("line ", line + 1, ", column ", column + 1, ": ", message);
   }
 
   std::string text;
@@ -41,7 +41,12 @@ absl::Status Parse(const std::string& text, bool skip_unknown, Message& message)
   parser.RecordErrorsTo(&error);
   parser.AllowUnknownField(skip_unknown);
   parser.SetRecursionLimit(kMaxNesting);
-  if (parser.ParseFromString(text, &message)) return absl::OkStatus();
+  if (parser.ParseFromString(text, &message)) {
+    // The text format admits strings that the binary one does not.
+    const google::protobuf::LogSilencer silencer;
+    if (message.ParseFromString(message.SerializeAsString())) return absl::OkStatus();
+    return absl::DataLossError("a string is not UTF-8");
+  }
   // The message may quote the input.
   std::ranges::replace_if(error.text, std::not_fn(absl::ascii_isprint), '?');
   return absl::DataLossError(error.text);

@@ -35,8 +35,7 @@ std::optional<std::string> Overrun(absl::string_view redzone, int64_t origin,
 
 absl::StatusOr<DeviceMemory> TuningContext::Allocate(int64_t bytes) {
   if (bytes > memory_left_) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "it needs %d more bytes, and --autotune-memory-budget leaves %d", bytes, memory_left_));
+    return absl::ResourceExhaustedError("the buffers exceed --autotune-memory-budget");
   }
   GS_ASSIGN_OR_RETURN(DeviceMemory memory, device_.Allocate(bytes));
   memory_left_ -= bytes;

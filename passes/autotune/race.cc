@@ -23,7 +23,7 @@ using Result = proto::AutotuneResult;
 constexpr double kSampleSeconds = 200e-6;
 constexpr double kMostRunsInSample = 64;
 
-// Beyond this a warm-up changes nothing, so the checked run serves as the probe.
+// Caches and interruptions matter little to a run this long, so it is probed only once.
 constexpr double kLongRunSeconds = 50e-3;
 
 // A probe this many times the best one ends a candidate's race.
@@ -78,9 +78,12 @@ class Race {
       : bench_(bench), options_(options), stopwatch_(stopwatch), outcome_(outcome) {}
 
   void Run() {
-    ProbeAll();
-    RunFinals();
-    while (!runners_.empty() && !outcome_.winner) Decide();
+    for (ProbeAll(); !runners_.empty(); ProbeAll()) {
+      RunFinals();
+      if (!runners_.empty()) Decide();
+      if (outcome_.winner) return;
+      Restart();
+    }
   }
 
  private:
@@ -89,17 +92,19 @@ class Race {
   void ProbeAll() {
     const int count = static_cast<int>(outcome_.results.size());
     const Effort& effort = options_.effort;
+    const Stopwatch probing;
     for (int index = 0; index < count; ++index) {
+      if (outcome_.results[index].has_failure()) continue;
       if (!runners_.empty()) {
         // A long problem still gets a few candidates, and any problem a second one.
         const double limit = std::max(effort.probe_seconds, 8 * Fastest().Median());
-        if (index >= effort.candidates || (index > 1 && stopwatch_.Seconds() > limit)) return;
+        if (index >= effort.candidates || (index > 1 && probing.Seconds() > limit)) return;
         // The last quarter is for the finals.
         outcome_.out_of_time = stopwatch_.Seconds() > 0.75 * options_.budget_seconds;
         if (outcome_.out_of_time) return;
       }
-      if (options_.progress)
-        options_.progress(index, std::min(count, std::max(effort.candidates, index + 1)));
+      const int expected = std::clamp(effort.candidates, index + 1, count);
+      if (options_.progress) options_.progress(index, expected);
       if (const absl::Status status = Probe(index); !status.ok()) Disqualify(index, status);
       if (effort.drops) DropStragglers();
     }
@@ -115,7 +120,10 @@ class Race {
       *outcome_.results[index].mutable_failure() = *trial.failure;
       return absl::OkStatus();
     }
-    if (trial.seconds < kLongRunSeconds) {
+    if (restarted_ && !Confirm(runner)) return absl::OkStatus();
+    // A first run may be long only because a library loads or generates its code.
+    const double best = runners_.empty() ? 0 : Fastest().Median();
+    if (best < kLongRunSeconds || trial.seconds > kDropRatio * best) {
       GS_ASSIGN_OR_RETURN(runner.samples[0], TimeWarm(runner));
     }
     runners_.push_back(std::move(runner));
@@ -129,9 +137,10 @@ class Race {
     GS_ASSIGN_OR_RETURN(const double first, bench_.Time(runner.contender, 1));
     const double cost = std::max(first, host.Seconds());
     runner.runs = static_cast<int64_t>(std::clamp(kSampleSeconds / cost, 1.0, kMostRunsInSample));
+    const double least = std::min(first, runner.samples[0]);
     const bool hopeless =
-        !runners_.empty() && first > kSampleSeconds && first > 2 * kDropRatio * Fastest().Median();
-    if (hopeless) return first;
+        !runners_.empty() && least > kSampleSeconds && least > 2 * kDropRatio * Fastest().Median();
+    if (hopeless || least > kLongRunSeconds) return first;
     GS_ASSIGN_OR_RETURN(const double second, bench_.Time(runner.contender, runner.runs));
     return std::min(first, second);
   }
@@ -176,7 +185,21 @@ class Race {
     RetireIf(Result::SLOWER, [&](const Runner& runner) { return runner.Quantile(0.25) > limit; });
   }
 
-  // Names the winner, unless its second check fails, which takes it out of the race.
+  // The leader has failed late, so those that it pushed out get another chance. Its kin may share
+  // the fault, so from now on each is checked twice before it can push out anything.
+  void Restart() {
+    restarted_ = true;
+    runners_.clear();
+    for (Result& result : outcome_.results) {
+      if (result.has_failure()) continue;
+      result.set_verdict(Result::NOT_TIMED);
+      result.clear_run_time();
+      result.clear_samples();
+      result.clear_spread();
+    }
+  }
+
+  // Names the winner, unless its second check fails.
   void Decide() {
     const Runner& fastest = Fastest();
     const auto winner = std::ranges::find_if(runners_, [&](const Runner& runner) {
@@ -184,10 +207,7 @@ class Race {
       return runner.Median() <=
              fastest.Median() * (1 + std::clamp(noise, kLeastMargin, kMostMargin));
     });
-    if (!Confirm(*winner)) {
-      runners_.erase(winner);
-      return;
-    }
+    if (!Confirm(*winner)) return;
     for (const Runner& runner : runners_) {
       Record(runner, runner.Median() <= winner->Median() ? Result::NEAR_TIE : Result::SLOWER);
     }
@@ -240,6 +260,7 @@ class Race {
   const Stopwatch& stopwatch_;
   RaceResult& outcome_;
   Runners runners_;  // Those still in the race, in the candidates' order.
+  bool restarted_ = false;
 };
 
 }  // namespace
