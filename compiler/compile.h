@@ -104,6 +104,8 @@ class Compilation {
   struct State;
 
   explicit Compilation(std::unique_ptr<State> state);
+  static absl::StatusOr<Compilation> Create(std::string text, const std::string& name,
+                                            CompileOptions options);
 
   std::unique_ptr<State> state_;
 };

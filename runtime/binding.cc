@@ -6,7 +6,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "runtime/executable.h"
 #include "runtime/loaded_program.h"
 #include "runtime/status_macros.h"
@@ -14,22 +13,10 @@
 namespace gemmsmith {
 namespace {
 
-absl::Status CheckCount(const Signature& signature, std::span<const int> wanted, size_t given) {
-  if (given == wanted.size()) return absl::OkStatus();
-  constexpr size_t kMaxNamed = 8;
-  std::vector<std::string> names;
-  for (const int argument : wanted.first(std::min(kMaxNamed, wanted.size()))) {
-    names.push_back(signature.Describe(argument));
-  }
-  if (wanted.size() > kMaxNamed) names.emplace_back("...");
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "expected %d arguments [%s], but got %d", wanted.size(), absl::StrJoin(names, ", "), given));
-}
-
 absl::StatusOr<std::vector<Buffer>> ToBuffers(const Signature& signature,
                                               std::span<const int> wanted,
                                               std::span<const Tensor> tensors) {
-  GS_RETURN_IF_ERROR(CheckCount(signature, wanted, tensors.size()));
+  GS_RETURN_IF_ERROR(signature.CheckCount(wanted, tensors.size()));
   std::vector<Buffer> buffers;
   buffers.reserve(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -41,7 +28,7 @@ absl::StatusOr<std::vector<Buffer>> ToBuffers(const Signature& signature,
 
 absl::Status CheckArguments(const LoadedProgram& loaded, std::span<const int> wanted,
                             std::span<const Buffer> buffers) {
-  GS_RETURN_IF_ERROR(CheckCount(loaded.program->signature(), wanted, buffers.size()));
+  GS_RETURN_IF_ERROR(loaded.program->signature().CheckCount(wanted, buffers.size()));
   for (size_t i = 0; i < buffers.size(); ++i) {
     GS_RETURN_IF_ERROR(loaded.Check(buffers[i], Program::ArgumentBlock(wanted[i])));
   }
@@ -53,11 +40,7 @@ class WrittenRanges {
  public:
   absl::Status Collect(const LoadedProgram& loaded, std::span<const Buffer> results) {
     const Program& program = *loaded.program;
-    if (results.size() != program.signature().results.size()) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("the model has %d results, but got buffers for %d",
-                          program.signature().results.size(), results.size()));
-    }
+    GS_RETURN_IF_ERROR(program.signature().CheckResultCount(results.size()));
     for (int i = 0; i < std::ssize(results); ++i) {
       GS_RETURN_IF_ERROR(loaded.Check(results[i], program.ResultBlock(i)));
       const auto begin = reinterpret_cast<uintptr_t>(results[i].data);

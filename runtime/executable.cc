@@ -1,5 +1,6 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -130,6 +131,23 @@ Device& Executable::device() const { return loaded_->program->device(); }
 
 std::optional<int> Executable::UpdatedArgument(int result) const {
   return loaded_->program->StartOf(result);
+}
+
+absl::StatusOr<Buffer> Executable::AllocateResult(int result, bool on_device) const {
+  if (!on_device) {
+    GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory,
+                        loaded_->TakeMemory(loaded_->program->ResultBlock(result)));
+    return Buffer{.data = memory.get(), .owner = memory};
+  }
+  if (device().shares_host_memory()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "result%d cannot be in a GPU's memory, since the model was compiled for the CPU", result));
+  }
+  const int64_t bytes = std::max<int64_t>(signature().results[result].bytes(), 1);
+  GS_ASSIGN_OR_RETURN(const DeviceMemory memory, device().Allocate(bytes));
+  // The memory goes first, and only then perhaps the device.
+  auto owner = std::make_shared<std::pair<Executable, DeviceMemory>>(*this, memory);
+  return Buffer{.data = memory.get(), .on_device = true, .owner = std::move(owner)};
 }
 
 absl::StatusOr<Binding> Executable::BindWeights(

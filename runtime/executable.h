@@ -87,6 +87,9 @@ class Executable {
   // The argument that becomes `result` with no copy if it is donated.
   std::optional<int> UpdatedArgument(int result) const;
 
+  // Uninitialised memory for a result, with an owner. Host memory is recycled.
+  absl::StatusOr<Buffer> AllocateResult(int result, bool on_device) const;
+
   // Runs the weight stage. Each weight is asked for once, as late as possible, and dropped as soon
   // as nothing more needs it, so weights that are read or made on demand are never all in memory.
   absl::StatusOr<Binding> BindWeights(

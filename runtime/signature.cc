@@ -1,11 +1,13 @@
 #include "runtime/signature.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
@@ -80,6 +82,24 @@ absl::Status Signature::Check(int argument, const TensorSpec& given) const {
       wanted.ToString(),
       given.shape == wanted.shape ? "convert it, or export the model again for this type"
                                   : "reshape it, or export the model again for this shape"));
+}
+
+absl::Status Signature::CheckCount(std::span<const int> wanted, size_t given) const {
+  if (given == wanted.size()) return absl::OkStatus();
+  constexpr size_t kMostNamed = 8;
+  std::vector<std::string> names;
+  for (const int argument : wanted.first(std::min(kMostNamed, wanted.size()))) {
+    names.push_back(Describe(argument));
+  }
+  if (wanted.size() > kMostNamed) names.emplace_back("...");
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "expected %d arguments [%s], but got %d", wanted.size(), absl::StrJoin(names, ", "), given));
+}
+
+absl::Status Signature::CheckResultCount(size_t given) const {
+  if (given == results.size()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("the model has %d results, but got buffers for %d", results.size(), given));
 }
 
 }  // namespace gemmsmith

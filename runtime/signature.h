@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,10 @@ struct Signature {
 
   // Fails, naming the argument, unless it has the type and shape `given`.
   absl::Status Check(int argument, const TensorSpec& given) const;
+
+  // Both fail unless `given` counts the arguments in `wanted`, or the results.
+  absl::Status CheckCount(std::span<const int> wanted, size_t given) const;
+  absl::Status CheckResultCount(size_t given) const;
 
   std::vector<Argument> arguments;
   std::vector<TensorSpec> results;

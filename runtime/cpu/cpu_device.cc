@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "runtime/cpu/cpu_stream.h"
+#include "runtime/cpu/loaded_object.h"
 #include "runtime/cpu/routines/cpu_routines.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/host.h"
@@ -56,27 +57,31 @@ class CpuKernel final : public Kernel {
 
 class CpuKernelLibrary final : public KernelLibrary {
  public:
-  CpuKernelLibrary(SymbolTable symbols, int threads)
-      : symbols_(std::move(symbols)), threads_(threads) {}
+  CpuKernelLibrary(std::vector<LoadedObject> objects, int threads)
+      : objects_(std::move(objects)), threads_(threads) {}
 
   absl::StatusOr<std::unique_ptr<Kernel>> Find(const proto::KernelLaunch& launch) const override {
-    GS_ASSIGN_OR_RETURN(void* address, symbols_(launch.symbol()));
-    return std::make_unique<CpuKernel>(reinterpret_cast<CpuKernel::Function>(address), launch,
-                                       threads_);
+    for (const LoadedObject& object : objects_) {
+      if (void* address = object.Find(launch.symbol())) {
+        return std::make_unique<CpuKernel>(reinterpret_cast<CpuKernel::Function>(address), launch,
+                                           threads_);
+      }
+    }
+    return absl::NotFoundError(
+        absl::StrFormat("the program lacks the kernel %s; compile it again", launch.symbol()));
   }
 
  private:
-  SymbolTable symbols_;
+  std::vector<LoadedObject> objects_;
   int threads_;
 };
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, std::unique_ptr<KernelSource> kernels, CodeLoader loader)
-      : pool_(ThreadPool::Shared(threads)),
-        routines_(threads),
-        kernels_(std::move(kernels)),
-        loader_(std::move(loader)) {}
+  CpuDevice(int threads, std::unique_ptr<KernelSource> kernels)
+      : pool_(ThreadPool::Shared(threads)), routines_(threads), kernels_(std::move(kernels)) {}
+
+  KernelSource& kernels() const { return *kernels_; }
 
   const Target& target() const override { return routines_; }
   bool shares_host_memory() const override { return true; }
@@ -93,8 +98,11 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<KernelLibrary>> Load(
       std::span<const proto::KernelModule> modules) override {
-    GS_ASSIGN_OR_RETURN(SymbolTable symbols, loader_(modules));
-    return std::make_unique<CpuKernelLibrary>(std::move(symbols), pool_->size());
+    std::vector<LoadedObject> objects;
+    for (const proto::KernelModule& module : modules) {
+      GS_ASSIGN_OR_RETURN(objects.emplace_back(), LoadedObject::Load(module.code()));
+    }
+    return std::make_unique<CpuKernelLibrary>(std::move(objects), pool_->size());
   }
 
   absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
@@ -111,20 +119,19 @@ class CpuDevice final : public Device {
   std::shared_ptr<ThreadPool> pool_;
   CpuRoutines routines_;
   std::unique_ptr<KernelSource> kernels_;
-  CodeLoader loader_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> CreateCpuDevice(int threads,
-                                                        std::unique_ptr<KernelSource> kernels,
-                                                        CodeLoader loader) {
+                                                        std::unique_ptr<KernelSource> kernels) {
   if (threads < 0 || threads > kMaxThreads) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "cannot use %d threads; give 1 to %d, or 0 for every core", threads, kMaxThreads));
   }
-  return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads, std::move(kernels),
-                                     std::move(loader));
+  return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads, std::move(kernels));
 }
+
+KernelSource& KernelSourceOf(Device& device) { return static_cast<CpuDevice&>(device).kernels(); }
 
 }  // namespace gemmsmith

@@ -1,0 +1,298 @@
+#include "compiler/compile.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "compiler/import/import.h"
+#include "compiler/kernels/cpu/cpu_kernel_generator.h"
+#include "compiler/kernels/gpu/gpu_kernel_generator.h"
+#include "compiler/lowering/describe.h"
+#include "compiler/lowering/lower.h"
+#include "compiler/microkernels/jit_kernel_source.h"
+#include "compiler/pipeline/pipeline.h"
+#include "compiler/pipeline/statistics.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/stages.h"
+#include "passes/autotune/backend_config.h"
+#include "passes/autotune/gemm_algorithm_picker.h"
+#include "runtime/cpu/cpu_features.h"
+#include "runtime/cpu/routines/cpu_routines.h"
+#include "runtime/cuda/cuda_device.h"
+#include "runtime/saved/format.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+constexpr char kPickerName[] = "gemm-algorithm-picker";
+
+const char* NameOf(Role role) {
+  if (role == Role::kWeight) return "a weight";
+  return role == Role::kContext ? "context" : "given on every call";
+}
+
+// One line, such as "model.mlir:3:8: remark: ...".
+std::string Format(mlir::Diagnostic& diagnostic, absl::string_view severity) {
+  auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
+  if (!place) return diagnostic.str();
+  return absl::StrFormat("%s:%d:%d: %s: %s", place.getFilename().str(), place.getLine(),
+                         place.getColumn(), severity, diagnostic.str());
+}
+
+mlir::LogicalResult Forward(mlir::Diagnostic& diagnostic, const CompileOptions& options) {
+  if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error) return mlir::failure();
+  if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Warning) {
+    if (options.warn) options.warn(Format(diagnostic, "warning"));
+  } else if (options.explain) {
+    options.explain(Format(diagnostic, "remark"));
+  }
+  return mlir::success();
+}
+
+// Adds what a process without the compiler needs to run a program on a CPU.
+absl::Status MakeSelfContained(proto::Executable& program) {
+  const CpuRoutines routines(program.target().parallelism());
+  std::vector<proto::CpuKernelSpec> specs;
+  for (const proto::Executable::Routine& routine : program.routines()) {
+    GS_ASSIGN_OR_RETURN(const std::vector<proto::CpuKernelSpec> required,
+                        routines.RequiredKernels(routine.problem(), routine.algorithm()));
+    specs.insert(specs.end(), required.begin(), required.end());
+  }
+  if (!specs.empty()) {
+    GS_ASSIGN_OR_RETURN(*program.mutable_routine_kernels(), CompileCpuKernels(specs));
+  }
+  for (const std::string& feature : HostCpuFeatures()) program.add_cpu_features(feature);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+struct Compilation::State {
+  explicit State(CompileOptions given)
+      : options(std::move(given)),
+        context(CreateContext()),
+        messages(context.get(),
+                 [this](mlir::Diagnostic& diagnostic) { return Forward(diagnostic, options); }) {}
+
+  const Target& target() const { return absent ? *absent : device->target(); }
+
+  PipelineOptions Pipeline() const {
+    return {.environment = {.fast_math = options.fast_math, .explain = bool(options.explain)},
+            .passes = options.passes,
+            .disabled_passes = options.disabled_passes,
+            .stop_early = options.stop_early,
+            .configure = options.configure_pass_manager};
+  }
+
+  absl::Status ChooseDevice() {
+    if (!options.target.empty()) {
+      if (options.device.name == "cpu") {
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "the target %s is a GPU, but the device is the CPU; drop one of them", options.target));
+      }
+      GS_ASSIGN_OR_RETURN(absent, CreateCudaTarget(options.target));
+      return absl::OkStatus();
+    }
+    device = options.open_device;
+    if (device != nullptr) return absl::OkStatus();
+    DeviceOptions wanted = options.device;
+    if (annotated && wanted.name == "auto") {
+      GS_ASSIGN_OR_RETURN(const proto::TargetDescription recorded, ReadModuleTarget(*module));
+      if (recorded.kind() == "cpu") wanted.name = "cpu";
+    }
+    GS_ASSIGN_OR_RETURN(device, OpenDevice(wanted));
+    return absl::OkStatus();
+  }
+
+  absl::Status RunPasses() {
+    if (options.keep_original) original = module->clone();
+    PipelineOptions pipeline = Pipeline();
+    pipeline.environment.target = &target();
+    AutotuneOptions autotune = options.autotune;
+    if (!autotune.warn) autotune.warn = options.warn;
+    // A program needs its choices, so a picker that is switched off still makes them, untimed.
+    autotune.deterministic |= std::erase(pipeline.disabled_passes, kPickerName) > 0;
+    const ErrorCollector errors(context.get());
+    const mlir::LogicalResult result = RunPipeline(
+        *module, pipeline,
+        CreateGemmAlgorithmPickerPass(target(), device.get(), std::move(autotune), &outcome));
+    return mlir::succeeded(result) ? absl::OkStatus() : errors.ToStatus();
+  }
+
+  absl::StatusOr<proto::Executable> Lower() const {
+    if (options.stop_early) {
+      return absl::FailedPreconditionError(
+          "the passes stopped early, so the model can only be printed");
+    }
+    const proto::TargetDescription& description = target().description();
+    std::unique_ptr<KernelGenerator> kernels;
+    if (description.kind() == "cpu") {
+      kernels = CreateCpuKernelGenerator(CpuMachine::Host(), description.parallelism());
+    } else {
+      GS_ASSIGN_OR_RETURN(kernels, CreateGpuKernelGenerator(description));
+    }
+    return LowerFunction(EntryFunction(*module), target(), *kernels, kMaxPlannedBytes);
+  }
+
+  CompileOptions options;
+  std::unique_ptr<mlir::MLIRContext> context;
+  mlir::ScopedDiagnosticHandler messages;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  mlir::OwningOpRef<mlir::ModuleOp> original;
+  bool annotated = false;
+  Signature signature;
+  std::shared_ptr<Device> device;  // Either this or `absent` is set.
+  std::unique_ptr<Target> absent;
+  AutotuneOutcome outcome;
+
+  // Empty until the step has been tried.
+  std::optional<absl::Status> optimized;
+  std::optional<absl::StatusOr<proto::Executable>> program;
+};
+
+Compilation::Compilation(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Compilation::Compilation(Compilation&&) noexcept = default;
+Compilation& Compilation::operator=(Compilation&&) noexcept = default;
+Compilation::~Compilation() = default;
+
+absl::StatusOr<Compilation> Compilation::FromFile(const std::string& path, CompileOptions options) {
+  GS_ASSIGN_OR_RETURN(std::string text, ReadModel(path));
+  return Create(std::move(text), path == "-" ? "<stdin>" : path, std::move(options));
+}
+
+absl::StatusOr<Compilation> Compilation::FromText(absl::string_view text, const std::string& name,
+                                                  CompileOptions options) {
+  return Create(std::string(text), name, std::move(options));
+}
+
+absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::string& name,
+                                                CompileOptions options) {
+  Compilation compilation(std::make_unique<State>(std::move(options)));
+  State& state = *compilation.state_;
+  PipelineOptions pipeline = state.Pipeline();
+  std::erase(pipeline.disabled_passes, kPickerName);
+  GS_RETURN_IF_ERROR(CheckPassNames(pipeline));
+  GS_ASSIGN_OR_RETURN(state.module,
+                      ImportText(*state.context, std::move(text), name, state.options.entry));
+  state.annotated = IsAnnotated(*state.module);
+  state.signature = SignatureOf(EntryFunction(*state.module));
+  for (const auto& [list, role] : {std::pair(state.options.weights, Role::kWeight),
+                                   std::pair(state.options.context, Role::kContext)}) {
+    GS_ASSIGN_OR_RETURN(const std::vector<int> arguments, state.signature.Select(list));
+    GS_RETURN_IF_ERROR(compilation.MarkArguments(arguments, role));
+  }
+  GS_RETURN_IF_ERROR(state.ChooseDevice());
+  return compilation;
+}
+
+const Signature& Compilation::signature() const { return state_->signature; }
+const Target& Compilation::target() const { return state_->target(); }
+bool Compilation::was_annotated() const { return state_->annotated; }
+const AutotuneOutcome& Compilation::autotuning() const { return state_->outcome; }
+
+absl::Status Compilation::MarkArguments(std::span<const int> arguments, Role role) {
+  if (state_->optimized) {
+    return absl::FailedPreconditionError("declare weights and context before compiling");
+  }
+  Signature& signature = state_->signature;
+  for (const int argument : arguments) {
+    if (argument < 0 || argument >= std::ssize(signature.arguments)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "there is no arg%d; the model takes %d arguments", argument, signature.arguments.size()));
+    }
+    Role& present = signature.arguments[argument].role;
+    if (present == role) continue;
+    if (state_->annotated) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s cannot be %s, since the annotated module records it as %s; compile the original "
+          "model instead",
+          signature.Describe(argument), NameOf(role), NameOf(present)));
+    }
+    if (present != Role::kCall) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s cannot be both %s and %s; declare it once",
+                          signature.Describe(argument), NameOf(present), NameOf(role)));
+    }
+    present = role;
+    SetArgumentStage(EntryFunction(*state_->module), argument, static_cast<Stage>(role));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Compilation::Optimize() {
+  if (!state_->optimized) state_->optimized = state_->RunPasses();
+  return *state_->optimized;
+}
+
+absl::StatusOr<std::string> Compilation::AnnotatedText() {
+  GS_RETURN_IF_ERROR(Optimize());
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  state_->module->print(stream, mlir::OpPrintingFlags().assumeVerified());
+  if (!text.ends_with('\n')) text += '\n';
+  return text;
+}
+
+absl::StatusOr<const proto::Executable*> Compilation::Lower() {
+  GS_RETURN_IF_ERROR(Optimize());
+  if (!state_->program) state_->program = state_->Lower();
+  GS_RETURN_IF_ERROR(state_->program->status());
+  return &**state_->program;
+}
+
+absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statistics() {
+  GS_RETURN_IF_ERROR(Optimize());
+  const GraphStatistics graph = CollectStatistics(*state_->module, target());
+  const AutotuneOutcome& tuning = autotuning();
+  std::vector<std::pair<std::string, int64_t>> entries = {
+      {"gemms", graph.gemms},
+      {"eighs", graph.eighs},
+      {"fusions", graph.fusions},
+      {"gemms_tuned", tuning.gemms_tuned},
+      {"problems_tuned", tuning.problems_tuned},
+      {"candidates_timed", tuning.candidates_timed},
+      {"cache_hits", tuning.cache_hits},
+      {"attention_sites", graph.attention_sites},
+      {"attention_rewritten", graph.attention_rewritten},
+      {"flops_per_call", graph.flops_per_call},
+      {"bytes_copied_per_call", graph.bytes_copied_per_call},
+  };
+  if (state_->options.stop_early) return entries;
+  GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
+  const proto::StageProgram& context = program->stages(proto::CONTEXT_STAGE);
+  entries.emplace_back("arena_bytes", std::max(context.arena_bytes(),
+                                               program->stages(proto::CALL_STAGE).arena_bytes()));
+  entries.emplace_back("prepared_weight_bytes", program->stages(proto::WEIGHT_STAGE).kept_bytes());
+  entries.emplace_back("prepared_context_bytes", context.kept_bytes());
+  return entries;
+}
+
+absl::StatusOr<Executable> Compilation::Load() {
+  if (state_->device == nullptr) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "a model that is compiled for an absent %s cannot run here; save it as an executable, or "
+        "name no target",
+        state_->options.target));
+  }
+  GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
+  return Executable::Load(*program, state_->device);
+}
+
+absl::StatusOr<std::string> Compilation::Serialize() {
+  GS_ASSIGN_OR_RETURN(const proto::Executable* lowered, Lower());
+  proto::Executable program = *lowered;
+  if (program.target().kind() == "cpu") GS_RETURN_IF_ERROR(MakeSelfContained(program));
+  return SerializeExecutable(std::move(program));
+}
+
+absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments) {
+  if (state_->optimized && !state_->original) {
+    return absl::FailedPreconditionError("the original graph was not kept; set keep_original");
+  }
+  return EvaluateFunction(EntryFunction(state_->original ? *state_->original : *state_->module),
+                          {arguments.data(), arguments.size()});
+}
+
+}  // namespace gemmsmith

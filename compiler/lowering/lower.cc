@@ -1,0 +1,427 @@
+#include "compiler/lowering/lower.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "compiler/lowering/arena.h"
+#include "compiler/lowering/buffer_assigner.h"
+#include "compiler/lowering/describe.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/problems.h"
+#include "ir/stablehlo/ops.h"
+#include "ir/types.h"
+#include "passes/autotune/backend_config.h"
+#include "passes/autotune/problem_info.h"
+#include "runtime/host.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+using Id = BufferAssigner::Id;
+
+// A place in a buffer. Until the buffers are assigned, a thunk's slices hold these.
+struct Ref {
+  Id buffer = 0;
+  int64_t offset = 0;
+};
+
+int64_t ByteOffset(const View& view) {
+  return view.offset * ByteWidth(ToElementType(ElementOf(view.base)));
+}
+
+// A packed form of a value, shared by all the routines that want it.
+struct Packing {
+  mlir::Operation* user;
+  int routine;
+  int operand;
+  int64_t bytes;
+  Id buffer = 0;
+};
+
+struct RoutineCall {
+  int routine = 0;
+  std::vector<View> operands;
+  std::map<int, const Packing*> packed;
+};
+
+template <typename Message>
+void SetSpec(const TensorSpec& spec, Message& message) {
+  message.set_type(spec.type);
+  message.mutable_shape()->Add(spec.shape.begin(), spec.shape.end());
+}
+
+class Lowering {
+ public:
+  Lowering(const Target& target, KernelGenerator& kernels, int64_t max_bytes)
+      : target_(target), kernels_(kernels), max_bytes_(max_bytes) {}
+
+  absl::StatusOr<proto::Executable> Run(mlir::func::FuncOp function) {
+    *program_.mutable_target() = target_.description();
+    for (int i = 0; i < proto::Stage_ARRAYSIZE; ++i) program_.add_stages();
+    absl::Status status;
+    function.walk([&](mlir::Operation* op) {
+      if (status.ok() && !op->getParentOfType<FusionOp>()) status = ErrorAt(op, Survey(op));
+    });
+    GS_RETURN_IF_ERROR(status);
+
+    const Signature signature = SignatureOf(function);
+    AddArguments(function, signature);
+    mlir::Block& body = function.getBody().front();
+    for (mlir::Operation& op : body.without_terminator()) {
+      GS_RETURN_IF_ERROR(Lower(&op, EnterStage(stages_.Of(&op))));
+    }
+    GS_RETURN_IF_ERROR(AddResults(&body.back(), signature));
+
+    buffers_.Assign(program_);
+    for (proto::StageProgram& stage : *program_.mutable_stages()) Resolve(*stage.mutable_body());
+    GS_RETURN_IF_ERROR(ErrorAt(function, CheckSize("the model", PlannedBytes(signature))));
+    GS_ASSIGN_OR_RETURN(std::vector<proto::KernelModule> modules, kernels_.Finish());
+    for (proto::KernelModule& module : modules) *program_.add_modules() = std::move(module);
+    return std::move(program_);
+  }
+
+ private:
+  absl::Status CheckSize(absl::string_view what, int64_t bytes) const {
+    if (bytes <= max_bytes_) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "%s needs %s of memory, over the limit of %s; export the model with smaller shapes", what,
+        FormatBytes(bytes), FormatBytes(max_bytes_)));
+  }
+
+  int64_t PlannedBytes(const Signature& signature) const {
+    int64_t bytes = std::ssize(program_.constants());
+    for (const auto& stage : program_.stages()) bytes += stage.arena_bytes() + stage.kept_bytes();
+    for (const TensorSpec& result : signature.results) bytes += result.bytes();
+    return bytes;
+  }
+
+  // Checks the op's sizes, so that no sum of them overflows, and notes what it wants packed.
+  absl::Status Survey(mlir::Operation* op) {
+    if (IsViewOp(op)) return absl::OkStatus();
+    for (mlir::Value result : op->getResults()) {
+      GS_RETURN_IF_ERROR(CheckSize("this value", BytesOf(result)));
+    }
+    if (!IsTunable(op)) return absl::OkStatus();
+    GS_ASSIGN_OR_RETURN(DescribedProblem described, DescribeProblem(op, stages_));
+    RoutineCall& call = calls_[op];
+    GS_ASSIGN_OR_RETURN(call.routine, AddRoutine(op, std::move(described.problem)));
+    call.operands = std::move(described.operands);
+    for (const PackedOperand& packed : plans_[call.routine].packed) {
+      const View& view = call.operands[packed.index];
+      const auto [entry, is_new] =
+          packings_.try_emplace({view.base.getAsOpaquePointer(), view.offset, packed.layout},
+                                Packing{op, call.routine, packed.index, packed.bytes});
+      if (is_new) packings_of_[view.base].emplace_back(ByteOffset(view), &entry->second);
+      call.packed[packed.index] = &entry->second;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<int> AddRoutine(mlir::Operation* op, proto::Problem problem) {
+    const absl::StatusOr<proto::GemmBackendConfig> config = ReadBackendConfig(op);
+    if (!config.ok() && !absl::IsNotFound(config.status())) return config.status();
+    if (!config.ok()) GS_RETURN_IF_ERROR(target_.Accepts(problem));
+    proto::Executable::Routine routine;
+    *routine.mutable_algorithm() =
+        config.ok() ? config->algorithm() : target_.DefaultAlgorithm(problem);
+    *routine.mutable_problem() = std::move(problem);
+    const auto [entry, is_new] =
+        routine_numbers_.try_emplace(routine.SerializeAsString(), program_.routines_size());
+    if (is_new) {
+      GS_ASSIGN_OR_RETURN(plans_.emplace_back(),
+                          target_.Plan(routine.problem(), routine.algorithm()));
+      *program_.add_routines() = std::move(routine);
+    }
+    return entry->second;
+  }
+
+  proto::ThunkList& EnterStage(Stage stage) {
+    buffers_.SetStage(static_cast<proto::Stage>(stage));
+    return *program_.mutable_stages(static_cast<int>(stage))->mutable_body();
+  }
+
+  void AddArguments(mlir::func::FuncOp function, const Signature& signature) {
+    for (auto [i, argument] : llvm::enumerate(signature.arguments)) {
+      proto::Executable::Argument& described = *program_.add_arguments();
+      SetSpec(argument.spec, described);
+      described.set_name(argument.name);
+      described.set_stage(static_cast<proto::Stage>(argument.role));
+      described.set_donor(argument.donor);
+      proto::ThunkList& out = EnterStage(ArgumentStage(function, i));
+      refs_[function.getArgument(i)] = {
+          buffers_.AddFixed(argument.spec.bytes(), proto::Slice::ARGUMENT, static_cast<int>(i))};
+      Pack(function.getArgument(i), out);
+    }
+  }
+
+  absl::Status AddResults(mlir::Operation* terminator, const Signature& signature) {
+    proto::ThunkList& out = EnterStage(Stage::kCall);
+    GS_ASSIGN_OR_RETURN(const std::vector<Ref> values, OperandRefs(terminator));
+    for (auto [i, spec] : llvm::enumerate(signature.results)) {
+      GS_RETURN_IF_ERROR(ErrorAt(terminator, CheckSize("a result", spec.bytes())));
+      SetSpec(spec, *program_.add_results());
+      Copy(terminator, values[i],
+           buffers_.AddFixed(spec.bytes(), proto::Slice::RESULT, static_cast<int>(i)), out);
+    }
+    return absl::OkStatus();
+  }
+
+  Ref RefOf(const View& view) const {
+    const Ref base = refs_.at(view.base);
+    return {base.buffer, base.offset + ByteOffset(view)};
+  }
+
+  absl::StatusOr<std::vector<Ref>> OperandRefs(mlir::Operation* op) const {
+    std::vector<Ref> refs;
+    for (mlir::Value operand : op->getOperands()) {
+      const std::optional<View> view = ResolveView(operand);
+      if (!view || !view->IsDense()) {
+        return ErrorAt(
+            op, absl::InvalidArgumentError(absl::StrFormat(
+                    "operand %d is not dense; compile the original model again", refs.size())));
+      }
+      refs.push_back(RefOf(*view));
+    }
+    return refs;
+  }
+
+  Ref Define(mlir::Value value) { return refs_[value] = {buffers_.Add(BytesOf(value))}; }
+
+  static void AddBuffer(Ref ref, proto::Thunk& thunk) {
+    proto::Slice& slice = *thunk.add_buffers();
+    slice.set_index(ref.buffer);
+    slice.set_offset(ref.offset);
+  }
+
+  proto::Thunk& AddStep(llvm::ArrayRef<Ref> refs, proto::OpInfo info, proto::ThunkList& out) {
+    proto::Thunk& thunk = *out.add_thunks();
+    *thunk.mutable_info() = std::move(info);
+    for (const Ref& ref : refs) AddBuffer(ref, thunk);
+    buffers_.Step(llvm::map_to_vector(refs, [](const Ref& ref) { return ref.buffer; }));
+    return thunk;
+  }
+
+  Id Copy(mlir::Operation* op, Ref from, Id to, proto::ThunkList& out) {
+    buffers_.Copy(from.buffer, to);
+    proto::Thunk& thunk = *out.add_thunks();
+    const int64_t bytes = buffers_.bytes(to);
+    thunk.set_copy_bytes(bytes);
+    *thunk.mutable_info() = DescribeMove(op, "copy " + FormatBytes(bytes), bytes);
+    AddBuffer(from, thunk);
+    AddBuffer({to}, thunk);
+    return to;
+  }
+
+  // Copies into a new buffer, of the size of `like`.
+  Id Copy(mlir::Operation* op, Ref from, mlir::Value like, proto::ThunkList& out) {
+    return Copy(op, from, buffers_.Add(BytesOf(like)), out);
+  }
+
+  void Pack(mlir::Value value, proto::ThunkList& out) {
+    for (auto [offset, packing] : packings_of_.lookup(value)) {
+      packing->buffer = buffers_.Add(packing->bytes);
+      const Ref source = refs_.at(value);
+      const std::string name = "pack for " + NameOf(program_.routines(packing->routine).problem());
+      proto::Thunk::Pack& pack =
+          *AddStep({{source.buffer, source.offset + offset}, {packing->buffer}},
+                   DescribeMove(packing->user, name, packing->bytes), out)
+               .mutable_pack();
+      pack.set_routine(packing->routine);
+      pack.set_operand(packing->operand);
+    }
+  }
+
+  absl::Status Lower(mlir::Operation* op, proto::ThunkList& out) {
+    if (auto constant = mlir::dyn_cast<stablehlo::ConstantOp>(op)) {
+      GS_RETURN_IF_ERROR(ErrorAt(op, LowerConstant(constant)));
+    } else if (auto fusion = mlir::dyn_cast<FusionOp>(op)) {
+      GS_RETURN_IF_ERROR(LowerFusion(fusion, out));
+    } else if (auto loop = mlir::dyn_cast<stablehlo::WhileOp>(op)) {
+      GS_RETURN_IF_ERROR(LowerWhile(loop, out));
+    } else if (auto choice = mlir::dyn_cast<stablehlo::CaseOp>(op)) {
+      GS_RETURN_IF_ERROR(LowerCase(choice, out));
+    } else if (IsTunable(op)) {
+      LowerRoutine(op, out);
+    } else if (!IsViewOp(op)) {
+      return ErrorAt(op, absl::InvalidArgumentError(absl::StrFormat(
+                             "%s stands outside any fusion; compile the original model again",
+                             op->getName().getStringRef().str())));
+    }
+    for (mlir::Value result : op->getResults()) Pack(result, out);
+    return absl::OkStatus();
+  }
+
+  // Returns what the region yields.
+  absl::StatusOr<std::vector<Ref>> LowerRegion(mlir::Region& region, proto::ThunkList& out) {
+    for (mlir::Operation& op : region.front().without_terminator()) {
+      GS_RETURN_IF_ERROR(Lower(&op, out));
+    }
+    return OperandRefs(&region.front().back());
+  }
+
+  absl::Status LowerConstant(stablehlo::ConstantOp op) {
+    std::string& constants = *program_.mutable_constants();
+    const auto [entry, is_new] = constant_offsets_.try_emplace(op.getValue());
+    if (is_new) {
+      GS_ASSIGN_OR_RETURN(const Tensor tensor, ToTensor(op.getValue()));
+      entry->second = AlignedSize(std::ssize(constants));
+      constants.resize(entry->second);
+      constants.append(static_cast<const char*>(tensor.data()), tensor.spec().bytes());
+    }
+    refs_[op] = {buffers_.AddFixed(BytesOf(op), proto::Slice::CONSTANTS, 0, entry->second)};
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerFusion(FusionOp op, proto::ThunkList& out) {
+    absl::StatusOr<proto::FusionKernel> kernel = kernels_.Add(op);
+    GS_RETURN_IF_ERROR(ErrorAt(op, kernel.status()));
+    GS_ASSIGN_OR_RETURN(std::vector<Ref> refs, OperandRefs(op));
+    const llvm::ArrayRef<int64_t> in_place = op.getInPlace().value_or(llvm::ArrayRef<int64_t>());
+    for (auto [i, result] : llvm::enumerate(op.getResults())) {
+      refs.push_back(Define(result));
+      if (in_place.empty() || in_place[i] < 0) continue;
+      Copy(op, refs[in_place[i]], refs.back().buffer, out);
+      // The kernel reads the operand from its copy, so the copy can be the operand's last use.
+      if (llvm::count(in_place, in_place[i]) == 1) refs[in_place[i]] = refs.back();
+    }
+    if (kernel->scratch_bytes() > 0) refs.push_back({buffers_.Add(kernel->scratch_bytes())});
+    const auto [entry, is_new] =
+        kernel_numbers_.try_emplace(kernel->SerializeAsString(), program_.kernels_size());
+    if (is_new) *program_.add_kernels() = *std::move(kernel);
+    AddStep(refs, DescribeFusion(op), out).set_kernel(entry->second);
+    return absl::OkStatus();
+  }
+
+  void LowerRoutine(mlir::Operation* op, proto::ThunkList& out) {
+    const RoutineCall& call = calls_[op];
+    std::vector<Ref> refs;
+    for (const View& operand : call.operands) refs.push_back(RefOf(operand));
+    for (auto [operand, packing] : call.packed) refs[operand] = {packing->buffer};
+    for (mlir::Value result : op->getResults()) refs.push_back(Define(result));
+    refs.push_back({buffers_.Add(plans_[call.routine].workspace_bytes)});
+    AddStep(refs, DescribeRoutine(op, program_.routines(call.routine).problem()), out)
+        .set_routine(call.routine);
+  }
+
+  absl::Status LowerWhile(stablehlo::WhileOp op, proto::ThunkList& out) {
+    mlir::Block& body = op.getBody().front();
+    GS_ASSIGN_OR_RETURN(const std::vector<Ref> starts, OperandRefs(op));
+    std::vector<unsigned> changing;
+    std::vector<Id> state;
+    for (unsigned i = 0; i < starts.size(); ++i) {
+      Ref ref = starts[i];
+      if (body.back().getOperand(i) != body.getArgument(i)) {
+        ref = {Copy(op, starts[i], op.getResult(i), out)};
+        changing.push_back(i);
+        state.push_back(ref.buffer);
+      }
+      refs_[op.getCond().getArgument(i)] = ref;
+      refs_[body.getArgument(i)] = ref;
+      refs_[op.getResult(i)] = ref;
+    }
+
+    buffers_.EnterLoop(state);
+    proto::Thunk::While loop;
+    GS_ASSIGN_OR_RETURN(const std::vector<Ref> again,
+                        LowerRegion(op.getCond(), *loop.mutable_condition()));
+    proto::Thunk& thunk = AddStep(again, DescribeMove(op, "while", 0), out);
+    buffers_.Step(state);  // The loop may end here.
+
+    proto::ThunkList& steps = *loop.mutable_body();
+    GS_ASSIGN_OR_RETURN(std::vector<Ref> yielded, LowerRegion(op.getBody(), steps));
+    // A value that moves to another place in the state is set aside before any is overwritten.
+    const llvm::DenseSet<Id> overwritten(state.begin(), state.end());
+    for (auto [i, buffer] : llvm::zip(changing, state)) {
+      if (yielded[i].buffer != buffer && overwritten.contains(yielded[i].buffer)) {
+        yielded[i] = {Copy(op, yielded[i], op.getResult(i), steps)};
+      }
+    }
+    std::vector<Id> next_state;
+    for (auto [i, buffer] : llvm::zip(changing, state)) {
+      next_state.push_back(Copy(op, yielded[i], op.getResult(i), steps));
+      buffers_.Tie(buffer, next_state.back());
+      refs_[op.getResult(i)] = {next_state.back()};
+    }
+    buffers_.ExitLoop(next_state);
+    *thunk.mutable_loop() = std::move(loop);
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerCase(stablehlo::CaseOp op, proto::ThunkList& out) {
+    GS_ASSIGN_OR_RETURN(const std::vector<Ref> index, OperandRefs(op));
+    proto::Thunk::Case& choice = *AddStep(index, DescribeMove(op, "case", 0), out).mutable_choice();
+    buffers_.EnterChoice();
+    for (mlir::Region& branch : op.getBranches()) {
+      buffers_.NextBranch();
+      proto::ThunkList& steps = *choice.add_branches();
+      GS_ASSIGN_OR_RETURN(const std::vector<Ref> yielded, LowerRegion(branch, steps));
+      std::vector<Id> results;
+      for (auto [from, result] : llvm::zip(yielded, op.getResults())) {
+        results.push_back(Copy(op, from, result, steps));
+        if (refs_.contains(result)) buffers_.Tie(refs_[result].buffer, results.back());
+        refs_[result] = {results.back()};
+      }
+      buffers_.Step(results);
+    }
+    buffers_.ExitChoice();
+    return absl::OkStatus();
+  }
+
+  // Turns each Ref into its place, and drops the copies that have nothing left to do.
+  void Resolve(proto::ThunkList& list) {
+    proto::ThunkList resolved;
+    for (proto::Thunk& thunk : *list.mutable_thunks()) {
+      for (proto::Slice& slice : *thunk.mutable_buffers()) {
+        const int64_t offset = slice.offset();
+        slice = buffers_.PlaceOf(slice.index());
+        slice.set_offset(slice.offset() + offset);
+      }
+      if (thunk.has_loop()) {
+        Resolve(*thunk.mutable_loop()->mutable_condition());
+        Resolve(*thunk.mutable_loop()->mutable_body());
+      } else if (thunk.has_choice()) {
+        for (proto::ThunkList& branch : *thunk.mutable_choice()->mutable_branches())
+          Resolve(branch);
+      } else if (thunk.has_copy_bytes() &&
+                 (thunk.copy_bytes() == 0 ||
+                  thunk.buffers(0).SerializeAsString() == thunk.buffers(1).SerializeAsString())) {
+        continue;
+      }
+      *resolved.add_thunks() = std::move(thunk);
+    }
+    list = std::move(resolved);
+  }
+
+  const Target& target_;
+  KernelGenerator& kernels_;
+  int64_t max_bytes_;
+  StageAnalysis stages_;
+  BufferAssigner buffers_;
+  proto::Executable program_;
+
+  llvm::DenseMap<mlir::Value, Ref> refs_;  // Of the values that are not views.
+  llvm::DenseMap<mlir::Attribute, int64_t> constant_offsets_;
+  absl::flat_hash_map<std::string, int> kernel_numbers_;
+  absl::flat_hash_map<std::string, int> routine_numbers_;
+  std::vector<MemoryPlan> plans_;  // One for each routine.
+  llvm::DenseMap<mlir::Operation*, RoutineCall> calls_;
+  std::map<std::tuple<void*, int64_t, std::string>, Packing> packings_;  // By source and layout.
+  llvm::DenseMap<mlir::Value, std::vector<std::pair<int64_t, Packing*>>> packings_of_;
+};
+
+}  // namespace
+
+absl::StatusOr<proto::Executable> LowerFunction(mlir::func::FuncOp function, const Target& target,
+                                                KernelGenerator& kernels, int64_t max_bytes) {
+  return Lowering(target, kernels, max_bytes).Run(function);
+}
+
+}  // namespace gemmsmith

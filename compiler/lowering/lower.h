@@ -1,0 +1,26 @@
+// Turns a fused, annotated function into a program: a list of thunks for each stage, their
+// kernels and routines, and a place for every buffer.
+//
+// Each op goes to the stage that StageAnalysis gives it. An operand that an algorithm wants packed
+// is packed as soon as it exists, in its own stage, and once for all that want the same layout.
+
+#ifndef GEMMSMITH_COMPILER_LOWERING_LOWER_H_
+#define GEMMSMITH_COMPILER_LOWERING_LOWER_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "compiler/kernels/kernel_generator.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "proto/executable.pb.h"
+#include "runtime/target.h"
+
+namespace gemmsmith {
+
+// Refuses a program that plans more than `max_bytes`, before it compiles any kernel.
+absl::StatusOr<proto::Executable> LowerFunction(mlir::func::FuncOp function, const Target& target,
+                                                KernelGenerator& kernels, int64_t max_bytes);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_LOWERING_LOWER_H_
