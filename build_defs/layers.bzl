@@ -1,7 +1,7 @@
 """The folders in dependency order. A folder may use only those before it."""
 
 _LAYERS = ["proto", "runtime", "ir", "passes", "compiler"]
-_USERS = ["benchmarks", "build_defs", "include", "python", "tests", "tools"]
+_USERS = ["api", "benchmarks", "build_defs", "python", "tests", "tools"]
 
 def layers():
     """Defines the visibility `//:from_X`, for folder X and everything after it."""

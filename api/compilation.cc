@@ -1,0 +1,248 @@
+// Compilations: the part of the C API that needs the compiler.
+
+#include <map>
+#include <optional>
+#include <variant>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "api/objects.h"
+#include "api/tensors.h"
+#include "compiler/compile.h"
+#include "google/protobuf/text_format.h"
+#include "runtime/files/file.h"
+#include "runtime/status_macros.h"
+
+struct gemmsmith_compilation {
+  gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::DeviceOptions options)
+      : compilation(std::move(started)),
+        device(std::move(options)),
+        signature(compilation.signature()) {}
+
+  gemmsmith::Compilation compilation;
+  gemmsmith::DeviceOptions device;
+  gemmsmith_signature signature;
+  std::map<int32_t, std::string> outputs;
+};
+
+namespace gemmsmith {
+namespace {
+
+// Each of these reads an option's value, and returns what it takes if the value is not that.
+using Expected = std::optional<std::string>;
+
+Expected Read(const std::string& value, bool* to) {
+  return absl::SimpleAtob(value, to) ? Expected() : "true or false";
+}
+
+Expected Read(const std::string& value, int* level) {
+  const bool valid =
+      absl::SimpleAtoi(value, level) && *level >= 0 && *level <= kHighestAutotuneLevel + 1;
+  return valid ? Expected() : absl::StrCat("0 to ", kHighestAutotuneLevel);
+}
+
+Expected Read(const std::string& value, int64_t* to) {
+  return absl::SimpleAtoi(value, to) && *to >= 0 ? Expected() : "a number of bytes";
+}
+
+Expected Read(const std::string& value, double* to) {
+  return absl::SimpleAtod(value, to) && *to >= 0 ? Expected() : "a number of seconds";
+}
+
+Expected Read(const std::string& value, std::string* to) {
+  *to = value;
+  return std::nullopt;
+}
+
+Expected Read(const std::string& value, std::vector<std::string>* to) {
+  for (absl::string_view item : absl::StrSplit(value, ',', absl::SkipEmpty())) {
+    to->emplace_back(item);
+  }
+  return std::nullopt;
+}
+
+struct Settings {
+  CompileOptions compile;
+  std::vector<std::string> weight_files;
+};
+
+absl::StatusOr<Settings> ReadOptions(const gemmsmith_options& given) {
+  Settings settings;
+  CompileOptions& options = settings.compile;
+  AutotuneOptions& autotune = options.autotune;
+  std::vector<std::string> weights;
+  std::vector<std::string> context;
+  bool explain = false;
+  using Field =
+      std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<std::string>*>;
+  const std::map<std::string, Field> fields = {
+      {"target", &options.target},
+      {"entry", &options.entry},
+      {"weight-args", &weights},
+      {"context", &context},
+      {"passes", &options.passes},
+      {"disable-passes", &options.disabled_passes},
+      {"fast-math", &options.fast_math},
+      {"explain", &explain},
+      {"deterministic", &autotune.deterministic},
+      {"autotune-level", &autotune.level},
+      {"autotune-exhaustive", &autotune.exhaustive},
+      {"autotune-budget", &autotune.budget_seconds},
+      {"autotune-memory-budget", &autotune.memory_budget_bytes},
+      {"autotune-cache", &autotune.cache_dir},
+      {"autotune-log", &autotune.log_file},
+      {"load-autotune-results", &autotune.load_results_file},
+      {"dump-autotune-results", &autotune.dump_results_file},
+      {"require-complete-autotune-results", &autotune.require_complete_results},
+      {"crash-on-verification-failure", &autotune.crash_on_verification_failure},
+  };
+  for (const auto& [name, value] : given.values) {
+    if (const auto field = fields.find(name); field != fields.end()) {
+      const Expected expected = std::visit([&](auto to) { return Read(value, to); }, field->second);
+      if (expected) return BadOption(name, value, *expected);
+    } else if (name == "weights") {
+      settings.weight_files.push_back(value);
+    } else {
+      GS_RETURN_IF_ERROR(SetDeviceOption(name, value, "compiling", options.device));
+    }
+  }
+  options.weights = absl::StrJoin(weights, ",");
+  options.context = absl::StrJoin(context, ",");
+  options.device.note = LoggerOf(given, GEMMSMITH_NOTE);
+  options.warn = LoggerOf(given, GEMMSMITH_WARNING);
+  if (explain) options.explain = LoggerOf(given, GEMMSMITH_EXPLANATION);
+  return settings;
+}
+
+absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& compilation) {
+  GS_ASSIGN_OR_RETURN(const auto found, ReadArguments(compilation.signature(), paths));
+  if (found.empty() && !paths.empty()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "no tensor in [%s] is an argument; key them by the arguments' names, or as arg0, arg1, ...",
+        absl::StrJoin(paths, ", ")));
+  }
+  std::vector<int> arguments;
+  for (const auto& entry : found) arguments.push_back(entry.first);
+  return compilation.MarkArguments(arguments, Role::kWeight);
+}
+
+absl::Status Start(const gemmsmith_options* options, gemmsmith_compilation** compilation,
+                   absl::FunctionRef<absl::StatusOr<Compilation>(const CompileOptions&)> import) {
+  GS_ASSIGN_OR_RETURN(const Settings settings,
+                      ReadOptions(options == nullptr ? gemmsmith_options() : *options));
+  GS_ASSIGN_OR_RETURN(Compilation started, import(settings.compile));
+  GS_RETURN_IF_ERROR(DeclareWeights(settings.weight_files, started));
+  *compilation = new gemmsmith_compilation(std::move(started), settings.compile.device);
+  return absl::OkStatus();
+}
+
+absl::Status SetRole(gemmsmith_compilation& compilation, size_t argument, int32_t role) {
+  std::vector<gemmsmith_value>& values = compilation.signature.arguments;
+  if (argument >= values.size()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "there is no arg%d; the model takes %d arguments", argument, values.size()));
+  }
+  if (role < GEMMSMITH_WEIGHT || role > GEMMSMITH_CALL) {
+    return absl::InvalidArgumentError(absl::StrCat(role, " is no role"));
+  }
+  const int index = static_cast<int>(argument);
+  GS_RETURN_IF_ERROR(compilation.compilation.MarkArguments({&index, 1}, static_cast<Role>(role)));
+  values[argument].role = role;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> MakeOutput(Compilation& compilation, int32_t kind) {
+  switch (kind) {
+    case GEMMSMITH_ANNOTATED_MLIR:
+      return compilation.AnnotatedText();
+    case GEMMSMITH_STATISTICS_JSON: {
+      GS_ASSIGN_OR_RETURN(const auto entries, compilation.Statistics());
+      return absl::StrCat("{\"", absl::StrJoin(entries, ", \"", absl::PairFormatter("\": ")), "}");
+    }
+    case GEMMSMITH_AUTOTUNING_LOG_TEXT:
+    case GEMMSMITH_AUTOTUNING_LOG_BINARY: {
+      // The log of a tuning that failed says why, so that failure is not passed on.
+      const absl::Status status = compilation.Optimize();
+      const proto::AutotuningLogs& logs = compilation.autotuning().logs;
+      if (!status.ok() && logs.logs().empty()) return status;
+      if (kind == GEMMSMITH_AUTOTUNING_LOG_BINARY) return logs.SerializeAsString();
+      std::string text;
+      google::protobuf::TextFormat::PrintToString(logs, &text);
+      return text;
+    }
+    case GEMMSMITH_EXECUTABLE_BYTES:
+      return compilation.Serialize();
+    default:
+      return absl::InvalidArgumentError(absl::StrCat(kind, " is no kind of output"));
+  }
+}
+
+}  // namespace
+}  // namespace gemmsmith
+
+using gemmsmith::Guard;
+
+gemmsmith_error* gemmsmith_compilation_from_file(const char* path, const gemmsmith_options* options,
+                                                 gemmsmith_compilation** compilation) {
+  return Guard({{path, "path"}, {compilation, "compilation"}}, [&] {
+    return gemmsmith::Start(options, compilation, [&](const gemmsmith::CompileOptions& settings) {
+      return gemmsmith::Compilation::FromFile(path, settings);
+    });
+  });
+}
+
+gemmsmith_error* gemmsmith_compilation_from_text(const char* text, size_t size, const char* name,
+                                                 const gemmsmith_options* options,
+                                                 gemmsmith_compilation** compilation) {
+  return Guard({{gemmsmith::Array(text, size), "text"}, {compilation, "compilation"}}, [&] {
+    return gemmsmith::Start(options, compilation, [&](const gemmsmith::CompileOptions& settings) {
+      return gemmsmith::Compilation::FromText({text, size}, name == nullptr ? "<text>" : name,
+                                              settings);
+    });
+  });
+}
+
+void gemmsmith_compilation_free(gemmsmith_compilation* compilation) { delete compilation; }
+
+const gemmsmith_signature* gemmsmith_compilation_signature(
+    const gemmsmith_compilation* compilation) {
+  return compilation == nullptr ? nullptr : &compilation->signature;
+}
+
+gemmsmith_error* gemmsmith_compilation_set_role(gemmsmith_compilation* compilation, size_t argument,
+                                                int32_t role) {
+  return Guard({{compilation, "compilation"}},
+               [&] { return gemmsmith::SetRole(*compilation, argument, role); });
+}
+
+gemmsmith_error* gemmsmith_compilation_load(gemmsmith_compilation* compilation,
+                                            gemmsmith_executable** executable) {
+  return Guard({{compilation, "compilation"}, {executable, "executable"}}, [&] {
+    GS_ASSIGN_OR_RETURN(gemmsmith::Executable loaded, compilation->compilation.Load());
+    *executable = new gemmsmith_executable(std::move(loaded), compilation->device);
+    return absl::OkStatus();
+  });
+}
+
+gemmsmith_error* gemmsmith_compilation_save(gemmsmith_compilation* compilation, const char* path) {
+  return Guard({{compilation, "compilation"}, {path, "path"}}, [&] {
+    GS_ASSIGN_OR_RETURN(const std::string bytes, compilation->compilation.Serialize());
+    return gemmsmith::WriteFile(path, bytes);
+  });
+}
+
+gemmsmith_error* gemmsmith_compilation_output(gemmsmith_compilation* compilation, int32_t kind,
+                                              const char** bytes, size_t* size) {
+  return Guard({{compilation, "compilation"}, {bytes, "bytes"}, {size, "size"}}, [&] {
+    if (!compilation->outputs.contains(kind)) {
+      GS_ASSIGN_OR_RETURN(compilation->outputs[kind],
+                          gemmsmith::MakeOutput(compilation->compilation, kind));
+    }
+    *bytes = compilation->outputs[kind].c_str();
+    *size = compilation->outputs[kind].size();
+    return absl::OkStatus();
+  });
+}

@@ -1,0 +1,235 @@
+// Executables and models.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "api/objects.h"
+#include "api/tensors.h"
+#include "runtime/saved/load.h"
+#include "runtime/status_macros.h"
+
+struct gemmsmith_model {
+  gemmsmith::Executable executable;
+  gemmsmith::Binding binding;
+  int ordinal;
+};
+
+namespace gemmsmith {
+namespace {
+
+using Tensors = std::span<const gemmsmith_tensor>;
+using Buffers = absl::InlinedVector<Buffer, 16>;
+
+// What an allocated result's `owner` points at.
+struct ResultMemory {
+  std::shared_ptr<void> data;
+  std::vector<int64_t> shape;
+};
+
+RunOptions OnStream(void* stream) {
+  return {.stream = stream == nullptr ? std::nullopt : std::optional(stream)};
+}
+
+absl::Status CheckArguments(const Signature& signature, std::span<const int> wanted, int ordinal,
+                            Tensors tensors) {
+  GS_RETURN_IF_ERROR(signature.CheckCount(wanted, tensors.size()));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    GS_RETURN_IF_ERROR(CheckArgument(signature, wanted[i], ordinal, tensors[i]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Load(const gemmsmith_options* options, gemmsmith_executable** executable,
+                  absl::FunctionRef<absl::StatusOr<Executable>(const DeviceOptions&)> load) {
+  DeviceOptions device;
+  if (options != nullptr) {
+    for (const auto& [name, value] : options->values) {
+      GS_RETURN_IF_ERROR(SetDeviceOption(name, value, "loading an executable", device));
+    }
+  }
+  GS_ASSIGN_OR_RETURN(Executable loaded, load(device));
+  *executable = new gemmsmith_executable(std::move(loaded), device);
+  return absl::OkStatus();
+}
+
+absl::Status AllocateResult(const gemmsmith_executable& executable, size_t index, int32_t memory,
+                            gemmsmith_tensor& tensor) {
+  const std::vector<TensorSpec>& results = executable.executable.signature().results;
+  if (index >= results.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("there is no result%d; the model has %d results", index, results.size()));
+  }
+  if (memory != GEMMSMITH_HOST && memory != GEMMSMITH_CUDA) {
+    return absl::InvalidArgumentError(absl::StrFormat("%d is no kind of memory", memory));
+  }
+  const bool on_device = memory == GEMMSMITH_CUDA;
+  GS_ASSIGN_OR_RETURN(Buffer buffer,
+                      executable.executable.AllocateResult(static_cast<int>(index), on_device));
+  auto* owner = new ResultMemory{std::move(buffer.owner), results[index].shape};
+  tensor = {.data = buffer.data,
+            .type = results[index].type,
+            .rank = static_cast<int32_t>(owner->shape.size()),
+            .shape = owner->shape.data(),
+            .strides = nullptr,
+            .memory = memory,
+            .ordinal = on_device ? executable.ordinal : 0,
+            .release = [](void* held) { delete static_cast<ResultMemory*>(held); },
+            .owner = owner};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Binding> BindWeights(const gemmsmith_executable& executable, Tensors weights,
+                                    std::vector<std::shared_ptr<void>> owners) {
+  const Signature& signature = executable.executable.signature();
+  const std::vector<int> wanted = signature.WithRole(Role::kWeight);
+  GS_RETURN_IF_ERROR(CheckArguments(signature, wanted, executable.ordinal, weights));
+  return executable.executable.BindWeightBuffers([&](int argument) {
+    const ptrdiff_t i = std::ranges::lower_bound(wanted, argument) - wanted.begin();
+    return ToBuffer(weights[i], std::move(owners[i]));
+  });
+}
+
+absl::StatusOr<Binding> BindWeightFiles(const Executable& executable,
+                                        std::span<const char* const> names) {
+  if (std::ranges::count(names, nullptr) > 0) return absl::InvalidArgumentError("a path is NULL");
+  const std::vector<std::string> paths(names.begin(), names.end());
+  const Signature& signature = executable.signature();
+  GS_ASSIGN_OR_RETURN(auto weights, ReadArguments(signature, paths));
+  for (const int argument : signature.WithRole(Role::kWeight)) {
+    if (weights.contains(argument)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the weight %s is in none of [%s]; add the file that holds it",
+                        signature.Describe(argument), absl::StrJoin(paths, ", ")));
+  }
+  return executable.BindWeights([&](int argument) { return std::move(weights[argument]); });
+}
+
+absl::StatusOr<Binding> BindContext(const gemmsmith_model& model, Tensors context,
+                                    std::vector<std::shared_ptr<void>> owners, void* stream) {
+  const Signature& signature = model.executable.signature();
+  GS_RETURN_IF_ERROR(
+      CheckArguments(signature, signature.WithRole(Role::kContext), model.ordinal, context));
+  Buffers buffers;
+  for (size_t i = 0; i < context.size(); ++i) {
+    GS_ASSIGN_OR_RETURN(buffers.emplace_back(), ToBuffer(context[i], std::move(owners[i])));
+  }
+  return model.binding.BindContextBuffers(buffers, OnStream(stream));
+}
+
+absl::Status Run(const gemmsmith_model& model, Tensors arguments, Tensors results, void* stream) {
+  const Signature& signature = model.executable.signature();
+  GS_RETURN_IF_ERROR(
+      CheckArguments(signature, model.binding.parameters(), model.ordinal, arguments));
+  GS_RETURN_IF_ERROR(signature.CheckResultCount(results.size()));
+  Buffers in;
+  Buffers out;
+  for (int i = 0; i < std::ssize(results); ++i) {
+    GS_RETURN_IF_ERROR(CheckResult(signature, i, model.ordinal, results[i]));
+    GS_ASSIGN_OR_RETURN(out.emplace_back(), ToBuffer(results[i]));
+  }
+  for (const gemmsmith_tensor& argument : arguments) {
+    GS_ASSIGN_OR_RETURN(in.emplace_back(), ToBuffer(argument));
+  }
+  return model.binding.RunInto(in, out, OnStream(stream));
+}
+
+template <typename Parent>
+absl::Status Wrap(const Parent& parent, absl::StatusOr<Binding> binding, gemmsmith_model** model) {
+  GS_RETURN_IF_ERROR(binding.status());
+  *model = new gemmsmith_model{parent.executable, *std::move(binding), parent.ordinal};
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace gemmsmith
+
+using gemmsmith::Array;
+using gemmsmith::Guard;
+
+gemmsmith_error* gemmsmith_executable_load_file(const char* path, const gemmsmith_options* options,
+                                                gemmsmith_executable** executable) {
+  return Guard({{path, "path"}, {executable, "executable"}}, [&] {
+    return gemmsmith::Load(options, executable, [&](const gemmsmith::DeviceOptions& device) {
+      return gemmsmith::LoadExecutableFile(path, device);
+    });
+  });
+}
+
+gemmsmith_error* gemmsmith_executable_load_bytes(const void* bytes, size_t size,
+                                                 const gemmsmith_options* options,
+                                                 gemmsmith_executable** executable) {
+  return Guard({{Array(bytes, size), "bytes"}, {executable, "executable"}}, [&] {
+    return gemmsmith::Load(options, executable, [&](const gemmsmith::DeviceOptions& device) {
+      return gemmsmith::LoadExecutable({static_cast<const char*>(bytes), size}, "<bytes>", device);
+    });
+  });
+}
+
+void gemmsmith_executable_free(gemmsmith_executable* executable) { delete executable; }
+
+const gemmsmith_signature* gemmsmith_executable_signature(const gemmsmith_executable* executable) {
+  return executable == nullptr ? nullptr : &executable->signature;
+}
+
+const char* gemmsmith_executable_device(const gemmsmith_executable* executable) {
+  return executable == nullptr ? "" : executable->device.c_str();
+}
+
+gemmsmith_error* gemmsmith_executable_allocate_result(const gemmsmith_executable* executable,
+                                                      size_t index, int32_t memory,
+                                                      gemmsmith_tensor* tensor) {
+  return Guard({{executable, "executable"}, {tensor, "tensor"}},
+               [&] { return gemmsmith::AllocateResult(*executable, index, memory, *tensor); });
+}
+
+gemmsmith_error* gemmsmith_executable_bind_weights(const gemmsmith_executable* executable,
+                                                   const gemmsmith_tensor* weights, size_t count,
+                                                   gemmsmith_model** model) {
+  return Guard({{Array(weights, count), "weights"}}, [&] {
+    auto owners = gemmsmith::TakeOwners({weights, count});
+    GS_RETURN_IF_ERROR(gemmsmith::CheckGiven({{executable, "executable"}, {model, "model"}}));
+    return gemmsmith::Wrap(*executable,
+                           gemmsmith::BindWeights(*executable, {weights, count}, std::move(owners)),
+                           model);
+  });
+}
+
+gemmsmith_error* gemmsmith_executable_bind_weight_files(const gemmsmith_executable* executable,
+                                                        const char* const* paths, size_t count,
+                                                        gemmsmith_model** model) {
+  return Guard({{executable, "executable"}, {Array(paths, count), "paths"}, {model, "model"}}, [&] {
+    return gemmsmith::Wrap(
+        *executable, gemmsmith::BindWeightFiles(executable->executable, {paths, count}), model);
+  });
+}
+
+gemmsmith_error* gemmsmith_model_bind_context(const gemmsmith_model* model,
+                                              const gemmsmith_tensor* context, size_t count,
+                                              void* stream, gemmsmith_model** bound) {
+  return Guard({{Array(context, count), "context"}}, [&] {
+    auto owners = gemmsmith::TakeOwners({context, count});
+    GS_RETURN_IF_ERROR(gemmsmith::CheckGiven({{model, "model"}, {bound, "bound"}}));
+    return gemmsmith::Wrap(
+        *model, gemmsmith::BindContext(*model, {context, count}, std::move(owners), stream), bound);
+  });
+}
+
+gemmsmith_error* gemmsmith_model_run(const gemmsmith_model* model,
+                                     const gemmsmith_tensor* arguments, size_t argument_count,
+                                     const gemmsmith_tensor* results, size_t result_count,
+                                     void* stream) {
+  return Guard({{model, "model"},
+                {Array(arguments, argument_count), "arguments"},
+                {Array(results, result_count), "results"}},
+               [&] {
+                 return gemmsmith::Run(*model, {arguments, argument_count}, {results, result_count},
+                                       stream);
+               });
+}
+
+void gemmsmith_model_free(gemmsmith_model* model) { delete model; }

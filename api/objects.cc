@@ -1,0 +1,203 @@
+// Errors, options and signatures.
+
+#include "api/objects.h"
+
+#include <exception>
+#include <new>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "runtime/device.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+static_assert(int{GEMMSMITH_BOOL} == proto::I1 && int{GEMMSMITH_U8} == proto::U8 &&
+              int{GEMMSMITH_F16} == proto::F16 && int{GEMMSMITH_F64} == proto::F64);
+static_assert(GEMMSMITH_WEIGHT == static_cast<int>(Role::kWeight) &&
+              GEMMSMITH_CALL == static_cast<int>(Role::kCall));
+
+// Reporting it takes no memory: the message is short enough to lie inside its string.
+gemmsmith_error* OutOfMemory() {
+  static gemmsmith_error error = {GEMMSMITH_OUT_OF_MEMORY, "out of memory"};
+  return &error;
+}
+
+int32_t CodeOf(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kOutOfRange:
+      return GEMMSMITH_INVALID_ARGUMENT;
+    case absl::StatusCode::kNotFound:
+      return GEMMSMITH_NOT_FOUND;
+    case absl::StatusCode::kResourceExhausted:
+      return GEMMSMITH_OUT_OF_MEMORY;
+    case absl::StatusCode::kDataLoss:
+      return GEMMSMITH_DAMAGED;
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kUnimplemented:
+      return GEMMSMITH_UNSUPPORTED;
+    default:
+      return GEMMSMITH_FAILED;
+  }
+}
+
+absl::Status Attempt(std::initializer_list<Required> required,
+                     absl::FunctionRef<absl::Status()> work) {
+  GS_RETURN_IF_ERROR(CheckGiven(required));
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& exception) {
+    return absl::InternalError(exception.what());
+  }
+}
+
+gemmsmith_value ValueOf(const std::string& name, const TensorSpec& spec) {
+  return {.name = name.c_str(),
+          .type = spec.type,
+          .rank = static_cast<int32_t>(spec.shape.size()),
+          .shape = spec.shape.data(),
+          .bytes = spec.bytes(),
+          .role = GEMMSMITH_CALL,
+          .donor = 0,
+          .updates = -1};
+}
+
+}  // namespace
+
+absl::Status CheckGiven(std::initializer_list<Required> required) {
+  for (const auto& [pointer, name] : required) {
+    if (pointer == nullptr) return absl::InvalidArgumentError(absl::StrCat(name, " is NULL"));
+  }
+  return absl::OkStatus();
+}
+
+gemmsmith_error* Guard(std::initializer_list<Required> required,
+                       absl::FunctionRef<absl::Status()> work) noexcept {
+  try {
+    const absl::Status status = Attempt(required, work);
+    if (status.ok()) return nullptr;
+    return new gemmsmith_error{CodeOf(status), std::string(status.message())};
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
+  }
+}
+
+absl::Status BadOption(const std::string& name, const std::string& value,
+                       absl::string_view wanted) {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("the option %s is '%s', but takes %s", name, value, wanted));
+}
+
+absl::Status SetDeviceOption(const std::string& name, const std::string& value,
+                             absl::string_view use, DeviceOptions& options) {
+  if (name == "device") {
+    options.name = value;
+    return DeviceName::Parse(value).status();
+  }
+  if (name == "threads") {
+    const bool valid = absl::SimpleAtoi(value, &options.threads) && options.threads >= 0;
+    return valid ? absl::OkStatus() : BadOption(name, value, "a count, or 0 for every core");
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s takes no option '%s'; gemmsmith/c_api.h lists them", use, name));
+}
+
+std::function<void(const std::string&)> LoggerOf(const gemmsmith_options& options, int32_t kind) {
+  if (options.logger == nullptr) return nullptr;
+  return [logger = options.logger, user = options.user, kind](const std::string& line) {
+    logger(user, kind, line.c_str());
+  };
+}
+
+}  // namespace gemmsmith
+
+gemmsmith_signature::gemmsmith_signature(gemmsmith::Signature described)
+    : source(std::move(described)) {
+  names.reserve(source.arguments.size() + source.results.size());
+  for (const gemmsmith::Signature::Argument& argument : source.arguments) {
+    names.push_back(argument.name.empty() ? absl::StrCat("arg", arguments.size()) : argument.name);
+    arguments.push_back(gemmsmith::ValueOf(names.back(), argument.spec));
+    arguments.back().role = static_cast<int32_t>(argument.role);
+    arguments.back().donor = argument.donor;
+  }
+  for (const gemmsmith::TensorSpec& result : source.results) {
+    names.push_back(absl::StrCat("result", results.size()));
+    results.push_back(gemmsmith::ValueOf(names.back(), result));
+  }
+}
+
+gemmsmith_executable::gemmsmith_executable(gemmsmith::Executable loaded,
+                                           const gemmsmith::DeviceOptions& options)
+    : executable(std::move(loaded)),
+      signature(executable.signature()),
+      ordinal(gemmsmith::DeviceName::Parse(options.name).value().ordinal),
+      device(executable.device().shares_host_memory() ? "cpu" : absl::StrCat("cuda:", ordinal)) {
+  for (int i = 0; i < std::ssize(signature.results); ++i) {
+    signature.results[i].updates = executable.UpdatedArgument(i).value_or(-1);
+  }
+}
+
+const char* gemmsmith_version() { return GEMMSMITH_VERSION; }
+
+int32_t gemmsmith_error_code(const gemmsmith_error* error) {
+  return error == nullptr ? GEMMSMITH_OK : error->code;
+}
+
+const char* gemmsmith_error_message(const gemmsmith_error* error) {
+  return error == nullptr ? "" : error->message.c_str();
+}
+
+void gemmsmith_error_free(gemmsmith_error* error) {
+  if (error != gemmsmith::OutOfMemory()) delete error;
+}
+
+gemmsmith_error* gemmsmith_options_create(gemmsmith_options** options) {
+  return gemmsmith::Guard({{options, "options"}}, [&] {
+    *options = new gemmsmith_options;
+    return absl::OkStatus();
+  });
+}
+
+void gemmsmith_options_free(gemmsmith_options* options) { delete options; }
+
+gemmsmith_error* gemmsmith_options_set(gemmsmith_options* options, const char* name,
+                                       const char* value) {
+  return gemmsmith::Guard({{options, "options"}, {name, "name"}, {value, "value"}}, [&] {
+    options->values.emplace_back(name, value);
+    return absl::OkStatus();
+  });
+}
+
+void gemmsmith_options_set_logger(gemmsmith_options* options, gemmsmith_logger logger, void* user) {
+  if (options == nullptr) return;
+  options->logger = logger;
+  options->user = user;
+}
+
+size_t gemmsmith_signature_argument_count(const gemmsmith_signature* signature) {
+  return signature == nullptr ? 0 : signature->arguments.size();
+}
+
+size_t gemmsmith_signature_result_count(const gemmsmith_signature* signature) {
+  return signature == nullptr ? 0 : signature->results.size();
+}
+
+const gemmsmith_value* gemmsmith_signature_argument(const gemmsmith_signature* signature,
+                                                    size_t index) {
+  return index < gemmsmith_signature_argument_count(signature) ? &signature->arguments[index]
+                                                               : nullptr;
+}
+
+const gemmsmith_value* gemmsmith_signature_result(const gemmsmith_signature* signature,
+                                                  size_t index) {
+  return index < gemmsmith_signature_result_count(signature) ? &signature->results[index] : nullptr;
+}
+
+int32_t gemmsmith_signature_find(const gemmsmith_signature* signature, const char* name) {
+  return signature == nullptr || name == nullptr ? -1 : signature->source.Find(name).value_or(-1);
+}
