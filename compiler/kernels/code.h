@@ -45,6 +45,11 @@ class Val {
 
  private:
   friend class Code;
+  friend Val operator+(Val a, Val b);
+  friend Val operator*(Val a, Val b);
+  friend Val operator-(Val a);
+
+  static Val Literal(double real, int64_t integer);
 
   Code* code_ = nullptr;
   mlir::Value value_;
@@ -55,6 +60,7 @@ class Val {
 using Vals = llvm::SmallVector<Val, 2>;
 
 // Integers wrap. They count as signed, except in `>>`. Nothing is reassociated or contracted.
+// Only `+`, `-` and `*` take two literals.
 Val operator+(Val a, Val b);
 Val operator-(Val a, Val b);
 Val operator*(Val a, Val b);
@@ -88,9 +94,13 @@ Val Fma(Val a, Val b, Val c);
 // Calls an LLVM intrinsic, such as "llvm.sqrt", whose operands and result have one type.
 Val Intrinsic(llvm::StringRef name, llvm::ArrayRef<Val> operands);
 
+Val CountLeadingZeros(Val a);
+
 Val Bitcast(Val a, mlir::Type element);
 // Between any integer and floating-point types, as LLVM's plain casts do it.
 Val Cast(Val a, mlir::Type element, bool is_signed = true);
+// From a float to an integer, giving the nearest end of its range beyond that, and 0 for NaN.
+Val CastSaturating(Val a, mlir::Type element, bool is_signed);
 
 Val Widen(Val a, int lanes);  // Leaves a vector as it is.
 Val Lane(Val a, Val lane);

@@ -19,6 +19,9 @@ Val ToStorage(Val computed, mlir::Type element);
 // Drops the excess precision of an f16 or a bf16 in a register. Other types have none.
 Val RoundTo(Val computed, mlir::Type element);
 
+// Converts as stablehlo.convert does. The result has no excess precision.
+Val Convert(Val computed, mlir::Type from, mlir::Type to);
+
 // A signed integer that orders as the value does, with floats in their total order:
 // -NaN < -inf < -0 < +0 < inf < NaN.
 Val TotalOrderKey(Val computed, mlir::Type element);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -30,6 +31,10 @@ enum class CodeFormat : uint8_t { kObject, kAssembly };
 // LoadCodeDialects() in llvm_module.h. Threads may compile different modules at once.
 absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine,
                                           CodeFormat format = CodeFormat::kObject);
+
+// An object for each of several modules, which may share a context. Each gets a thread.
+absl::StatusOr<std::vector<std::string>> CompileEachForCpu(llvm::ArrayRef<mlir::ModuleOp> modules,
+                                                           const CpuMachine& machine);
 
 }  // namespace gemmsmith
 
