@@ -354,18 +354,21 @@ class Autotuner {
       return absl::OkStatus();
     }
     const std::string failure = DescribeFailure(job.log, *wrong);
-    if (options_.crash_on_verification_failure) return absl::InternalError(failure);
+    const std::string remedy = HowToReplay(job, *wrong);
+    if (options_.crash_on_verification_failure) return absl::InternalError(failure + remedy);
     if (!job.decided() && wrong == results.begin()) {
-      return absl::InternalError(absl::StrCat(
-          failure,
-          "; it is the default and no other passed, so write the log with --autotune-log "
-          "and look at it with autotune-tool"));
+      return absl::InternalError(failure + "; it is the default and no other passed" + remedy);
     }
     const auto others = std::ranges::count_if(results, FailedVerification) - 1;
-    Warn(absl::StrCat(failure, others == 0
-                                   ? "; it is not used"
-                                   : absl::StrCat("; it and ", others, " more are not used")));
+    Warn(absl::StrCat(failure, "; it is not used",
+                      others == 0 ? "" : absl::StrCat(", nor are ", others, " more"), remedy));
     return absl::OkStatus();
+  }
+
+  std::string HowToReplay(const Job& job, const Result& result) const {
+    if (options_.log_file.empty()) return "; --autotune-log=FILE keeps it for autotune-tool";
+    return absl::StrFormat("; see 'autotune-tool replay %s --problem=%d --candidate=%d'",
+                           options_.log_file, &job - jobs_.data() + 1, result.gemm().algorithm());
   }
 
   // Writes at once, so that an interrupted run keeps what it has finished.
