@@ -1,0 +1,202 @@
+// The parts of the runtime that stand alone. Whole programs run in tests/compiler and tests/api.
+
+#include <elf.h>
+
+#include <atomic>
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "proto/executable.pb.h"
+#include "runtime/cpu/loaded_object.h"
+#include "runtime/cpu/relocation.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/files/file.h"
+#include "runtime/host.h"
+#include "runtime/profile.h"
+#include "runtime/saved/format.h"
+#include "runtime/signature.h"
+
+namespace gemmsmith {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+std::string MessageOf(const absl::Status& status) { return std::string(status.message()); }
+
+TEST(ThreadPoolTest, RunsEachTaskOnceAndNeverSharesAWorker) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    for (const int64_t count : {0, 1, 2, 3, 64, 1001}) {
+      std::vector<int> runs(count);
+      std::vector<std::atomic<int>> inside(threads);
+      pool.ParallelFor(count, [&](int64_t task, int worker) {
+        EXPECT_EQ(++inside.at(worker), 1);
+        ++runs.at(task);
+        --inside[worker];
+      });
+      EXPECT_THAT(runs, Each(1));
+    }
+  }
+}
+
+TEST(ThreadPoolTest, TakesNestedLoopsFromManyCallers) {
+  ThreadPool pool(3);
+  std::atomic<int64_t> sum = 0;
+  std::vector<std::thread> callers;
+  for (int i = 0; i < 6; ++i) {
+    callers.emplace_back([&] {
+      for (int round = 0; round < 100; ++round) {
+        pool.ParallelFor(4, [&](int64_t outer, int /*worker*/) {
+          pool.ParallelFor(5, [&](int64_t inner, int /*worker*/) { sum += outer * 5 + inner; });
+        });
+      }
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+  EXPECT_EQ(sum, 6 * 100 * (19 * 20 / 2));
+}
+
+int RunningThreads() {
+  int running = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string line;
+    std::getline(std::ifstream(task.path() / "stat"), line);
+    running += line.find(") R ") != std::string::npos;
+  }
+  return running;
+}
+
+// If either wait never ends, the test times out.
+TEST(ThreadPoolTest, WorkersFallAsleepAndWakeAgain) {
+  ThreadPool pool(2);
+  for (int round = 0; round < 2; ++round) {
+    while (RunningThreads() > 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::atomic<int> workers = 0;
+    pool.ParallelFor(2, [&](int64_t /*task*/, int worker) {
+      workers |= 1 << worker;
+      while (workers != 3) std::this_thread::yield();
+    });
+    EXPECT_EQ(workers, 3);
+  }
+}
+
+TEST(ThreadPoolTest, UsersOfOneSizeShareAPool) {
+  const std::shared_ptr<ThreadPool> pool = ThreadPool::Shared(2);
+  EXPECT_EQ(ThreadPool::Shared(2), pool);
+  EXPECT_EQ(ThreadPool::Shared(3)->size(), 3);
+}
+
+TEST(HostTest, TakesTheTightestLimitOfAGroupAndItsAncestors) {
+  const std::string root = testing::TempDir() + "/cgroup";
+  ASSERT_TRUE(CreateFolder(root + "/pod/job").ok());
+  for (const auto& [name, text] : {std::pair("/self", "0::/pod/job\n"),
+                                   {"/pod/cpu.max", "250000 100000\n"},
+                                   {"/pod/memory.max", "max\n"},
+                                   {"/pod/job/cpu.max", "max 100000\n"},
+                                   {"/pod/job/memory.max", "4096\n"}}) {
+    ASSERT_TRUE(WriteFile(root + name, text).ok());
+  }
+  const CgroupLimits limits = ReadCgroupLimits(root + "/self", root);
+  EXPECT_EQ(limits.cores, 3);
+  EXPECT_EQ(limits.memory_bytes, 4096);
+  EXPECT_EQ(ReadCgroupLimits(root + "/absent", root).cores, INT64_MAX);
+}
+
+TEST(HostTest, RefusesMoreMemoryThanTheMachineHas) {
+  EXPECT_THAT(MessageOf(AllocateHostMemory(int64_t{1} << 50).status()),
+              HasSubstr("out of host memory for 1.0 PiB"));
+}
+
+TEST(SignatureTest, SelectsNamesAndRanges) {
+  Signature signature;
+  for (const char* name : {"", "lm-head", "", "mask"}) {
+    signature.arguments.push_back({.spec = {}, .name = name});
+  }
+  EXPECT_THAT(*signature.Select("mask, arg0-arg1"), ElementsAre(3, 0, 1));
+  EXPECT_THAT(*signature.Select("lm-head-arg2"), ElementsAre(1, 2));
+  EXPECT_THAT(MessageOf(signature.Select("arg4").status()), HasSubstr("arg0 to arg3"));
+  EXPECT_THAT(MessageOf(signature.Select("arg2-arg0").status()), HasSubstr("runs backwards"));
+}
+
+TEST(ProfileTest, RanksOpsAndNamesTheNearerLimit) {
+  proto::OpInfo gemm;
+  gemm.set_name("gemm");
+  gemm.set_source("a\"b.mlir:7");
+  gemm.set_flops(50'000'000);
+  gemm.set_bytes(1000);
+  proto::OpInfo copy;
+  copy.set_name("copy");
+  copy.set_bytes(8'000'000);
+  Profile profile;
+  profile.Record(copy, 1e-3);
+  for (int i = 0; i < 3; ++i) profile.Record(gemm, 1e-3);
+  const Roofline roofline = {.flops_per_second = 100e9, .bytes_per_second = 10e9};
+  EXPECT_THAT(profile.Table(roofline),
+              ContainsRegex("75.0% +1000.0 +3 +50.0 .* 50% of compute +gemm +a\"b.mlir:7\n"
+                            " 25.0% .* 80% of memory +copy"));
+  EXPECT_THAT(profile.Trace(roofline), HasSubstr(R"("source": "a\u0022b.mlir:7")"));
+}
+
+TEST(FormatTest, NoticesEveryFlippedBitAndEveryCut) {
+  proto::Executable program;
+  program.mutable_target()->set_kind("cpu");
+  program.set_constants("constants");
+  const std::string file = SerializeExecutable(program);
+  EXPECT_EQ(ParseExecutable(file)->SerializeAsString(), program.SerializeAsString());
+  for (size_t bit = 0; bit < 8 * file.size(); ++bit) {
+    std::string damaged = file;
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ 1 << bit % 8);
+    EXPECT_FALSE(ParseExecutable(damaged).ok()) << bit;
+    EXPECT_FALSE(ParseExecutable(file.substr(0, bit / 8)).ok()) << bit;
+  }
+  std::string newer = file;
+  newer[8] = 99;
+  EXPECT_THAT(MessageOf(ParseExecutable(newer).status()), HasSubstr("format version 99"));
+}
+
+uint32_t Relocated(uint16_t machine, uint32_t word, const Relocation& relocation) {
+  EXPECT_EQ(Relocate(machine, relocation, std::as_writable_bytes(std::span(&word, 1))),
+            absl::OkStatus());
+  return word;
+}
+
+// The expected words are LLVM's encodings of the instructions beside them.
+TEST(RelocationTest, PatchesArmInstructions) {
+  auto patch = [](uint32_t word, uint32_t type) {
+    return Relocated(EM_AARCH64, word, {.type = type, .place = 0x9ffc, .symbol = 0x4ab0});
+  };
+  EXPECT_EQ(patch(0x90000008, R_AARCH64_ADR_PREL_PG_HI21), 0xf0ffffc8);     // adrp x8, #-0x5000
+  EXPECT_EQ(patch(0x91000108, R_AARCH64_ADD_ABS_LO12_NC), 0x912ac108);      // add x8, x8, #0xab0
+  EXPECT_EQ(patch(0x3dc00100, R_AARCH64_LDST128_ABS_LO12_NC), 0x3dc2ad00);  // ldr q0, [x8, #0xab0]
+  EXPECT_EQ(patch(0x94000000, R_AARCH64_CALL26), 0x97ffeaad);               // bl #-0x554c
+}
+
+TEST(RelocationTest, CallsFarFunctionsThroughTheirLinks) {
+  Relocation call = {.type = R_X86_64_PLT32,
+                     .place = 0x1100,
+                     .symbol = uint64_t{1} << 40,
+                     .addend = -4,
+                     .link = 0x1000,
+                     .imported = true};
+  EXPECT_EQ(static_cast<int32_t>(Relocated(EM_X86_64, 0, call)), 0x1008 - 0x1104);
+  call.type = R_X86_64_PC32;
+  std::byte word[4] = {};
+  EXPECT_THAT(MessageOf(Relocate(EM_X86_64, call, word)), HasSubstr("out of range"));
+}
+
+TEST(LoadedObjectTest, RefusesWhatIsNoObject) {
+  EXPECT_THAT(MessageOf(LoadedObject::Load("short").status()), HasSubstr("cut short"));
+  EXPECT_THAT(MessageOf(LoadedObject::Load(std::string(100, 'x')).status()),
+              HasSubstr("not an object for this processor"));
+}
+
+}  // namespace
+}  // namespace gemmsmith
