@@ -15,7 +15,6 @@ struct CpuInfo {
   std::string architecture;  // "x86-64-avx512", "x86-64-avx2", "x86-64" or "arm64-neon".
   int vector_bytes = 16;
   int vector_registers = 16;
-  bool widens_f16 = false;  // Whether one instruction turns a vector of f16 into f32.
 
   // The sizes below stand where the system reports none.
   int64_t l1_bytes = 32 << 10;

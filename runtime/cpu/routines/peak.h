@@ -3,6 +3,8 @@
 #ifndef GEMMSMITH_RUNTIME_CPU_ROUTINES_PEAK_H_
 #define GEMMSMITH_RUNTIME_CPU_ROUTINES_PEAK_H_
 
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "runtime/cpu/routines/kernel_source.h"
 #include "runtime/device.h"
@@ -16,6 +18,9 @@ namespace gemmsmith {
 // Floating-point operations per second, counting two for each multiply-add. `type` is F32 or F64.
 absl::StatusOr<double> MeasureCpuFlops(Stream& stream, KernelSource& kernels,
                                        ElementType type = proto::F32);
+
+// The specs that MeasureCpuFlops asks its source for.
+std::vector<proto::CpuKernelSpec> PeakKernels(ElementType type);
 
 // Bytes per second, reading a buffer several times the size of the last cache.
 absl::StatusOr<double> MeasureCpuBandwidth(Stream& stream);

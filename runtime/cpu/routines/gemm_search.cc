@@ -1,0 +1,377 @@
+#include "runtime/cpu/routines/gemm_search.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "runtime/cpu/routines/gemm_loops.h"
+
+namespace gemmsmith {
+namespace {
+
+using proto::GeneratedGemm;
+
+// Handing work to another core and hearing back takes about 2000 cycles.
+constexpr double kCyclesPerThread = 5000;
+
+// Claiming and starting a task takes about 200 cycles, which is 1% of this.
+constexpr double kCyclesPerTask = 20000;
+
+// With eight tasks for each thread, one that is slow or late holds the rest up by an eighth.
+constexpr int64_t kTasksPerThread = 8;
+
+// What one core gets from memory.
+constexpr double kBytesPerCycle = 6;
+
+// Sums `tile(rows, columns)` over the whole and the partial tiles of a matrix.
+template <typename Cost>
+double OverTiles(int64_t rows, int64_t columns, int64_t tile_rows, int64_t tile_columns,
+                 Cost tile) {
+  const auto over = [](int64_t extent, int64_t size, auto part) {
+    const int64_t whole = extent / size;
+    return static_cast<double>(whole) * part(size) + (extent % size ? part(extent % size) : 0);
+  };
+  return over(rows, tile_rows, [&](int64_t r) {
+    return over(columns, tile_columns, [&](int64_t c) { return tile(r, c); });
+  });
+}
+
+// A cycle starts two multiply-adds and two loads, and a multiply-add takes four. Loads that fit
+// beside the arithmetic still get in its way a little.
+double StepCycles(int64_t rows, int64_t vectors, double latency) {
+  const auto loads = static_cast<double>(rows + vectors);
+  return std::max({static_cast<double>(rows * vectors) / 2, loads / 2, latency}) + loads / 32;
+}
+
+double DotProductCycles(const proto::GemmProblem& p, const GeneratedGemm& gemm, int64_t lanes) {
+  return OverTiles(p.m(), p.n(), gemm.tile_rows(), gemm.tile_columns(), [&](int64_t r, int64_t c) {
+    return static_cast<double>(CeilDiv(p.k(), lanes)) * StepCycles(r, c, /*latency=*/4) +
+           static_cast<double>(12 + r * (3 + 2 * c));
+  });
+}
+
+// To copy one element into a matrix whose rows are dense.
+double CopyCycles(const Matrix& source) {
+  if (source.column_stride == 1) return 0.25;
+  return source.row_stride == 1 ? 0.6 : 1.5;
+}
+
+// The vectors in a panel of prepacked weights. GEMMs that share weights can share their packed
+// form if they agree on this.
+int64_t UsualVectors(const CpuInfo& cpu) { return cpu.vector_registers / 8; }
+
+// How the blocks are cut. The first values suit most problems.
+struct Blocking {
+  double depth_scale = 1;
+  int64_t tasks_per_thread = kTasksPerThread;
+  double cache_share = 0.5;  // Of the second cache, for the block that stays there.
+};
+
+// The search in one orientation.
+class Search {
+ public:
+  Search(const proto::GemmProblem& problem, bool transposed, const CpuInfo& cpu)
+      : problem_(transposed ? Transposed(problem) : problem),
+        transposed_(transposed),
+        cpu_(cpu),
+        width_(ByteWidth(AccumulatorType(problem))),
+        lanes_(cpu.vector_bytes / width_),
+        batch_(BatchSize(problem)),
+        m_(problem_.m()),
+        n_(problem_.n()),
+        k_(problem_.k()) {}
+
+  void List(int threads, std::vector<EstimatedGemm>& list) const {
+    for (GeneratedGemm gemm : Tiles()) {
+      for (auto a : {GeneratedGemm::IN_PLACE, GeneratedGemm::PACKED}) {
+        for (auto b : {GeneratedGemm::PREPACKED, GeneratedGemm::IN_PLACE, GeneratedGemm::PACKED}) {
+          gemm.set_a(a);
+          gemm.set_b(b);
+          if (!GemmLoops::Check(problem_, gemm, cpu_).ok()) continue;
+          const double cycles = Cycles(gemm);
+          gemm.set_walk(Walk(gemm));
+          gemm.set_threads(UsefulThreads(cycles, threads));
+          list.push_back({Blocked(gemm, cycles, {}), cycles});
+        }
+      }
+    }
+  }
+
+  GeneratedGemm Blocked(GeneratedGemm gemm, double cycles, const Blocking& blocking) const {
+    const bool down = gemm.walk() == GeneratedGemm::DOWN;
+    const auto held = static_cast<int64_t>(blocking.cache_share * cpu_.l2_bytes / width_);
+    const auto deepest = static_cast<int64_t>(blocking.depth_scale * Depth(gemm, held));
+    const int64_t depth = std::min(k_, EvenBlock(k_, deepest, lanes_));
+
+    // The block of one operand stays in cache while the other passes. Sums that are added to
+    // again, or are moved into D later, stay there too.
+    Side rows = {m_, gemm.tile_rows()};
+    Side columns = {n_, gemm.tile_columns()};
+    Side& staying = down ? rows : columns;
+    Side& passing = down ? columns : rows;
+    staying.Limit(held / depth);
+    const bool direct =
+        problem_.d().column_stride() == 1 && ByteWidth(problem_.d().type()) == width_;
+    if (!direct) passing.Limit(held / 2 / staying.block);
+    if (depth < k_) passing.Limit(2 * held / staying.block);
+
+    // Cutting the passing side is free, unless the staying block must then be packed again.
+    const bool repacks = (down ? gemm.a() : gemm.b()) == GeneratedGemm::PACKED && depth < k_;
+    const int64_t threads = gemm.threads();
+    const auto worthwhile = static_cast<int64_t>(std::min(cycles / kCyclesPerTask / threads, 1e3));
+    const int64_t each = std::clamp<int64_t>(worthwhile, 1, blocking.tasks_per_thread);
+    const int64_t wanted = threads == 1 ? 1 : CeilDiv(threads * each, batch_);
+    if (repacks)
+      staying.Cut(std::min(CeilDiv(wanted, passing.count()), CeilDiv(staying.extent, 64)));
+    passing.Cut(CeilDiv(repacks ? CeilDiv(wanted, 2) : wanted, staying.count()));
+    if (staying.count() * passing.count() * 2 <= wanted) staying.Cut(wanted / passing.count());
+
+    gemm.set_block_rows(rows.block);
+    gemm.set_block_columns(columns.block);
+    gemm.set_block_depth(depth);
+    return gemm;
+  }
+
+ private:
+  // The rows or the columns of D, in blocks of whole tiles.
+  struct Side {
+    int64_t count() const { return CeilDiv(extent, block); }
+    void Limit(int64_t most) { block = std::min(block, EvenBlock(extent, most, tile)); }
+    void Cut(int64_t pieces) { block = std::min(block, RoundUp(CeilDiv(extent, pieces), tile)); }
+
+    int64_t extent;
+    int64_t tile;
+    int64_t block = extent;
+  };
+
+  // For each width, as many rows as the registers hold, evened out over M.
+  std::vector<GeneratedGemm> Tiles() const {
+    std::vector<GeneratedGemm> tiles;
+    const auto add = [&](GeneratedGemm::Form form, int64_t most_rows, int64_t columns) {
+      GeneratedGemm& gemm = tiles.emplace_back();
+      gemm.set_form(form);
+      gemm.set_transposed(transposed_);
+      gemm.set_tile_rows(EvenBlock(m_, std::min<int64_t>(most_rows, 12), 1));
+      gemm.set_tile_columns(columns);
+      gemm.set_block_rows(m_);
+      gemm.set_block_columns(n_);
+      gemm.set_block_depth(k_);
+    };
+    const int64_t widest = std::min<int64_t>(CeilDiv(n_, lanes_), 8);
+    for (int64_t vectors = 1; vectors <= widest; ++vectors) {
+      add(GeneratedGemm::OUTER_PRODUCT, MaxOuterProductRows(vectors, cpu_), vectors * lanes_);
+    }
+    for (int64_t columns : {1, 2, 3, 4, 6, 8}) {
+      if (columns <= n_) add(GeneratedGemm::DOT_PRODUCT, MaxDotProductRows(columns, cpu_), columns);
+    }
+    return tiles;
+  }
+
+  GeneratedGemm::Walk Walk(const GeneratedGemm& gemm) const {
+    if (m_ <= gemm.tile_rows()) return GeneratedGemm::ACROSS;
+    if (n_ <= gemm.tile_columns()) return GeneratedGemm::DOWN;
+    if (gemm.b() == GeneratedGemm::PACKED) return GeneratedGemm::ACROSS;
+    // A small B stays in cache, and A and D are then read and written once, row by row.
+    const bool small_b = n_ * k_ * width_ <= cpu_.l2_bytes / 2 && n_ <= m_;
+    return small_b ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
+  }
+
+  // Each block of K costs a pass over the sums, so it is as deep as the cache allows.
+  double Depth(const GeneratedGemm& gemm, int64_t held) const {
+    const bool outer = gemm.form() == GeneratedGemm::OUTER_PRODUCT;
+    if (outer && gemm.b() == GeneratedGemm::IN_PLACE && Scattered(problem_.b().row_stride()) &&
+        n_ > gemm.tile_columns()) {
+      // Each row of B is then a stream of its own, and a core follows about this many.
+      return m_ <= gemm.tile_rows() ? 16 : 128;
+    }
+    const int64_t staying = gemm.walk() == GeneratedGemm::DOWN ? m_ : n_;
+    if (m_ <= gemm.tile_rows() && gemm.b() != GeneratedGemm::PACKED) return held / m_;
+    return held / std::min<int64_t>(staying, 128);
+  }
+
+  // Whether the K steps of an operand in place spread over more than the first cache holds.
+  bool Scattered(int64_t stride) const {
+    return std::abs(stride) * width_ > kCacheLineBytes &&
+           std::abs(stride) * width_ * k_ > cpu_.l1_bytes;
+  }
+
+  double Cycles(const GeneratedGemm& gemm) const {
+    const bool dot = gemm.form() == GeneratedGemm::DOT_PRODUCT;
+    const Matrix a(problem_.a());
+    const Matrix b(problem_.b());
+    const auto m = static_cast<double>(m_);
+    const auto n = static_cast<double>(n_);
+    const auto k = static_cast<double>(k_);
+    const int64_t vectors = gemm.tile_columns() / lanes_;
+    double cycles = dot ? DotProductCycles(problem_, gemm, lanes_)
+                        : OuterProductCycles(m_, n_, k_, gemm.tile_rows(), vectors, lanes_);
+    if (dot && m_ > 4L * gemm.tile_rows() && n_ > 4L * gemm.tile_columns()) cycles *= 1.15;
+    if (!dot && gemm.a() == GeneratedGemm::IN_PLACE && Scattered(a.column_stride)) cycles *= 1.4;
+    if (!dot && gemm.b() == GeneratedGemm::IN_PLACE) {
+      cycles *= Scattered(b.row_stride) ? 1.25 : 1.01;
+      if (n_ % lanes_ != 0) cycles += m * k / gemm.tile_rows();
+    }
+    if (problem_.b().constant()) cycles = std::max(cycles, n * k * b.width / kBytesPerCycle);
+    if (problem_.a().constant()) cycles = std::max(cycles, m * k * a.width / kBytesPerCycle);
+    if (gemm.b() == GeneratedGemm::PREPACKED) {
+      if (vectors != UsualVectors(cpu_)) cycles *= 1.02;
+    } else if (problem_.b().constant() || problem_.a().constant()) {
+      cycles *= 1.03;
+    }
+
+    if (gemm.a() == GeneratedGemm::PACKED) cycles += 50 + m * k * CopyCycles(a) * (1 + n / 512);
+    if (gemm.b() == GeneratedGemm::PACKED) {
+      cycles += 50 + n * k * CopyCycles(dot ? b.Transposed() : b) * (1 + m / 512);
+    }
+    if (problem_.d().column_stride() != 1) cycles += 50 + m * n * CopyCycles(Matrix(problem_.d()));
+    for (const proto::MatrixLayout* added : LayoutsOf(problem_)) {
+      const bool factor =
+          added == &problem_.a() || added == &problem_.b() || added == &problem_.d();
+      if (!factor && added->column_stride() != 0 && added->column_stride() != 1) cycles += m * n;
+    }
+    return (cycles + 100) * static_cast<double>(batch_);
+  }
+
+  proto::GemmProblem problem_;
+  bool transposed_;
+  const CpuInfo& cpu_;
+  int64_t width_, lanes_, batch_, m_, n_, k_;
+};
+
+// The library packs for each call, so each thread gets one block, cut across the longer side.
+proto::CpuAlgorithm OneDnn(const proto::GemmProblem& problem, int threads, bool cuts_rows) {
+  proto::CpuAlgorithm algorithm;
+  proto::OneDnnGemm& gemm = *algorithm.mutable_onednn();
+  const int64_t pieces = CeilDiv(threads, BatchSize(problem));
+  const auto cut = [&](int64_t extent) {
+    return std::min(extent, RoundUp(CeilDiv(extent, pieces), 16));
+  };
+  gemm.set_block_rows(cuts_rows ? cut(problem.m()) : problem.m());
+  gemm.set_block_columns(cuts_rows ? problem.n() : cut(problem.n()));
+  gemm.set_threads(threads);
+  return algorithm;
+}
+
+class CandidateList {
+ public:
+  CandidateList(const proto::GemmProblem& problem, const CpuInfo& cpu, int threads)
+      : problem_(problem),
+        searches_{Search(problem, /*transposed=*/false, cpu),
+                  Search(problem, /*transposed=*/true, cpu)},
+        ranked_(RankGemms(problem, cpu, threads)),
+        threads_(threads) {}
+
+  // Tiny problems try only the first few, so those differ the most.
+  void AddLikely() {
+    const EstimatedGemm& best = ranked_.front();
+    const std::vector<EstimatedGemm> rivals = Rivals(/*ratio=*/1.35, /*most=*/5);
+    Add(best);
+    list_.push_back(OneDnn(problem_, best.algorithm.threads(), problem_.m() > problem_.n()));
+    if (best.cycles < 20 * kCyclesPerThread * threads_) Add(WithOtherThreads(best));
+    for (size_t i = 0; i < std::min<size_t>(rivals.size(), 2); ++i) Add(rivals[i]);
+    Add(best, {.depth_scale = 0.5});
+    Add(best, {.depth_scale = 2});
+    Add(best, {.tasks_per_thread = 2});
+    Add(WithOtherWalk(best));
+    for (size_t i = 2; i < rivals.size(); ++i) Add(rivals[i]);
+    Add(best, {.cache_share = 0.25});
+  }
+
+  void AddEverything() {
+    std::vector<EstimatedGemm> schemes = Rivals(/*ratio=*/2, /*most=*/7);
+    schemes.insert(schemes.begin(), ranked_.front());
+    for (const EstimatedGemm& scheme : schemes) {
+      Add(WithOtherThreads(scheme));
+      for (const EstimatedGemm& walk : {scheme, WithOtherWalk(scheme)}) {
+        for (double depth_scale : {1.0, 0.5, 2.0}) {
+          for (int64_t tasks : {kTasksPerThread, int64_t{2}}) {
+            for (double share : {0.5, 0.25}) Add(walk, {depth_scale, tasks, share});
+          }
+        }
+      }
+    }
+    for (bool cuts_rows : {false, true}) list_.push_back(OneDnn(problem_, threads_, cuts_rows));
+  }
+
+  std::vector<proto::CpuAlgorithm>& list() { return list_; }
+
+ private:
+  // The runners-up within `ratio` of the best, with at most two of each form and packing.
+  std::vector<EstimatedGemm> Rivals(double ratio, size_t most) const {
+    std::vector<EstimatedGemm> rivals;
+    for (const EstimatedGemm& next : ranked_) {
+      if (next.cycles > ratio * ranked_.front().cycles || rivals.size() > most) break;
+      const GeneratedGemm& x = next.algorithm;
+      const auto alike = std::ranges::count_if(rivals, [&](const EstimatedGemm& earlier) {
+        const GeneratedGemm& y = earlier.algorithm;
+        return x.form() == y.form() && x.transposed() == y.transposed() && x.b() == y.b();
+      });
+      if (alike < 2) rivals.push_back(next);
+    }
+    rivals.erase(rivals.begin());
+    return rivals;
+  }
+
+  EstimatedGemm WithOtherThreads(EstimatedGemm gemm) const {
+    gemm.algorithm.set_threads(OtherThreads(gemm.algorithm.threads(), threads_));
+    return gemm;
+  }
+
+  static EstimatedGemm WithOtherWalk(EstimatedGemm gemm) {
+    const bool down = gemm.algorithm.walk() == GeneratedGemm::DOWN;
+    gemm.algorithm.set_walk(down ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN);
+    return gemm;
+  }
+
+  void Add(const EstimatedGemm& gemm, const Blocking& blocking = {}) {
+    *list_.emplace_back().mutable_generated() =
+        searches_[gemm.algorithm.transposed()].Blocked(gemm.algorithm, gemm.cycles, blocking);
+  }
+
+  const proto::GemmProblem& problem_;
+  std::array<Search, 2> searches_;
+  std::vector<EstimatedGemm> ranked_;
+  int threads_;
+  std::vector<proto::CpuAlgorithm> list_;
+};
+
+}  // namespace
+
+double OuterProductCycles(int64_t rows, int64_t columns, int64_t depth, int64_t tile_rows,
+                          int64_t tile_vectors, int64_t lanes) {
+  return OverTiles(rows, CeilDiv(columns, lanes), tile_rows, tile_vectors,
+                   [&](int64_t r, int64_t v) {
+                     // Tiles of up to four sums keep several copies of them.
+                     const double latency = r * v <= 2 ? 1 : r * v <= 4 ? 2 : 4;
+                     return static_cast<double>(depth) * StepCycles(r, v, latency) +
+                            static_cast<double>(8 + r * v);
+                   });
+}
+
+int UsefulThreads(double cycles, int threads) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, threads));
+}
+
+int OtherThreads(int used, int threads) {
+  return used < threads ? std::min(2 * used, threads) : (used + 1) / 2;
+}
+
+std::vector<EstimatedGemm> RankGemms(const proto::GemmProblem& problem, const CpuInfo& cpu,
+                                     int threads) {
+  std::vector<EstimatedGemm> list;
+  for (bool transposed : {false, true}) Search(problem, transposed, cpu).List(threads, list);
+  std::ranges::stable_sort(list, {}, &EstimatedGemm::cycles);
+  return list;
+}
+
+std::vector<proto::CpuAlgorithm> GemmCandidates(const proto::GemmProblem& problem,
+                                                const CpuInfo& cpu, int threads, bool exhaustive) {
+  CandidateList candidates(problem, cpu, threads);
+  candidates.AddLikely();
+  if (exhaustive) candidates.AddEverything();
+  return std::move(candidates.list());
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,64 @@
+// The arguments of the generated functions that proto/cpu_kernel.proto describes. The generator
+// reads these structs by offset, so every field is eight bytes wide.
+
+#ifndef GEMMSMITH_RUNTIME_CPU_ROUTINES_KERNEL_ABI_H_
+#define GEMMSMITH_RUNTIME_CPU_ROUTINES_KERNEL_ABI_H_
+
+#include <cstdint>
+
+namespace gemmsmith {
+
+// The steps along K in one round of an outer-product kernel's inner loop. A round of a
+// dot-product kernel is one vector.
+inline constexpr int kStepsPerRound = 4;
+
+// An address for the first tile of a run, and the bytes from each tile's to the next one's.
+struct TileCursor {
+  const void* first = nullptr;
+  int64_t step = 0;
+};
+
+// For each tile:
+//   sum = A.B
+//   if (accumulate) sum += out, times the column's factor if the kernel rescales
+//   if (finish) sum = alpha * sum + beta * C + bias, each where the kernel has it
+//   out = sum
+struct TileArguments {
+  int64_t tiles = 0;
+  int64_t depth = 0;
+  int64_t accumulate = 0;
+  int64_t finish = 0;
+  double alpha = 1;
+  double beta = 0;
+  TileCursor a;
+  TileCursor b;
+  TileCursor c;
+  TileCursor bias;
+  TileCursor out;
+  const void* factors = nullptr;  // The same for every tile.
+
+  // Only prefetched, so it may be any address. It also advances with each round.
+  TileCursor background;
+  int64_t background_round_step = 0;
+};
+using TileKernel = void (*)(const TileArguments*);
+
+// Replaces a dense panel of scores by exp(score - maximum), column by column. `state` holds three
+// rows of the panel's width: the running maxima, which start at the lowest finite value; the
+// running sums, which start at 0; and, on return, the factors that bring earlier terms up to date.
+using PanelSoftmaxKernel = void (*)(void* scores, int64_t rows, void* state);
+
+// Replaces each row by its softmax. Rows have room for a whole number of vectors.
+using RowSoftmaxKernel = void (*)(void* scores, int64_t row_stride, int64_t rows, int64_t columns);
+
+// Strides count elements. `in` and `out` may be the same memory.
+using ElementwiseKernel = void (*)(const void* in, int64_t in_row_stride, void* out,
+                                   int64_t out_row_stride, int64_t rows, int64_t columns,
+                                   const void* const* inputs, const int64_t* input_row_strides);
+
+// Does `rounds` multiply-adds on each accumulator. `vector` is read first and written last.
+using PeakKernel = void (*)(int64_t rounds, void* vector);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_RUNTIME_CPU_ROUTINES_KERNEL_ABI_H_
