@@ -1,5 +1,7 @@
 #include "runtime/cpu/thread_pool.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -129,11 +131,19 @@ class alignas(kCacheLine) Loop {
   std::vector<Share> shares_;
 };
 
-}  // namespace
+// How many forks lie between the first pool and this process.
+int Forks() {
+  static int forks = 0;  // A child has only one thread when it writes this.
+  [[maybe_unused]] static const int kWatching = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
 
-class ThreadPool::Workers {
+// The threads of one process.
+class Crew {
  public:
-  explicit Workers(int threads) {
+  using Task = ThreadPool::Task;
+
+  explicit Crew(int threads) {
     // With more callers than this, every core has a caller of its own.
     for (int i = 0; i < threads; ++i) loops_.push_back(std::make_unique<Loop>(threads));
     try {
@@ -143,11 +153,13 @@ class ThreadPool::Workers {
     }
   }
 
-  ~Workers() {
+  ~Crew() {
     stopping_ = true;
     Announce();
     for (std::thread& thread : threads_) thread.join();
   }
+
+  bool in_this_process() const { return forks_ == Forks(); }
 
   // False, with nothing run, if every place is taken.
   bool TryRun(int64_t first, int64_t count, const Task& task) {
@@ -196,9 +208,34 @@ class ThreadPool::Workers {
   std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
   alignas(kCacheLine) std::vector<std::unique_ptr<Loop>> loops_;
+  int forks_ = Forks();
   std::vector<std::thread> threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
+};
+
+}  // namespace
+
+// A forked child has none of its parent's threads, and can neither wake nor join them. It leaves
+// their crew alone, and starts its own.
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads) : threads_(threads), crew_(new Crew(threads)) {}
+
+  ~Workers() {
+    if (Crew* crew = crew_; crew->in_this_process()) delete crew;
+  }
+
+  Crew& crew() {
+    Crew* crew = crew_.load(std::memory_order_acquire);
+    if (crew->in_this_process()) return *crew;
+    auto started = std::make_unique<Crew>(threads_);
+    return crew_.compare_exchange_strong(crew, started.get()) ? *started.release() : *crew;
+  }
+
+ private:
+  int threads_;
+  std::atomic<Crew*> crew_;
 };
 
 ThreadPool::ThreadPool(int threads)
@@ -218,7 +255,7 @@ std::shared_ptr<ThreadPool> ThreadPool::Shared(int threads) {
 void ThreadPool::ParallelFor(int64_t count, Task task) {
   for (int64_t first = 0; first < count; first += kMaxTasks) {
     const int64_t round = std::min(kMaxTasks, count - first);
-    if (size_ > 1 && round > 1 && workers_->TryRun(first, round, task)) continue;
+    if (size_ > 1 && round > 1 && workers_->crew().TryRun(first, round, task)) continue;
     for (int64_t i = 0; i < round; ++i) task(first + i, 0);
   }
 }

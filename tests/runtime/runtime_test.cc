@@ -1,6 +1,8 @@
 // The parts of the runtime that stand alone. Whole programs run in tests/compiler and tests/api.
 
 #include <elf.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -74,19 +76,42 @@ int RunningThreads() {
   return running;
 }
 
+// Returns only once both workers of a pool of two have come.
+void MeetInside(ThreadPool& pool) {
+  std::atomic<int> workers = 0;
+  pool.ParallelFor(2, [&](int64_t /*task*/, int worker) {
+    workers |= 1 << worker;
+    while (workers != 3) std::this_thread::yield();
+  });
+}
+
 // If either wait never ends, the test times out.
 TEST(ThreadPoolTest, WorkersFallAsleepAndWakeAgain) {
   ThreadPool pool(2);
   for (int round = 0; round < 2; ++round) {
     while (RunningThreads() > 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    std::atomic<int> workers = 0;
-    pool.ParallelFor(2, [&](int64_t /*task*/, int worker) {
-      workers |= 1 << worker;
-      while (workers != 3) std::this_thread::yield();
-    });
-    EXPECT_EQ(workers, 3);
+    MeetInside(pool);
   }
 }
+
+#if !__has_feature(thread_sanitizer)  // It does not follow threads into a child.
+TEST(ThreadPoolTest, AForkedChildStartsWorkersOfItsOwn) {
+  auto used = std::make_unique<ThreadPool>(2);
+  auto unused = std::make_unique<ThreadPool>(2);
+  MeetInside(*used);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    MeetInside(*used);
+    used.reset();
+    unused.reset();
+    _exit(0);
+  }
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+#endif
 
 TEST(ThreadPoolTest, UsersOfOneSizeShareAPool) {
   const std::shared_ptr<ThreadPool> pool = ThreadPool::Shared(2);
