@@ -19,6 +19,7 @@
 #include "passes/autotune/gemm_algorithm_picker.h"
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/cpu/routines/cpu_routines.h"
+#include "runtime/cpu/routines/peak.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/saved/format.h"
 #include "runtime/status_macros.h"
@@ -54,16 +55,20 @@ mlir::LogicalResult Forward(mlir::Diagnostic& diagnostic, const CompileOptions& 
 // Adds what a process without the compiler needs to run a program on a CPU.
 absl::Status MakeSelfContained(proto::Executable& program) {
   const CpuRoutines routines(program.target().parallelism());
-  std::vector<proto::CpuKernelSpec> specs;
+  std::vector<proto::CpuKernelSpec> specs = PeakKernels(proto::F32);  // For profiles.
   for (const proto::Executable::Routine& routine : program.routines()) {
     GS_ASSIGN_OR_RETURN(const std::vector<proto::CpuKernelSpec> required,
                         routines.RequiredKernels(routine.problem(), routine.algorithm()));
     specs.insert(specs.end(), required.begin(), required.end());
   }
-  if (!specs.empty()) {
-    GS_ASSIGN_OR_RETURN(*program.mutable_routine_kernels(), CompileCpuKernels(specs));
-  }
+  GS_ASSIGN_OR_RETURN(*program.mutable_routine_kernels(), CompileCpuKernels(specs));
   for (const std::string& feature : HostCpuFeatures()) program.add_cpu_features(feature);
+  proto::Executable::Cpu& cpu = *program.mutable_cpu();
+  cpu.set_vector_bytes(routines.cpu().vector_bytes);
+  cpu.set_vector_registers(routines.cpu().vector_registers);
+  cpu.set_l1_bytes(routines.cpu().l1_bytes);
+  cpu.set_l2_bytes(routines.cpu().l2_bytes);
+  cpu.set_last_cache_bytes(routines.cpu().last_cache_bytes);
   return absl::OkStatus();
 }
 

@@ -138,6 +138,9 @@ class Lowering {
     if (is_new) {
       GS_ASSIGN_OR_RETURN(plans_.emplace_back(),
                           target_.Plan(routine.problem(), routine.algorithm()));
+      routine.set_workspace_bytes(plans_.back().workspace_bytes);
+      for (const PackedOperand& packed : plans_.back().packed)
+        routine.add_packed_bytes(packed.bytes);
       *program_.add_routines() = std::move(routine);
     }
     return entry->second;

@@ -78,8 +78,8 @@ class CpuKernelLibrary final : public KernelLibrary {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, std::unique_ptr<KernelSource> kernels)
-      : pool_(ThreadPool::Shared(threads)), routines_(threads), kernels_(std::move(kernels)) {}
+  CpuDevice(int threads, std::unique_ptr<KernelSource> kernels, const CpuInfo& cpu)
+      : pool_(ThreadPool::Shared(threads)), routines_(threads, cpu), kernels_(std::move(kernels)) {}
 
   KernelSource& kernels() const { return *kernels_; }
 
@@ -124,12 +124,14 @@ class CpuDevice final : public Device {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> CreateCpuDevice(int threads,
-                                                        std::unique_ptr<KernelSource> kernels) {
+                                                        std::unique_ptr<KernelSource> kernels,
+                                                        const CpuInfo& cpu) {
   if (threads < 0 || threads > kMaxThreads) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "cannot use %d threads; give 1 to %d, or 0 for every core", threads, kMaxThreads));
   }
-  return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads, std::move(kernels));
+  return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads, std::move(kernels),
+                                     cpu);
 }
 
 KernelSource& KernelSourceOf(Device& device) { return static_cast<CpuDevice&>(device).kernels(); }

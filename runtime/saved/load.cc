@@ -60,7 +60,14 @@ absl::StatusOr<std::unique_ptr<Device>> OpenCpuFor(const proto::Executable& prog
   if (program.has_routine_kernels()) {
     GS_ASSIGN_OR_RETURN(object, LoadedObject::Load(program.routine_kernels().code()));
   }
-  return CreateCpuDevice(threads, std::make_unique<SavedKernels>(std::move(object)));
+  // Routines go on seeing the CPU that they were planned for, even where this one is wider.
+  CpuInfo cpu = HostCpu();
+  cpu.vector_bytes = program.cpu().vector_bytes();
+  cpu.vector_registers = program.cpu().vector_registers();
+  cpu.l1_bytes = program.cpu().l1_bytes();
+  cpu.l2_bytes = program.cpu().l2_bytes();
+  cpu.last_cache_bytes = program.cpu().last_cache_bytes();
+  return CreateCpuDevice(threads, std::make_unique<SavedKernels>(std::move(object)), cpu);
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenGpuFor(const proto::Executable& program, int ordinal) {
@@ -78,6 +85,21 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpuFor(const proto::Executable& prog
       Describe(program.target()), Describe(present), present.architecture()));
 }
 
+// Another release of the runtime or of a library may want more memory than was set aside.
+absl::Status CheckPlans(const proto::Executable& program, const Target& target) {
+  for (const proto::Executable::Routine& routine : program.routines()) {
+    GS_ASSIGN_OR_RETURN(const MemoryPlan plan, target.Plan(routine.problem(), routine.algorithm()));
+    if (plan.workspace_bytes <= routine.workspace_bytes() &&
+        std::ranges::equal(plan.packed, routine.packed_bytes(), {}, &PackedOperand::bytes)) {
+      continue;
+    }
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "its algorithm '%s' needs other memory here than was planned; compile the model again",
+        target.Summarize(routine.algorithm())));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Executable> Load(proto::Executable program, const DeviceOptions& options) {
   GS_ASSIGN_OR_RETURN(const DeviceName wanted, DeviceName::Parse(options.name));
   const std::string& kind = program.target().kind();
@@ -89,6 +111,7 @@ absl::StatusOr<Executable> Load(proto::Executable program, const DeviceOptions& 
   GS_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, kind == "cpu"
                                                           ? OpenCpuFor(program, options.threads)
                                                           : OpenGpuFor(program, wanted.ordinal));
+  GS_RETURN_IF_ERROR(CheckPlans(program, device->target()));
   return Executable::Load(std::move(program), std::move(device));
 }
 
