@@ -23,6 +23,17 @@
 
 namespace gemmsmith {
 
+// One variable for each value of a reduction.
+class Cells {
+ public:
+  Cells(llvm::ArrayRef<Val> initial, int lanes);
+  Vals Get() const;
+  void Set(llvm::ArrayRef<Val> values) const;
+
+ private:
+  std::vector<Cell> cells_;
+};
+
 class Emitter {
  public:
   // Values and bindings are remembered until the innermost Scope ends. Open one inside each loop
@@ -49,6 +60,9 @@ class Emitter {
   void Bind(const Node* variable, Val first, int lanes = 1);
   // Binds the variables to the point with this row-major number.
   void BindPoint(llvm::ArrayRef<const Node*> variables, Val number);
+
+  // Runs `body` in serial loops over the variables, each with its own Scope.
+  void ForEachPoint(llvm::ArrayRef<const Node*> variables, llvm::function_ref<void()> body);
 
   // Gives a node a value from elsewhere: a reduction's result, or a load staged through a tile.
   void Provide(const Node* node, Val value);
@@ -88,7 +102,6 @@ class Emitter {
   void EmitStore(const Store& store, Val value);
   Val EmitChoice(const Node* node);
   void EmitSerialReduction(const Reduction& reduction);
-  void ForEachPoint(llvm::ArrayRef<const Node*> variables, llvm::function_ref<void()> body);
 
   Code& code_;
   Vals buffers_;

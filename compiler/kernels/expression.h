@@ -104,10 +104,14 @@ struct Node {
 
   // The operands, the atoms of the index, and a reduction's inputs and initial values.
   Nodes Inputs() const;
+  // The same, without the branches of a kChoose.
+  Nodes CertainInputs() const;
 };
 
 // Visits each node behind `roots` once, before its inputs. Those are skipped if `visit` says false.
 void Walk(llvm::ArrayRef<const Node*> roots, llvm::function_ref<bool(const Node*)> visit);
+// The same, along CertainInputs().
+void WalkCertain(llvm::ArrayRef<const Node*> roots, llvm::function_ref<bool(const Node*)> visit);
 
 // Owns nodes. Equal expressions are one node.
 class Graph {
@@ -116,7 +120,10 @@ class Graph {
 
   explicit Graph(mlir::MLIRContext* context);
 
+  int node_count() const { return static_cast<int>(nodes_.size()); }
+  // The graph must not be used if this has passed kMaxVariables.
   int variable_count() const { return variable_count_; }
+
   const Node* NewVariable(int64_t extent);
   const Node* NewArgument(mlir::Type type);
 
@@ -124,7 +131,7 @@ class Graph {
   Index Divide(const Index& index, int64_t divisor);
   Index Clamp(const Node* value, int64_t highest);
 
-  // Fills in `id` and `variables`.
+  // Fills in `id`, and adds to `variables` those of the operands and the index.
   const Node* Add(Node node);
   // Fills in `results`.
   const Reduction* Add(Reduction reduction);

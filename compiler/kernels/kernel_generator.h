@@ -26,7 +26,7 @@ class KernelGenerator {
   virtual absl::StatusOr<std::vector<proto::KernelModule>> Finish() = 0;
 };
 
-// A key that is equal for two fusions exactly when they can share a kernel.
+// A key that is equal for two fusions of one context exactly when they can share a kernel.
 std::string FusionKey(FusionOp fusion);
 
 }  // namespace gemmsmith

@@ -21,6 +21,9 @@ struct Store {
   const Node* value = nullptr;
 };
 
+// The stored values, and the atoms of their indices.
+Nodes RootsOf(llvm::ArrayRef<Store> stores);
+
 // A sort or a top-k of each row. The nest's stores put the element `left` at `position`.
 struct Ordering {
   const Node* left = nullptr;  // Variables over the row's elements.
@@ -41,7 +44,7 @@ struct Nest {
   Nodes rows;
 
   // With `reductions`, a row runs those in order, and then loops over `columns` for `stores`.
-  // The reductions here depend on no variable but `rows`, and normally run over `columns`. Any
+  // The reductions here depend on no variable but `rows`, and run over `columns`. Any
   // others are left to the emitter, which folds them serially.
   std::vector<const Reduction*> reductions;
   Nodes columns;
@@ -58,8 +61,7 @@ struct Nest {
 
   std::optional<Ordering> ordering;
 
-  // Every node that the nest needs: stored values, the atoms of their indices, the guard, and so
-  // on.
+  // Every node that the nest needs: those of its stores, the guard, and so on.
   Nodes Roots() const;
 };
 
