@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "compiler/kernels/cpu/object_compiler.h"
 #include "proto/cpu_kernel.pb.h"
 #include "proto/kernel.pb.h"
 #include "runtime/cpu/routines/kernel_source.h"
@@ -17,9 +18,11 @@ namespace gemmsmith {
 // this process.
 std::unique_ptr<KernelSource> CreateJitKernelSource();
 
-// One self-contained object for the host that defines KernelSymbol(spec) for each of `specs`,
+// One self-contained object that defines KernelSymbol(spec) for each of `specs`,
 // which may repeat. This is what a saved executable carries.
-absl::StatusOr<proto::KernelModule> CompileCpuKernels(std::span<const proto::CpuKernelSpec> specs);
+absl::StatusOr<proto::KernelModule> CompileCpuKernels(
+    std::span<const proto::CpuKernelSpec> specs, const CpuMachine& machine = CpuMachine::Host(),
+    CodeFormat format = CodeFormat::kObject);
 
 }  // namespace gemmsmith
 

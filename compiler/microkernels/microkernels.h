@@ -1,0 +1,24 @@
+// Writes the functions that proto/cpu_kernel.proto describes, in MLIR's LLVM dialect. Their
+// arguments are in runtime/cpu/routines/kernel_abi.h.
+
+#ifndef GEMMSMITH_COMPILER_MICROKERNELS_MICROKERNELS_H_
+#define GEMMSMITH_COMPILER_MICROKERNELS_MICROKERNELS_H_
+
+#include "compiler/kernels/code.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "proto/cpu_kernel.pb.h"
+
+namespace gemmsmith {
+
+void EmitTileKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::TileKernelSpec& spec,
+                    int vector_bytes);
+
+void EmitSoftmaxKernel(mlir::ModuleOp module, llvm::StringRef name,
+                       const proto::SoftmaxKernelSpec& spec, int vector_bytes);
+
+void EmitPeakKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::PeakKernelSpec& spec,
+                    int vector_bytes);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_MICROKERNELS_MICROKERNELS_H_
