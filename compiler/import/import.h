@@ -53,7 +53,7 @@ class ErrorCollector {
   absl::Status ToStatus() const;
 
  private:
-  std::string message_;
+  mutable std::string message_;  // The handler writes it, even in a const collector.
   mlir::ScopedDiagnosticHandler handler_;
 };
 

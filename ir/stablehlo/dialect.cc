@@ -186,6 +186,7 @@ void StablehloDialect::initialize() {
   registerInputOps();
   registerOps();
   allowUnknownOperations();
+  allowUnknownTypes();
 }
 
 void ChloDialect::initialize() {

@@ -1,0 +1,288 @@
+#include "compiler/import/import.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "compiler/import/limits.h"
+#include "compiler/import/refusals.h"
+#include "compiler/import/respell.h"
+#include "compiler/import/text.h"
+#include "ir/ops.h"
+#include "ir/stablehlo/input_ops.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/IR/AsmState.h"
+#include "runtime/files/file.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+using llvm::StringRef;
+using mlir::Operation;
+using mlir::Value;
+using mlir::func::FuncOp;
+using Module = mlir::OwningOpRef<mlir::ModuleOp>;
+
+// A message may quote an attribute, and that may be a whole tensor.
+constexpr size_t kMaxMessageBytes = 2000;
+
+// MLIR's parser knows only that it cannot read an op. We know why.
+std::string Explain(std::string message) {
+  const StringRef text = message;
+  if (text.contains("not found for custom op '") ||
+      (text.starts_with("custom op '") && text.contains("' is unknown"))) {
+    return RefuseOp(text.split("custom op '").second.split('\'').first);
+  }
+  if (message.size() > kMaxMessageBytes) message.replace(kMaxMessageBytes, message.size(), "...");
+  return message;
+}
+
+void NameArguments(FuncOp function, const std::map<Place, std::string>& names) {
+  if (function.isExternal() || names.empty()) return;
+  mlir::Builder builder(function.getContext());
+  llvm::SmallVector<mlir::DictionaryAttr> attributes;
+  function.getAllArgAttrs(attributes);
+  for (auto [argument, dictionary] : llvm::zip(function.getArguments(), attributes)) {
+    auto location = mlir::dyn_cast<mlir::FileLineColLoc>(argument.getLoc());
+    const auto name =
+        location ? names.find({location.getLine(), location.getColumn()}) : names.end();
+    mlir::NamedAttrList list(dictionary);
+    if (name == names.end() || list.get("gemmsmith.name")) continue;
+    list.set("gemmsmith.name", builder.getStringAttr(name->second));
+    dictionary = list.getDictionary(function.getContext());
+  }
+  function.setAllArgAttrs(attributes);
+}
+
+// Hints for other compilers would only make equal ops look different.
+void DropForeignAttributes(mlir::ModuleOp module) {
+  module.getBody()->walk([](Operation* op) {
+    for (mlir::NamedAttribute attribute : op->getDiscardableAttrDictionary()) {
+      if (!attribute.getName().strref().starts_with("gemmsmith.")) {
+        op->removeDiscardableAttr(attribute.getName());
+      }
+    }
+  });
+}
+
+// The result is not verified.
+absl::StatusOr<Module> Parse(mlir::MLIRContext& context, StringRef text, StringRef name) {
+  const ErrorCollector errors(&context);
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, name), llvm::SMLoc());
+  Module module = mlir::ModuleOp::create(mlir::FileLineColLoc::get(&context, name, 1, 1));
+  mlir::FallbackAsmResourceMap foreign_resources;
+  const mlir::ParserConfig config(&context, /*verifyAfterParse=*/false, &foreign_resources);
+  mlir::Block* top = module->getBody();
+  if (failed(mlir::parseAsmSourceFile(sources, top, config))) return errors.ToStatus();
+
+  auto written =
+      llvm::hasSingleElement(*top) ? mlir::dyn_cast<mlir::ModuleOp>(top->front()) : nullptr;
+  if (written) {
+    if (written->getNumRegions() != 1 || !written->getRegion(0).hasOneBlock()) {
+      written.emitOpError("needs one region of one block");
+      return errors.ToStatus();
+    }
+    written->remove();
+    module = written;
+  }
+  for (Operation& op : llvm::make_early_inc_range(*module->getBody())) {
+    if (op.getName().getStringRef() == "sdy.mesh" && op.use_empty()) op.erase();
+  }
+  return module;
+}
+
+absl::Status Check(mlir::ModuleOp module, const ModelText& model) {
+  const ErrorCollector errors(module.getContext());
+  if (failed(CheckSupported(module)) || failed(VerifyAndRespell(module)) ||
+      failed(CheckCalls(module))) {
+    return errors.ToStatus();
+  }
+  DropForeignAttributes(module);
+  for (FuncOp function : module.getOps<FuncOp>()) NameArguments(function, model.argument_names);
+  return absl::OkStatus();
+}
+
+// For a function that may not be valid.
+StringRef NameOf(FuncOp function) {
+  const mlir::StringAttr name = function.getSymNameAttr();
+  return name ? name.strref() : "";
+}
+
+absl::StatusOr<FuncOp> ChooseEntry(mlir::ModuleOp module, StringRef name, StringRef entry) {
+  entry.consume_front("@");
+  llvm::SmallVector<FuncOp> candidates;
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    if (NameOf(function) == (entry.empty() ? "main" : entry)) return function;
+    if (function.getSymVisibility().value_or("public") == "public") candidates.push_back(function);
+  }
+  if (entry.empty() && candidates.size() == 1) return candidates.front();
+  if (candidates.empty()) llvm::append_range(candidates, module.getOps<FuncOp>());
+  if (candidates.empty()) {
+    const ErrorCollector errors(module.getContext());
+    if (failed(CheckSupported(module))) return errors.ToStatus();
+    return absl::InvalidArgumentError(absl::StrCat(
+        "'", name.str(), "' holds no function. Save jax.jit(f).lower(*args).as_text() in it"));
+  }
+  constexpr size_t kListed = 8;
+  std::string choices;
+  for (FuncOp function : llvm::ArrayRef(candidates).take_front(kListed)) {
+    absl::StrAppend(&choices, choices.empty() ? "" : ", ", NameOf(function).str());
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "'", name.str(), "' has no function @", entry.empty() ? "main" : entry.str(),
+      "; choose one with --entry: ", choices, candidates.size() > kListed ? ", ..." : ""));
+}
+
+// What the entry never calls cannot stop it from running. The module may not be valid.
+void EraseUnreachable(mlir::ModuleOp module, FuncOp entry) {
+  llvm::StringMap<llvm::SmallVector<FuncOp, 1>> functions;
+  for (FuncOp function : module.getOps<FuncOp>()) functions[NameOf(function)].push_back(function);
+  llvm::SetVector<StringRef> reached;
+  reached.insert(NameOf(entry));
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (FuncOp function : functions.lookup(reached[i])) {
+      function->walk([&](Operation* op) {
+        const bool calls = mlir::isa<mlir::func::CallOp>(op);
+        if (!calls && op->isRegistered()) return;
+        auto callee =
+            op->getAttrOfType<mlir::FlatSymbolRefAttr>(calls ? "callee" : "decomposition");
+        if (callee) reached.insert(callee.getValue());
+      });
+    }
+  }
+  for (FuncOp function : llvm::make_early_inc_range(module.getOps<FuncOp>())) {
+    if (reached.contains(NameOf(function))) continue;
+    function->dropAllDefinedValueUses();
+    function.erase();
+  }
+}
+
+// Builds a value of `type` from new arguments, which are added to the end of `block`.
+Value FromArguments(mlir::ImplicitLocOpBuilder& builder, mlir::Block& block, mlir::Type type) {
+  auto tuple = mlir::dyn_cast<mlir::TupleType>(type);
+  if (!tuple) return block.addArgument(type, builder.getLoc());
+  llvm::SmallVector<Value> parts;
+  for (mlir::Type part : tuple) parts.push_back(FromArguments(builder, block, part));
+  return stablehlo::TupleOp::create(builder, tuple, parts);
+}
+
+void AppendTensors(mlir::ImplicitLocOpBuilder& builder, Value value,
+                   llvm::SmallVector<Value>& tensors) {
+  auto tuple = mlir::dyn_cast<mlir::TupleType>(value.getType());
+  if (!tuple) return tensors.push_back(value);
+  for (auto [index, part] : llvm::enumerate(tuple)) {
+    AppendTensors(builder, stablehlo::GetTupleElementOp::create(builder, part, value, index),
+                  tensors);
+  }
+}
+
+void FlattenSignature(FuncOp function) {
+  const auto is_tuple = llvm::IsaPred<mlir::TupleType>;
+  if (llvm::none_of(function.getArgumentTypes(), is_tuple) &&
+      llvm::none_of(function.getResultTypes(), is_tuple)) {
+    return;
+  }
+  mlir::Block& block = function.front();
+  auto builder = mlir::ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &block);
+  const unsigned count = block.getNumArguments();
+  llvm::SmallVector<mlir::DictionaryAttr> attributes;
+  for (unsigned i = 0; i < count; ++i) {
+    Value argument = block.getArgument(i);
+    builder.setLoc(argument.getLoc());
+    argument.replaceAllUsesWith(FromArguments(builder, block, argument.getType()));
+    attributes.resize(block.getNumArguments() - count,
+                      is_tuple(argument.getType()) ? nullptr : function.getArgAttrDict(i));
+  }
+  block.eraseArguments(0, count);
+
+  Operation* end = block.getTerminator();
+  builder.setInsertionPoint(end);
+  builder.setLoc(end->getLoc());
+  llvm::SmallVector<Value> results;
+  for (Value result : end->getOperands()) AppendTensors(builder, result, results);
+  end->setOperands(results);
+  function.removeResAttrsAttr();
+  function.setFunctionType(
+      builder.getFunctionType(block.getArgumentTypes(), end->getOperandTypes()));
+  function.setAllArgAttrs(attributes);
+}
+
+}  // namespace
+
+std::unique_ptr<mlir::MLIRContext> CreateContext() {
+  auto context = std::make_unique<mlir::MLIRContext>(mlir::MLIRContext::Threading::DISABLED);
+  context->loadDialect<mlir::func::FuncDialect, stablehlo::StablehloDialect, stablehlo::ChloDialect,
+                       GemmsmithDialect>();
+  LoadShardingDialect(*context);
+  // Any op that is left unregistered is refused, by a message better than the parser's.
+  context->allowUnregisteredDialects();
+  context->printOpOnDiagnostic(false);
+  return context;
+}
+
+absl::StatusOr<Module> ParseModule(mlir::MLIRContext& context, std::string text, StringRef name) {
+  GS_ASSIGN_OR_RETURN(const ModelText model, PrepareText(std::move(text), name));
+  GS_ASSIGN_OR_RETURN(Module module, Parse(context, model.text, name));
+  GS_RETURN_IF_ERROR(Check(*module, model));
+  return module;
+}
+
+absl::StatusOr<std::string> ReadModel(const std::string& path) {
+  absl::StatusOr<std::string> bytes = ReadFile(path == "-" ? "/dev/stdin" : path, kMaxModelBytes);
+  if (!absl::IsResourceExhausted(bytes.status())) return bytes;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      bytes.status().message(), ". Pass the weights as arguments, not as constants in the model"));
+}
+
+absl::StatusOr<Module> ImportText(mlir::MLIRContext& context, std::string text, StringRef name,
+                                  StringRef entry) {
+  GS_ASSIGN_OR_RETURN(const ModelText model, PrepareText(std::move(text), name));
+  GS_ASSIGN_OR_RETURN(Module module, Parse(context, model.text, name));
+  GS_ASSIGN_OR_RETURN(FuncOp chosen, ChooseEntry(*module, name, entry));
+  EraseUnreachable(*module, chosen);
+  GS_RETURN_IF_ERROR(Check(*module, model));
+  if (chosen.isExternal()) {
+    const ErrorCollector errors(&context);
+    chosen.emitError() << "@" << chosen.getSymName() << " has no body. Export the whole model";
+    return errors.ToStatus();
+  }
+  for (FuncOp function : module->getOps<FuncOp>()) function.setPrivate();
+  chosen.setPublic();
+  FlattenSignature(chosen);
+  return module;
+}
+
+absl::StatusOr<Module> ImportFile(mlir::MLIRContext& context, const std::string& path,
+                                  StringRef entry) {
+  GS_ASSIGN_OR_RETURN(std::string bytes, ReadModel(path));
+  return ImportText(context, std::move(bytes), path == "-" ? StringRef("<stdin>") : path, entry);
+}
+
+FuncOp EntryFunction(mlir::ModuleOp module) {
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    if (function.isPublic()) return function;
+  }
+  return nullptr;
+}
+
+ErrorCollector::ErrorCollector(mlir::MLIRContext* context)
+    : handler_(context, [this](mlir::Diagnostic& diagnostic) {
+        if (diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return mlir::failure();
+        if (!message_.empty()) return mlir::success();
+        if (auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>()) {
+          message_ = absl::StrCat(place.getFilename().str(), ":", place.getLine(), ":",
+                                  place.getColumn(), ": error: ");
+        }
+        message_ += Explain(diagnostic.str());
+        return mlir::success();
+      }) {}
+
+absl::Status ErrorCollector::ToStatus() const {
+  return absl::InvalidArgumentError(message_.empty() ? "the model is not valid" : message_);
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,29 @@
+// How large a model may be. docs/input.md lists these beside the sizes of real models.
+
+#ifndef GEMMSMITH_COMPILER_IMPORT_LIMITS_H_
+#define GEMMSMITH_COMPILER_IMPORT_LIMITS_H_
+
+#include <cstdint>
+
+namespace gemmsmith {
+
+inline constexpr int64_t kMaxModelBytes = int64_t{4} << 30;
+
+// Of brackets in the text, and of regions and calls together. Both are walked by recursion.
+inline constexpr int kMaxNesting = 200;
+
+// What all uses of aliases may add to the text. An alias may use another twice, so without this a
+// short file could describe a type that no memory can print.
+inline constexpr int64_t kMaxAliasBytes = int64_t{64} << 20;
+
+// In the text, and once every call has been inlined.
+inline constexpr int64_t kMaxOps = 1'000'000;
+
+inline constexpr int kMaxRank = 16;
+
+// Rewrites split dimensions, so annotated modules may have more.
+inline constexpr int kMaxAnnotatedRank = 24;
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_IMPORT_LIMITS_H_

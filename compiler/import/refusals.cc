@@ -1,0 +1,234 @@
+#include "compiler/import/refusals.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "compiler/import/limits.h"
+#include "compiler/import/respell.h"
+#include "ir/stablehlo/ops.h"
+#include "ir/types.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace gemmsmith {
+namespace {
+
+using llvm::StringRef;
+using mlir::failure;
+using mlir::LogicalResult;
+using mlir::Operation;
+using mlir::success;
+using mlir::func::FuncOp;
+
+constexpr const char* kStaticShapes =
+    "shapes must be static. Export again with concrete sizes in place of "
+    "jax.export.symbolic_shape or dynamic_shapes, or specialise this file: "
+    "jax.jit(exported.call).lower(*args).as_text() and then `stablehlo-opt "
+    "--stablehlo-refine-shapes --stablehlo-canonicalize-dynamism`";
+constexpr const char* kRealNumbers =
+    "complex numbers are not supported. Keep real and imaginary parts in separate tensors";
+constexpr const char* kFloatWeights =
+    "quantised types are not supported. Export the model before quantising it, or store integers "
+    "and convert them in the graph";
+constexpr const char* kOneDevice =
+    "a model runs on one device. Export it without pmap, shard_map or collectives";
+constexpr const char* kNoEffects =
+    "a model cannot talk to its host. Remove callbacks and debug prints, and export it again";
+constexpr const char* kOutside = "compute it outside the model, and pass the result as an argument";
+
+const char* RemedyForOp(StringRef name) {
+  const auto [dialect, op] = name.split('.');
+  if (dialect == "vhlo") {
+    return "this is a portable artifact in text. Convert it with `stablehlo-opt "
+           "--vhlo-to-version=target=current --vhlo-legalize-to-stablehlo`";
+  }
+  if (dialect == "mhlo") return "convert the file with `mlir-hlo-opt --hlo-legalize-to-stablehlo`";
+  if (dialect == "shape") return kStaticShapes;
+  if (dialect == "sdy") return kOneDevice;
+  if (dialect == "quant") return kFloatWeights;
+  if (dialect != "stablehlo" && dialect != "chlo") {
+    return "only StableHLO and CHLO are read. Save jax.jit(f).lower(*args).as_text(); for a "
+           "PyTorch module, get f from torchax.extract_jax";
+  }
+  return llvm::StringSwitch<const char*>(op)
+      .Cases(
+          {"all_gather", "all_reduce", "all_to_all", "collective_broadcast", "collective_permute",
+           "cross-replica-sum", "partition_id", "reduce_scatter", "replica_id"},
+          kOneDevice)
+      .Cases({"after_all", "create_token", "infeed", "outfeed", "recv", "send"}, kNoEffects)
+      .Cases({"complex", "fft"}, kRealNumbers)
+      .Cases({"real_dynamic_slice", "set_dimension_size", "dynamic_conv", "dynamic_gather",
+              "dynamic_pad"},
+             kStaticShapes)
+      .StartsWith("uniform_", kFloatWeights)
+      .Cases({"rng", "rng_bit_generator"},
+             "use JAX's default threefry generator, or pass random numbers as an argument")
+      .Cases({"select_and_scatter", "batch_norm_grad"},
+             "it computes a gradient. Export the forward pass alone")
+      .Cases({"bessel_i1e", "cholesky", "digamma", "lgamma", "next_after", "triangular_solve"},
+             kOutside)
+      .Default("check its spelling against the ops in docs/input.md");
+}
+
+LogicalResult CheckType(mlir::Location location, mlir::Type type, int max_rank) {
+  if (auto tuple = mlir::dyn_cast<mlir::TupleType>(type)) {
+    return success(llvm::all_of(
+        tuple, [&](mlir::Type part) { return succeeded(CheckType(location, part, max_rank)); }));
+  }
+  const auto refuse = [&] { return mlir::emitError(location) << "cannot use " << type << ": "; };
+  auto tensor = mlir::dyn_cast<mlir::TensorType>(type);
+  const mlir::Type element = tensor ? tensor.getElementType() : type;
+  auto opaque = mlir::dyn_cast<mlir::OpaqueType>(element);
+  if (opaque && opaque.getDialectNamespace() == "quant") return refuse() << kFloatWeights;
+  if (opaque && opaque.getTypeData() == "token") return refuse() << kNoEffects;
+  if (!tensor) return refuse() << "every value must be a tensor, or a tuple of tensors";
+  if (!tensor.hasStaticShape()) return refuse() << kStaticShapes;
+  if (mlir::isa<mlir::ComplexType>(element)) return refuse() << kRealNumbers;
+  if (ToElementType(element) == proto::ELEMENT_TYPE_UNSPECIFIED) {
+    return refuse() << "elements must be i1, integers of 8 to 64 bits, f16, bf16, f32 or f64. "
+                       "Convert to one of those before exporting";
+  }
+  if (tensor.getRank() > max_rank) {
+    return refuse() << "its rank is past the limit of " << max_rank << ". Merge some dimensions";
+  }
+  if (mlir::cast<mlir::RankedTensorType>(tensor).getEncoding()) {
+    return refuse() << "tensors must be dense, with no encoding";
+  }
+  if (stablehlo::IsSupportedTensor(type)) return success();
+  return refuse() << "it is past the limit of " << stablehlo::kMaxElements
+                  << " elements. Check the model's shapes";
+}
+
+LogicalResult CheckPlace(Operation* op) {
+  const StringRef name = op->getName().getStringRef();
+  const bool known = op->isRegistered()
+                         ? op->getName().getDialectNamespace() != "builtin" &&
+                               name != "func.constant" && name != "func.call_indirect"
+                         : CanRespell(name);
+  if (mlir::isa<mlir::ModuleOp>(op)) {
+    return op->emitError("a file must hold one module, with none inside it. Save each on its own");
+  }
+  if (!known) return op->emitError(RefuseOp(name));
+  if (mlir::isa<FuncOp>(op) != mlir::isa<mlir::ModuleOp>(op->getParentOp())) {
+    return op->emitOpError("is misplaced: a module holds functions, and functions hold other ops");
+  }
+  if (op->getNumSuccessors() != 0 || llvm::any_of(op->getRegions(), [](mlir::Region& region) {
+        return !region.empty() && !region.hasOneBlock();
+      })) {
+    return op->emitOpError("has several blocks. Use stablehlo.while and stablehlo.case to branch");
+  }
+  return success();
+}
+
+// What a function or an op amounts to once its calls are inlined.
+struct Extent {
+  int64_t ops = 0;
+  int depth = 0;
+};
+
+class CallChecker {
+ public:
+  explicit CallChecker(mlir::ModuleOp module) : symbols_(module) {}
+
+  // `depth` counts the regions and calls around `op`.
+  std::optional<Extent> Measure(Operation* op, int depth) {
+    if (!CheckDepth(op, depth)) return std::nullopt;
+    if (auto call = mlir::dyn_cast<mlir::func::CallOp>(op)) return MeasureCall(call, depth);
+    Extent total = {.ops = 1};
+    for (mlir::Region& region : op->getRegions()) {
+      for (Operation& inner : region.getOps()) {
+        const std::optional<Extent> part = Measure(&inner, depth + 1);
+        if (!part) return std::nullopt;
+        total = {.ops = total.ops + part->ops, .depth = std::max(total.depth, part->depth + 1)};
+        if (total.ops > kMaxOps) {
+          inner.emitError() << "with calls inlined, the model has more than the limit of "
+                            << kMaxOps
+                            << " ops; roll repeated steps into a loop, as jax.lax.scan does";
+          return std::nullopt;
+        }
+      }
+    }
+    return total;
+  }
+
+  bool HasSeen(Operation* function) const { return functions_.contains(function); }
+
+ private:
+  static bool CheckDepth(Operation* op, int depth) {
+    if (depth <= kMaxNesting) return true;
+    op->emitError() << "calls and regions are nested deeper than the limit of " << kMaxNesting
+                    << "; flatten the model's control flow";
+    return false;
+  }
+
+  std::optional<Extent> MeasureCall(mlir::func::CallOp call, int depth) {
+    auto callee = symbols_.lookup<FuncOp>(call.getCallee());
+    if (callee.isExternal()) {
+      call.emitError() << "@" << call.getCallee() << " has no body. Export the whole model";
+      return std::nullopt;
+    }
+    if (functions_.try_emplace(callee).second) {
+      const std::optional<Extent> extent = Measure(callee, depth);
+      if (!extent) return std::nullopt;
+      functions_[callee] = extent;
+    }
+    const std::optional<Extent> extent = functions_[callee];
+    if (!extent) {
+      call.emitError() << "@" << call.getCallee()
+                       << " calls itself, and recursion is not supported. Use stablehlo.while";
+    }
+    return extent && CheckDepth(call, depth + extent->depth) ? extent : std::nullopt;
+  }
+
+  mlir::SymbolTable symbols_;
+  llvm::DenseMap<Operation*, std::optional<Extent>> functions_;  // Empty while being measured.
+};
+
+}  // namespace
+
+std::string RefuseOp(StringRef name) {
+  return ("unknown or unsupported op '" + name + "': " + RemedyForOp(name)).str();
+}
+
+std::string RefuseCustomCall(StringRef target) {
+  const char* remedy = kOutside;
+  if (target.contains("callback")) remedy = kNoEffects;
+  if (target.starts_with("SPMD") || target.starts_with("xla.sdy.")) remedy = kOneDevice;
+  if (target == "shape_assertion" || target.starts_with("stablehlo.dynamic_")) {
+    remedy = kStaticShapes;
+  }
+  if (target.starts_with("__cudnn") || target.contains("triton") || target.contains("mosaic") ||
+      target == "tpu_custom_call") {
+    remedy = "it is a hand-written kernel. Export the plain version, as with implementation='xla'";
+  }
+  if (target == "ApproxTopK") remedy = "use jax.lax.top_k in place of approx_max_k";
+  return ("unsupported custom call @" + target + ": " + remedy).str();
+}
+
+LogicalResult CheckSupported(mlir::ModuleOp module) {
+  const int max_rank = module->hasAttr("gemmsmith.version") ? kMaxAnnotatedRank : kMaxRank;
+  llvm::DenseSet<mlir::Type> checked;
+  const auto refused = [&](mlir::Value value) {
+    return checked.insert(value.getType()).second &&
+           failed(CheckType(value.getLoc(), value.getType(), max_rank));
+  };
+  const mlir::WalkResult walk =
+      module.getBody()->walk<mlir::WalkOrder::PreOrder>([&](Operation* op) {
+        bool bad = failed(CheckPlace(op)) || llvm::any_of(op->getResults(), refused);
+        for (mlir::Region& region : op->getRegions()) {
+          bad = bad || llvm::any_of(region.getArguments(), refused);
+        }
+        return bad ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+      });
+  return failure(walk.wasInterrupted());
+}
+
+LogicalResult CheckCalls(mlir::ModuleOp module) {
+  CallChecker checker(module);
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    if (!checker.HasSeen(function) && !checker.Measure(function, 0)) return failure();
+  }
+  return success();
+}
+
+}  // namespace gemmsmith

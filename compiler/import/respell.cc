@@ -1,0 +1,477 @@
+#include "compiler/import/respell.h"
+
+#include <optional>
+
+#include "compiler/import/refusals.h"
+#include "compiler/import/special_functions.h"
+#include "ir/ops.h"
+#include "ir/stablehlo/elementwise.h"
+#include "ir/stablehlo/input_ops.h"
+#include "ir/types.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/Verifier.h"
+
+namespace gemmsmith {
+namespace {
+
+namespace hlo = stablehlo;
+
+using llvm::StringRef;
+using mlir::failure;
+using mlir::LogicalResult;
+using mlir::Operation;
+using mlir::success;
+using mlir::Value;
+using Values = llvm::SmallVector<Value>;
+using Dimensions = llvm::SmallVector<int64_t>;
+
+// Replaces one op. The verifier judges what it creates, so each rule checks only what it reads.
+class Respeller {
+ public:
+  using Rule = LogicalResult (Respeller::*)();
+
+  static Rule RuleFor(StringRef name) {
+    return llvm::StringSwitch<Rule>(name)
+        .Cases({"stablehlo.optimization_barrier", "sdy.sharding_constraint", "sdy.reshard"},
+               &Respeller::Identity)
+        .Cases({"stablehlo.real", "chlo.conj"}, &Respeller::Identity)
+        .Case("stablehlo.imag", &Respeller::Imaginary)
+        .Case("stablehlo.batch_norm_inference", &Respeller::BatchNormInference)
+        .Case("stablehlo.batch_norm_training", &Respeller::BatchNormTraining)
+        .Case("stablehlo.broadcast", &Respeller::Broadcast)
+        .Case("stablehlo.composite", &Respeller::Composite)
+        .Case("stablehlo.custom_call", &Respeller::CustomCall)
+        .Case("stablehlo.dot", &Respeller::Dot)
+        .Case("stablehlo.dynamic_broadcast_in_dim", &Respeller::DynamicBroadcast)
+        .Case("stablehlo.dynamic_iota", &Respeller::DynamicIota)
+        .Case("stablehlo.dynamic_reshape", &Respeller::DynamicReshape)
+        .Case("stablehlo.get_dimension_size", &Respeller::DimensionSize)
+        .Cases({"chlo.is_inf", "chlo.is_neg_inf", "chlo.is_pos_inf"}, &Respeller::IsInfinite)
+        .Cases({"chlo.polygamma", "chlo.zeta"}, &Respeller::SpecialFunction)
+        .StartsWith("chlo.broadcast_", &Respeller::Broadcasting)
+        .Default(nullptr);
+  }
+
+  explicit Respeller(Operation* op) : op_(op), builder_(op->getLoc(), op) {}
+
+  LogicalResult Run() {
+    if (op_->getNumRegions() != 0) return op_->emitOpError("cannot have a region");
+    return (this->*RuleFor(Name()))();
+  }
+
+ private:
+  StringRef Name() const { return op_->getName().getStringRef(); }
+  Value Operand(unsigned index) const { return op_->getOperand(index); }
+  mlir::RankedTensorType ResultType() const { return TypeOf(op_->getResult(0)); }
+
+  // Whether the op has that many operands and results, all of them tensors.
+  bool Has(unsigned operands, unsigned results = 1) const {
+    const auto is_tensor = llvm::IsaPred<mlir::RankedTensorType>;
+    if (op_->getNumOperands() == operands && op_->getNumResults() == results &&
+        llvm::all_of(op_->getOperandTypes(), is_tensor) &&
+        llvm::all_of(op_->getResultTypes(), is_tensor)) {
+      return true;
+    }
+    op_->emitOpError() << "needs " << operands << " operands and " << results
+                       << " results, all tensors";
+    return false;
+  }
+
+  template <typename Attribute>
+  Attribute Required(StringRef name) const {
+    auto attribute = op_->getAttrOfType<Attribute>(name);
+    if (!attribute) op_->emitOpError() << "needs a valid attribute '" << name << "'";
+    return attribute;
+  }
+
+  std::optional<int64_t> RequiredDimension(StringRef name, int64_t rank) const {
+    auto attribute = Required<mlir::IntegerAttr>(name);
+    if (!attribute) return std::nullopt;
+    if (attribute.getValue().ult(rank)) return attribute.getValue().getZExtValue();
+    op_->emitOpError() << "needs a '" << name << "' below the rank, " << rank;
+    return std::nullopt;
+  }
+
+  LogicalResult Replace(mlir::ValueRange values) {
+    if (!llvm::equal(values.getTypes(), op_->getResultTypes())) {
+      return op_->emitOpError() << "gives (" << values.getTypes() << "), but declares ("
+                                << op_->getResultTypes() << ")";
+    }
+    op_->replaceAllUsesWith(values);
+    op_->erase();
+    return success();
+  }
+
+  Value Apply(Elementwise kind, mlir::ValueRange operands, mlir::Type result = {}) {
+    return CreateElementwise(builder_, op_->getLoc(), kind, operands, result);
+  }
+
+  Value Splat(mlir::RankedTensorType type, double value) {
+    const mlir::Type element = type.getElementType();
+    const mlir::Attribute scalar =
+        element.isInteger()
+            ? mlir::Attribute(builder_.getIntegerAttr(element, static_cast<int64_t>(value)))
+            : builder_.getFloatAttr(element, value);
+    return hlo::ConstantOp::create(builder_, mlir::DenseElementsAttr::get(type, scalar));
+  }
+
+  Value BroadcastTo(Value value, llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> dims) {
+    return hlo::BroadcastInDimOp::create(builder_, TypeOf(value).clone(shape), value, dims);
+  }
+
+  // As NumPy does it, by the trailing dimensions.
+  Value BroadcastTo(Value value, llvm::ArrayRef<int64_t> shape) {
+    const int64_t rank = std::ssize(shape);
+    return BroadcastTo(value, shape, llvm::to_vector(llvm::seq(rank - RankOf(value), rank)));
+  }
+
+  LogicalResult Identity() { return Replace(Values(op_->getOperands())); }
+
+  LogicalResult Imaginary() { return Has(1) ? Replace(Splat(TypeOf(Operand(0)), 0)) : failure(); }
+
+  LogicalResult Broadcast() {
+    return Has(1) ? Replace(BroadcastTo(Operand(0), ResultType().getShape())) : failure();
+  }
+
+  // The dynamic ops have static results here, which their shape operands can only repeat.
+
+  LogicalResult DynamicBroadcast() {
+    auto dims = Required<mlir::DenseI64ArrayAttr>("broadcast_dimensions");
+    if (!dims || !Has(2)) return failure();
+    return Replace(BroadcastTo(Operand(0), ResultType().getShape(), dims.asArrayRef()));
+  }
+
+  LogicalResult DynamicIota() {
+    if (!Has(1)) return failure();
+    const std::optional<int64_t> along =
+        RequiredDimension("iota_dimension", ResultType().getRank());
+    return along ? Replace(hlo::IotaOp::create(builder_, ResultType(), *along)->getResults())
+                 : failure();
+  }
+
+  LogicalResult DynamicReshape() {
+    if (!Has(2)) return failure();
+    return Replace(hlo::ReshapeOp::create(builder_, ResultType(), Operand(0))->getResults());
+  }
+
+  LogicalResult DimensionSize() {
+    if (!Has(1)) return failure();
+    const std::optional<int64_t> along = RequiredDimension("dimension", RankOf(Operand(0)));
+    if (!along) return failure();
+    return Replace(Splat(mlir::RankedTensorType::get({}, builder_.getI32Type()),
+                         static_cast<double>(ShapeOf(Operand(0))[*along])));
+  }
+
+  LogicalResult Dot() {
+    if (!Has(2)) return failure();
+    auto numbers = hlo::DotDimensionNumbersAttr::get(builder_.getContext(), {}, {},
+                                                     RankOf(Operand(0)) - 1, int64_t{0});
+    auto dot = hlo::DotGeneralOp::create(builder_, ResultType(), Operand(0), Operand(1), numbers,
+                                         op_->getAttrOfType<mlir::ArrayAttr>("precision_config"),
+                                         op_->getAttrOfType<hlo::DotAlgorithmAttr>("algorithm"));
+    return Replace(dot->getResults());
+  }
+
+  LogicalResult Composite() {
+    auto callee = Required<mlir::FlatSymbolRefAttr>("decomposition");
+    if (!callee) return failure();
+    return Replace(
+        mlir::func::CallOp::create(builder_, callee, op_->getResultTypes(), op_->getOperands())
+            .getResults());
+  }
+
+  bool HasFloats(unsigned operands) const {
+    if (!Has(operands)) return false;
+    if (!ElementOf(Operand(0)).isInteger() && llvm::all_equal(op_->getOperandTypes())) return true;
+    op_->emitOpError("needs operands of one floating-point type");
+    return false;
+  }
+
+  LogicalResult IsInfinite() {
+    if (!HasFloats(1)) return failure();
+    Value value = Operand(0);
+    if (Name() == "chlo.is_inf") value = Apply(Elementwise::kAbs, value);
+    const Value limit = Splat(TypeOf(value), Name() == "chlo.is_neg_inf" ? -INFINITY : INFINITY);
+    return Replace(
+        hlo::CompareOp::create(builder_, value, limit, hlo::ComparisonDirection::EQ)->getResults());
+  }
+
+  LogicalResult SpecialFunction() {
+    if (!HasFloats(2)) return failure();
+    return Replace(Name().ends_with("zeta") ? CreateZeta(builder_, Operand(0), Operand(1))
+                                            : CreatePolygamma(builder_, Operand(0), Operand(1)));
+  }
+
+  // The op's place goes to one called `name`, which may need respelling in turn.
+  LogicalResult Rename(const std::string& name, mlir::ValueRange operands,
+                       llvm::ArrayRef<mlir::NamedAttribute> attributes = {}) {
+    const mlir::OperationName known(name, builder_.getContext());
+    if (!known.isRegistered() && RuleFor(name) != &Respeller::SpecialFunction) {
+      return op_->emitError(RefuseOp(name));
+    }
+    Operation* renamed = builder_.create(
+        mlir::OperationState(op_->getLoc(), known, operands, op_->getResultTypes(), attributes));
+    if (failed(Replace(renamed->getResults()))) return failure();
+    return known.isRegistered() ? success() : Respeller(renamed).Run();
+  }
+
+  LogicalResult Broadcasting() {
+    const StringRef name = Name().drop_front(StringRef("chlo.broadcast_").size());
+    if (!Has(name == "select" ? 3 : 2)) return failure();
+    const llvm::ArrayRef<int64_t> shape = ResultType().getShape();
+    auto dims = op_->getAttrOfType<mlir::DenseI64ArrayAttr>("broadcast_dimensions");
+    if (!dims && op_->hasAttr("broadcast_dimensions")) {
+      return op_->emitOpError("needs broadcast_dimensions of the form array<i64: ...>");
+    }
+    Values operands;
+    for (Value operand : op_->getOperands()) {
+      operands.push_back(dims && RankOf(operand) < std::ssize(shape)
+                             ? BroadcastTo(operand, shape, dims.asArrayRef())
+                             : BroadcastTo(operand, shape));
+    }
+    mlir::NamedAttrList attributes;
+    for (StringRef kept : {"comparison_direction", "compare_type"}) {
+      if (mlir::Attribute value = op_->getAttr(kept)) attributes.set(kept, value);
+    }
+    const bool in_chlo = name == "zeta" || name == "polygamma" || name == "next_after";
+    return Rename(((in_chlo ? "chlo." : "stablehlo.") + name).str(), operands, attributes);
+  }
+
+  // Operands: input, scale and offset.
+  LogicalResult Normalize(int64_t feature, Value mean, Value variance, mlir::ValueRange more) {
+    auto epsilon = Required<mlir::FloatAttr>("epsilon");
+    if (!epsilon) return failure();
+    const auto spread = [&](Value value) {
+      return BroadcastTo(value, ShapeOf(Operand(0)), feature);
+    };
+    const Value padded =
+        Apply(Elementwise::kAdd, {variance, Splat(TypeOf(variance), epsilon.getValueAsDouble())});
+    const Value factor =
+        Apply(Elementwise::kMultiply, {Operand(1), Apply(Elementwise::kRsqrt, padded)});
+    const Value centred = Apply(Elementwise::kSubtract, {Operand(0), spread(mean)});
+    const Value scaled = Apply(Elementwise::kMultiply, {centred, spread(factor)});
+    Values results = {Apply(Elementwise::kAdd, {scaled, spread(Operand(2))})};
+    llvm::append_range(results, more);
+    return Replace(results);
+  }
+
+  LogicalResult BatchNormInference() {
+    if (!Has(5)) return failure();
+    const std::optional<int64_t> feature = RequiredDimension("feature_index", RankOf(Operand(0)));
+    return feature ? Normalize(*feature, Operand(3), Operand(4), {}) : failure();
+  }
+
+  LogicalResult BatchNormTraining() {
+    if (!Has(3, 3)) return failure();
+    const std::optional<int64_t> feature = RequiredDimension("feature_index", RankOf(Operand(0)));
+    if (!feature) return failure();
+    const Value input = Operand(0);
+    const Value mean = Mean(input, *feature);
+    const Value centred =
+        Apply(Elementwise::kSubtract, {input, BroadcastTo(mean, ShapeOf(input), *feature)});
+    const Value variance = Mean(Apply(Elementwise::kSquare, centred), *feature);
+    return Normalize(*feature, mean, variance, {mean, variance});
+  }
+
+  // Over every dimension but `kept`.
+  Value Mean(Value value, int64_t kept) {
+    Dimensions summed = llvm::to_vector(llvm::seq(RankOf(value)));
+    llvm::erase(summed, kept);
+    double count = 1;
+    for (int64_t dimension : summed) count *= static_cast<double>(ShapeOf(value)[dimension]);
+    const mlir::Type element = ElementOf(value);
+    const mlir::Type wide = element.isF64() ? element : builder_.getF32Type();
+    const auto scalar = mlir::RankedTensorType::get({}, wide);
+    const auto type = mlir::RankedTensorType::get(ShapeOf(value)[kept], wide);
+    const Value terms = Apply(Elementwise::kConvert, value, wide);
+    auto sum = hlo::ReduceOp::create(builder_, mlir::TypeRange(type), terms, Splat(scalar, 0),
+                                     builder_.getDenseI64ArrayAttr(summed));
+    mlir::Block* body =
+        builder_.createBlock(&sum.getBody(), {}, {scalar, scalar}, {op_->getLoc(), op_->getLoc()});
+    hlo::ReturnOp::create(builder_, Apply(Elementwise::kAdd, body->getArguments()));
+    builder_.setInsertionPoint(op_);
+    const Value mean = Apply(Elementwise::kDivide, {sum.getResult(0), Splat(type, count)});
+    return Apply(Elementwise::kConvert, mean, element);
+  }
+
+  // An entry of the dictionary that configures a custom call, or null.
+  mlir::IntegerAttr Setting(StringRef key) const {
+    for (StringRef name : {"mhlo.backend_config", "backend_config", "mhlo.attributes"}) {
+      auto settings = op_->getAttrOfType<mlir::DictionaryAttr>(name);
+      if (settings && settings.contains(key)) return settings.getAs<mlir::IntegerAttr>(key);
+    }
+    return nullptr;
+  }
+
+  LogicalResult CustomCall() {
+    auto name = Required<mlir::StringAttr>("call_target_name");
+    if (!name) return failure();
+    StringRef target = name.getValue();
+    if (llvm::is_contained({"Sharding", "LayoutConstraint", "annotate_device_placement",
+                            "xla.sdy.FuncResultSharding"},
+                           target)) {
+      return Identity();
+    }
+    if (target == "lapack_ssyevd_ffi" || target == "lapack_dsyevd_ffi") {
+      mlir::IntegerAttr triangle = Setting("uplo");
+      if (triangle) return LibraryEigh(triangle.getValue() == 'L');
+    } else if (target == "cusolver_syevd_ffi" || target == "hipsolver_syevd_ffi") {
+      if (mlir::IntegerAttr lower = Setting("lower"))
+        return LibraryEigh(!lower.getValue().isZero());
+    } else if (target == "Eigh") {
+      // "lower,sort,sweeps,tolerance". Sorted eigenvalues are right for either order.
+      auto config = op_->getAttrOfType<mlir::StringAttr>("backend_config");
+      if (!Has(1, 2)) return failure();
+      return Replace(Eigh(!config || !config.getValue().starts_with("0")));
+    } else if (target == "mhlo.topk") {
+      mlir::IntegerAttr largest = Setting("largest");
+      if (Setting("k") && (!largest || !largest.getValue().isZero())) {
+        return Rename("chlo.top_k", op_->getOperands(), builder_.getNamedAttr("k", Setting("k")));
+      }
+    } else if (target.consume_front("mhlo.")) {
+      return Rename(("chlo." + target).str(), op_->getOperands());
+    }
+    return op_->emitError(RefuseCustomCall(target));
+  }
+
+  Values Eigh(bool lower) {
+    return EighOp::create(builder_, op_->getResults().take_front(2).getTypes(), Operand(0),
+                          builder_.getBoolAttr(lower), /*backend_config=*/nullptr)
+        ->getResults();
+  }
+
+  // LAPACK and cuSOLVER read columns, so the call means what it seems to only with such layouts.
+  bool IsColumnMajor(StringRef name) const {
+    auto layouts = op_->getAttrOfType<mlir::ArrayAttr>(name);
+    auto layout = layouts && !layouts.empty()
+                      ? mlir::dyn_cast<mlir::DenseIntElementsAttr>(layouts[0])
+                      : nullptr;
+    const int64_t rank = RankOf(Operand(0));
+    return layout && rank >= 2 && layout.getNumElements() == rank && *layout.begin() == rank - 2 &&
+           *std::next(layout.begin()) == rank - 1;
+  }
+
+  // The third result is a status. Ours is always 0, since a failure shows as NaN.
+  LogicalResult LibraryEigh(bool lower) {
+    if (!Has(1, 3)) return failure();
+    if (!IsColumnMajor("operand_layouts") || !IsColumnMajor("result_layouts")) {
+      return op_->emitOpError("needs column-major layouts, as jnp.linalg.eigh writes them");
+    }
+    Values results = Eigh(lower);
+    results.push_back(Splat(TypeOf(op_->getResult(2)), 0));
+    return Replace(results);
+  }
+
+  Operation* op_;
+  mlir::ImplicitLocOpBuilder builder_;
+};
+
+// The steps below come before the verifier, so they may assume only that the types are supported.
+
+LogicalResult MakeDense(hlo::ConstantOp constant) {
+  auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(
+      mlir::Attribute(constant.getProperties().value));
+  if (!resource || !hlo::IsSupportedTensor(resource.getType())) return success();
+  const mlir::ShapedType type = resource.getType();
+  const mlir::AsmResourceBlob* blob = resource.getRawHandle().getBlob();
+  if (blob == nullptr) {
+    return constant.emitError()
+           << "the data of this " << type << " was left out of the file. Pass the weights as "
+           << "arguments of the exported function, or save lower(*args).as_text(), or print the "
+           << "module without --mlir-elide-elementsattrs-if-larger or large_elements_limit";
+  }
+  const llvm::ArrayRef<char> data = blob->getData();
+  const int64_t bytes = ToTensorSpec(mlir::cast<mlir::RankedTensorType>(type)).bytes();
+  if (std::ssize(data) != bytes) {
+    return constant.emitError() << "a " << type << " needs " << bytes
+                                << " bytes, but its resource has " << data.size();
+  }
+  constant.setValueAttr(
+      type.getElementType().isInteger(1)
+          ? mlir::DenseElementsAttr::get(
+                type, llvm::ArrayRef<bool>(llvm::SmallVector<bool>(data.begin(), data.end())))
+          : mlir::DenseElementsAttr::getFromRawBuffer(type, data));
+  return success();
+}
+
+// Exporters hoist constants out of regions that must be closed here.
+void CopyConstantsIn(Operation* op) {
+  for (mlir::Region& region : op->getRegions()) {
+    region.walk([&](Operation* inner) {
+      for (mlir::OpOperand& use : inner->getOpOperands()) {
+        auto constant = use.get().getDefiningOp<hlo::ConstantOp>();
+        if (!constant || constant->getNumResults() != 1 || constant->getNumRegions() != 0 ||
+            op->isAncestor(constant)) {
+          continue;
+        }
+        use.set(mlir::OpBuilder(inner).clone(*constant)->getResult(0));
+      }
+    });
+  }
+}
+
+// An `if` is a `case` whose index is 0 for false and 1 for true.
+LogicalResult IfToCase(Operation* op) {
+  mlir::ImplicitLocOpBuilder builder(op->getLoc(), op);
+  if (op->getNumRegions() != 2 || op->getNumOperands() != 1 ||
+      op->getOperand(0).getType() != mlir::RankedTensorType::get({}, builder.getI1Type())) {
+    return op->emitOpError("needs one operand, a tensor<i1>, and two regions");
+  }
+  const Value index = CreateElementwise(builder, op->getLoc(), Elementwise::kConvert,
+                                        op->getOperand(0), builder.getI32Type());
+  auto branches = hlo::CaseOp::create(builder, op->getResultTypes(), index, /*branchesCount=*/2);
+  branches->getRegion(0).takeBody(op->getRegion(1));
+  branches->getRegion(1).takeBody(op->getRegion(0));
+  op->replaceAllUsesWith(branches);
+  op->erase();
+  return success();
+}
+
+LogicalResult ChloToConstant(Operation* op) {
+  auto value = op->getAttrOfType<mlir::ElementsAttr>("value");
+  if (!value || op->getNumResults() != 1) return op->emitOpError("needs a value and one result");
+  mlir::OpBuilder builder(op);
+  auto constant = hlo::ConstantOp::create(builder, op->getLoc(), op->getResult(0).getType(), value);
+  op->replaceAllUsesWith(constant);
+  op->erase();
+  return MakeDense(constant);
+}
+
+LogicalResult Prepare(Operation* op) {
+  const StringRef name = op->getName().getStringRef();
+  if (name == "stablehlo.if") return IfToCase(op);
+  if (name == "chlo.constant") return ChloToConstant(op);
+  if (auto constant = mlir::dyn_cast<hlo::ConstantOp>(op)) return MakeDense(constant);
+  if (mlir::isa<hlo::ReduceOp, hlo::ReduceWindowOp, hlo::ScatterOp, hlo::SortOp>(op)) {
+    CopyConstantsIn(op);
+  }
+  return success();
+}
+
+}  // namespace
+
+bool CanRespell(StringRef name) {
+  return name == "stablehlo.if" || name == "chlo.constant" || Respeller::RuleFor(name) != nullptr;
+}
+
+LogicalResult VerifyAndRespell(mlir::ModuleOp module) {
+  const auto for_each_op = [&](llvm::function_ref<LogicalResult(Operation*)> action) {
+    return failure(
+        module.walk([&](Operation* op) { return mlir::WalkResult(action(op)); }).wasInterrupted());
+  };
+  bool changed = false;
+  const auto respell = [&](Operation* op) {
+    if (op->isRegistered()) return success();
+    changed = true;
+    return Respeller(op).Run();
+  };
+  if (failed(for_each_op(Prepare)) || failed(mlir::verify(module)) ||
+      failed(for_each_op(respell))) {
+    return failure();
+  }
+  return changed ? mlir::verify(module) : success();
+}
+
+}  // namespace gemmsmith
