@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "runtime/profile.h"
 #include "runtime/status_macros.h"
+#include "tools/autotune/roofline.h"
 #include "tools/console.h"
 #include "tools/results.h"
 
@@ -161,7 +162,7 @@ absl::StatusOr<std::string> RunExecutable(const Executable& executable, Inputs i
   }
   if (flags.profile) {
     GS_ASSIGN_OR_RETURN(const Profile profile, TimeOps(caller));
-    const Roofline roofline;
+    GS_ASSIGN_OR_RETURN(const Roofline roofline, MeasureRoofline(executable.device()));
     report += profile.Table(roofline);
     if (!flags.trace_file.empty()) {
       GS_RETURN_IF_ERROR(files.Add(flags.trace_file, profile.Trace(roofline)));
