@@ -121,24 +121,6 @@ Val FromPattern(Val pattern, mlir::Type type) {
   return type.isInteger() ? pattern : FromStorage(Bitcast(pattern, StorageType(type)), type);
 }
 
-// ExpressionBuilder::ElementwiseAt says what the operands are when the widths differ.
-Val Reinterpret(const Node& node, const Vals& v) {
-  const mlir::Type from = node.operands[0]->type;
-  const int from_bits = static_cast<int>(from.getIntOrFloatBitWidth());
-  const int to_bits = static_cast<int>(node.type.getIntOrFloatBitWidth());
-  const mlir::Type integer = v[0].code().Int(to_bits);
-  Val pattern = PatternOf(v[0], from);
-  if (from_bits > to_bits) {
-    return FromPattern(Cast(pattern >> Cast(v[1] * to_bits, pattern.element()), integer),
-                       node.type);
-  }
-  pattern = Cast(pattern, integer, /*is_signed=*/false);
-  for (int i = 1; i < std::ssize(v); ++i) {
-    pattern = pattern | Cast(PatternOf(v[i], from), integer, /*is_signed=*/false) << i * from_bits;
-  }
-  return FromPattern(pattern, node.type);
-}
-
 // Rounds to the nearest even mantissa, and then takes what is out of range to infinity or zero.
 Val ReducePrecision(stablehlo::ReducePrecisionOp op, Val x, mlir::Type type) {
   const int64_t width = type.getIntOrFloatBitWidth();
@@ -261,7 +243,7 @@ Val EmitElementwise(const Node& node, Vals operands) {
     case kAdd:
       return type.isInteger(1) ? v[0] | v[1] : v[0] + v[1];
     case kBitcastConvert:
-      return Reinterpret(node, v);
+      return FromPattern(PatternOf(v[0], type), node.type);
     case kClamp:
       return Extreme(Extreme(v[1], v[0], type, /*greatest=*/true), v[2], type, /*greatest=*/false);
     case kCompare:

@@ -165,24 +165,12 @@ const Node* ExpressionBuilder::Constant(stablehlo::ConstantOp op) {
 
 const Node* ExpressionBuilder::ElementwiseAt(mlir::Operation* op, llvm::ArrayRef<Index> at) {
   Node node = {.kind = Kind::kElementwise, .type = ElementOf(op->getResult(0)), .op = op};
-  const mlir::Value first = op->getOperand(0);
-  if (ElementwiseKind(op) != Elementwise::kBitcastConvert || RankOf(first) == std::ssize(at)) {
-    for (mlir::Value operand : op->getOperands()) {
-      node.operands.push_back(At(operand, at.take_front(RankOf(operand))));
-    }
-  } else if (RankOf(first) < std::ssize(at)) {
-    // A piece of a wider element: the operands are that element and the piece's number.
-    node.operands = {At(first, at.drop_back()),
-                     graph_.Add({.kind = Kind::kIndex,
-                                 .type = mlir::IntegerType::get(op->getContext(), 32),
-                                 .index = at.back()})};
-  } else {
-    // The operands are the pieces, lowest first.
-    Coordinates piece(at);
-    for (piece.emplace_back(); piece.back().constant < ShapeOf(first).back();
-         ++piece.back().constant) {
-      node.operands.push_back(At(first, piece));
-    }
+  if (ElementwiseKind(op) == Elementwise::kBitcastConvert &&
+      RankOf(op->getOperand(0)) != std::ssize(at)) {
+    return Fail(op->getResult(0), "within a fusion it must keep the width of its elements");
+  }
+  for (mlir::Value operand : op->getOperands()) {
+    node.operands.push_back(At(operand, at.take_front(RankOf(operand))));
   }
   return graph_.Add(std::move(node));
 }
