@@ -249,7 +249,7 @@ absl::StatusOr<const proto::Executable*> Compilation::Lower() {
 
 absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statistics() {
   GS_RETURN_IF_ERROR(Optimize());
-  const GraphStatistics graph = CollectStatistics(*state_->module, target());
+  const GraphStatistics graph = CollectStatistics(*state_->module);
   const AutotuneOutcome& tuning = autotuning();
   std::vector<std::pair<std::string, int64_t>> entries = {
       {"gemms", graph.gemms},

@@ -233,6 +233,27 @@ bool IsTunable(mlir::Operation* op) {
   return mlir::isa_and_nonnull<GemmOp, AttentionOp, EighOp>(op);
 }
 
+double FlopsOf(mlir::Operation* op) {
+  if (auto eigh = mlir::dyn_cast<EighOp>(op)) {
+    const mlir::Value matrices = eigh.getMatrices();
+    return 9.0 * static_cast<double>(CountOf(matrices)) *
+           static_cast<double>(ShapeOf(matrices).back());
+  }
+  const Equation equation = Equation::Parse(op->getAttrOfType<mlir::StringAttr>("equation"));
+  LabelSizes sizes;
+  for (auto [labels, factor] : llvm::zip(equation.operands, op->getOperands())) {
+    sizes.Add(labels, ShapeOf(factor));
+  }
+  const auto flops = [&](const Labels& a, const Labels& b) {
+    double count = 2;
+    for (const char label : Union(a, b)) count *= static_cast<double>(sizes.Of(label));
+    return count;
+  };
+  auto attention = mlir::dyn_cast<AttentionOp>(op);
+  return flops(equation.operands[0], equation.operands[1]) +
+         (attention ? flops(attention.getScores().str(), equation.operands[2]) : 0);
+}
+
 absl::StatusOr<DescribedProblem> DescribeProblem(mlir::Operation* op, StageAnalysis& stages) {
   if (auto gemm = mlir::dyn_cast<GemmOp>(op)) return Describe(gemm, Tensors(op, stages));
   if (auto attention = mlir::dyn_cast<AttentionOp>(op)) {

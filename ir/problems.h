@@ -22,6 +22,9 @@ struct DescribedProblem {
 
 bool IsTunable(mlir::Operation* op);
 
+// Twice the multiplications of a gemm's or an attention's products, and an estimate for an eigh.
+double FlopsOf(mlir::Operation* op);
+
 // Dimensions that share a stride merge into M, N and K, and the other free ones become batch
 // dimensions. Fails if an operand is no view, or if the summed dimensions do not merge.
 absl::StatusOr<DescribedProblem> DescribeProblem(mlir::Operation* op, StageAnalysis& stages);

@@ -41,7 +41,7 @@ std::vector<PassDescription> ListPasses();
 absl::Status CheckPassNames(const PipelineOptions& options);
 
 // Reports errors and remarks through the context's diagnostics. An annotated module only goes
-// through `picker`. Without that pass, ops have no backend config and run the target's default.
+// through `picker`, which runs whichever passes are named.
 mlir::LogicalResult RunPipeline(mlir::ModuleOp module, const PipelineOptions& options,
                                 std::unique_ptr<mlir::Pass> picker);
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 
 #include "mlir/IR/BuiltinOps.h"
-#include "runtime/target.h"
 
 namespace gemmsmith {
 
@@ -20,7 +19,7 @@ struct GraphStatistics {
   int64_t bytes_copied_per_call = 0;
 };
 
-GraphStatistics CollectStatistics(mlir::ModuleOp module, const Target& target);
+GraphStatistics CollectStatistics(mlir::ModuleOp module);
 
 }  // namespace gemmsmith
 

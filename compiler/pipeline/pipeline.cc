@@ -1,0 +1,137 @@
+#include "compiler/pipeline/pipeline.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "passes/attention/attention.h"
+#include "passes/autotune/backend_config.h"
+#include "passes/batch_small_ops.h"
+#include "passes/fuse_baddbmm.h"
+#include "passes/fuse_epilogues.h"
+#include "passes/fusion/fuse_loops.h"
+#include "passes/layout/contiguous.h"
+#include "passes/legalize/legalize.h"
+#include "passes/normalise/normalise.h"
+#include "passes/projections/fold_kv_projections.h"
+#include "passes/share_beams.h"
+
+namespace gemmsmith {
+namespace {
+
+using mlir::func::FuncOp;
+
+// One pass may be several steps, at different places.
+struct Step {
+  llvm::StringLiteral name;
+  bool optional = false;
+  std::unique_ptr<mlir::Pass> pass;
+};
+
+std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir::Pass> picker) {
+  std::vector<Step> steps;
+  const auto add = [&](llvm::StringLiteral name, bool optional,
+                       void (*run)(FuncOp, const PassEnvironment&)) {
+    steps.push_back({name, optional, CreateFunctionPass(name, [=](FuncOp function) {
+                       run(function, environment);
+                       return mlir::success();
+                     })});
+  };
+  constexpr bool kOptional = true;
+  constexpr bool kRequired = false;
+
+  steps.push_back({"legalize", kRequired, CreateLegalizePass()});
+  add("drop-contiguous", kOptional,
+      [](FuncOp function, const PassEnvironment&) { StripContiguous(function); });
+  add("normalise", kRequired, [](FuncOp function, const PassEnvironment& settings) {
+    FormGemms(function, settings.fast_math);
+    Normalise(function);
+  });
+  add("share-beams", kOptional, ShareBeams);
+  // Before an addend that changes on each trip can tie a projection to its loop.
+  add(kFoldKvProjections, kOptional, HoistProjections);
+  add("fuse-baddbmm", kOptional, FuseBaddbmm);
+  add(kFoldKvProjections, kOptional, [](FuncOp function, const PassEnvironment& settings) {
+    AbsorbProjections(function, settings);
+    MergeProjections(function, settings);
+  });
+  add("find-attention", kRequired, FindAttention);
+  add("fuse-attention", kOptional, FuseAttention);
+  add("batch-small-ops", kOptional, BatchSmallOps);
+  add("fit-attention", kRequired, FitAttentionToDevice);
+  if (environment.target != nullptr && !environment.on_cpu()) {
+    add("fuse-baddbmm", kOptional, FuseBaddbmm);
+  }
+  add("fuse-epilogues", kOptional, FuseEpilogues);
+  steps.push_back({"insert-contiguous", kRequired,
+                   CreateFunctionPass("insert-contiguous", [=](FuncOp function) {
+                     return InsertContiguous(function, environment);
+                   })});
+  add("drop-contiguous", kOptional, DropContiguous);
+  steps.push_back({"fuse-loops", kRequired, CreateFuseLoopsPass(environment)});
+  steps.push_back({"gemm-algorithm-picker", kOptional, std::move(picker)});
+  return steps;
+}
+
+bool IsEnabled(const Step& step, const PipelineOptions& options) {
+  if (!step.optional) return true;
+  return !llvm::is_contained(options.disabled_passes, step.name) &&
+         (options.passes.empty() || llvm::is_contained(options.passes, step.name));
+}
+
+}  // namespace
+
+std::vector<PassDescription> ListPasses() {
+  std::vector<PassDescription> passes;
+  for (const Step& step : Steps({}, nullptr)) {
+    std::erase_if(passes, [&](const PassDescription& pass) { return pass.name == step.name; });
+    passes.push_back({step.name.str(), step.optional});
+  }
+  return passes;
+}
+
+absl::Status CheckPassNames(const PipelineOptions& options) {
+  const std::vector<PassDescription> passes = ListPasses();
+  const auto names = [&](bool only_optional) {
+    std::vector<std::string> listed;
+    for (const PassDescription& pass : passes) {
+      if (pass.optional || !only_optional) listed.push_back(pass.name);
+    }
+    return listed;
+  };
+  for (const std::string& name :
+       llvm::concat<const std::string>(options.passes, options.disabled_passes)) {
+    if (!llvm::is_contained(names(false), name)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "there is no pass \"%s\"; the passes are %s", name, absl::StrJoin(names(false), ", ")));
+    }
+  }
+  for (const std::string& name : options.disabled_passes) {
+    if (!llvm::is_contained(names(true), name)) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("a model cannot run without %s; the passes that can be disabled are %s",
+                          name, absl::StrJoin(names(true), ", ")));
+    }
+  }
+  return absl::OkStatus();
+}
+
+mlir::LogicalResult RunPipeline(mlir::ModuleOp module, const PipelineOptions& options,
+                                std::unique_ptr<mlir::Pass> picker) {
+  std::vector<Step> steps = Steps(options.environment, std::move(picker));
+  size_t count = steps.size();
+  if (options.stop_early && !options.passes.empty()) {
+    while (count > 0 && !llvm::is_contained(options.passes, steps[count - 1].name)) --count;
+  }
+  mlir::PassManager manager(module.getContext());
+  for (Step& step : llvm::MutableArrayRef(steps).take_front(count)) {
+    const bool is_picker = &step == &steps.back();
+    if (is_picker ? step.pass != nullptr : IsEnabled(step, options) && !IsAnnotated(module)) {
+      manager.addPass(std::move(step.pass));
+    }
+  }
+  if (options.configure) options.configure(manager);
+  return manager.run(module);
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,65 @@
+#include "compiler/pipeline/statistics.h"
+
+#include <algorithm>
+
+#include "ir/problems.h"
+#include "llvm/ADT/SetVector.h"
+#include "passes/attention/attention.h"
+
+namespace gemmsmith {
+namespace {
+
+using mlir::Operation;
+
+void CollectReaders(Operation* op, llvm::SmallSetVector<Operation*, 4>& readers) {
+  for (Operation* user : op->getUsers()) {
+    if (IsViewOp(user)) {
+      CollectReaders(user, readers);
+    } else {
+      readers.insert(user);
+    }
+  }
+}
+
+// Whether one kernel takes the scores all the way to the gemm that mixes the values. Other kernels
+// may read the scores for other users.
+bool IsOneKernelFromMix(GemmOp scores) {
+  llvm::SmallSetVector<Operation*, 4> kernels;
+  CollectReaders(scores, kernels);
+  return llvm::any_of(kernels, [&](Operation* kernel) {
+    if (!mlir::isa<FusionOp>(kernel)) return false;
+    const bool follows_another = llvm::any_of(kernel->getOperands(), [&](mlir::Value operand) {
+      return kernels.contains(ViewBase(operand).getDefiningOp());
+    });
+    llvm::SmallSetVector<Operation*, 4> readers;
+    CollectReaders(kernel, readers);
+    return !follows_another && llvm::any_of(readers, llvm::IsaPred<GemmOp>);
+  });
+}
+
+}  // namespace
+
+GraphStatistics CollectStatistics(mlir::ModuleOp module) {
+  GraphStatistics statistics;
+  StageAnalysis stages;
+  double flops = 0;
+  module.walk([&](Operation* op) {
+    statistics.gemms += mlir::isa<GemmOp>(op) ? 1 : 0;
+    statistics.eighs += mlir::isa<EighOp>(op) ? 1 : 0;
+    statistics.fusions += mlir::isa<FusionOp>(op) ? 1 : 0;
+    if (mlir::isa<ContiguousOp>(op) && stages.Enclosing(op) == Stage::kCall) {
+      statistics.bytes_copied_per_call += BytesOf(op->getResult(0));
+    }
+    if (!mlir::isa<GemmOp, AttentionOp>(op)) return;
+    if (stages.Enclosing(op) == Stage::kCall) flops += FlopsOf(op);
+    statistics.attention_sites += SitesOf(op);
+    auto gemm = mlir::dyn_cast<GemmOp>(op);
+    if (!gemm || (op->hasAttr(kStoresScoresAttribute) && IsOneKernelFromMix(gemm))) {
+      statistics.attention_rewritten += SitesOf(op);
+    }
+  });
+  statistics.flops_per_call = static_cast<int64_t>(std::min(flops, 0x1p62));
+  return statistics;
+}
+
+}  // namespace gemmsmith

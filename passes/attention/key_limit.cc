@@ -1,0 +1,95 @@
+#include "passes/attention/key_limit.h"
+
+#include "passes/attention/attention.h"
+#include "passes/rewriting/match.h"
+#include "passes/rewriting/scalar_function.h"
+
+namespace gemmsmith {
+namespace {
+
+using mlir::Operation;
+using mlir::Value;
+using enum Elementwise;
+
+constexpr int64_t kFewestKeys = 256;
+constexpr int64_t kFewestQueries = 16;
+// A mask that changes with each call is worth reading twice only if this many scores share each
+// of its elements.
+constexpr int64_t kLeastSharing = 8;
+// Beside a key whose score the function keeps above the first, one that it puts below the second
+// has a probability of exactly 0.
+constexpr double kKeptAbove = -1e4;
+constexpr double kMaskedBelow = -1e30;
+
+// Whether a masked score stays masked, and a kept one kept, whatever the product is.
+bool MasksWhateverTheProduct(mlir::Block& body) {
+  llvm::DenseSet<Value> derived = {body.getArgument(0)};
+  for (Operation& op : body.without_terminator()) {
+    const auto is_derived = [&](Value value) { return derived.contains(value); };
+    if (llvm::none_of(op.getOperands(), is_derived)) continue;
+    derived.insert(op.getResult(0));
+    const std::optional<Elementwise> kind = ElementwiseKind(&op);
+    const bool scales = (kind == kMultiply && SplatElement(op.getOperand(0))) ||
+                        ((kind == kMultiply || kind == kDivide) && SplatElement(op.getOperand(1)));
+    const bool shifts = kind == kAdd || kind == kSubtract || kind == kTanh || kind == kSelect ||
+                        (kind == kConvert && ElementOf(op.getResult(0)).isFloat());
+    if (!scales && !shifts) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter) {
+  const AttentionTensors tensors(attention);
+  const LabelSizes sizes = tensors.sizes();
+  const Labels keys = tensors.keys();
+  if (attention.getKeyLimit() || attention.getInputs().empty() || keys.size() != 1 ||
+      sizes.Product(keys) < kFewestKeys || sizes.Product(keys) > INT32_MAX ||
+      sizes.Product(tensors.queries()) < kFewestQueries ||
+      !MasksWhateverTheProduct(attention.getScore().front())) {
+    return false;
+  }
+  Labels used;
+  bool known_ahead = true;
+  for (Value input : attention.getInputs()) {
+    const Labeled source = Peel({input, tensors.scores});
+    used = Union(used, source.labels);
+    known_ahead &= rewriter.stages().Of(source.value) < rewriter.stages().Enclosing(attention);
+  }
+  if (!Has(used, keys[0]) ||
+      (!known_ahead && sizes.Product(Without(tensors.scores, used)) < kLeastSharing)) {
+    return false;
+  }
+  const Labels rows = Without(Intersect(tensors.scores, used), keys);
+  const Labels all = rows + keys;
+
+  GraphBuilder builder = rewriter.Before(attention);
+  const auto reals = mlir::RankedTensorType::get(sizes.Shape(all), AccumulatorType(attention));
+  const auto inputs = llvm::map_to_vector(attention.getInputs(), [&](Value input) {
+    return builder.Arrange(Peel({input, tensors.scores}), all, sizes);
+  });
+  const Value scores =
+      InlineScalarFunction(builder, attention.getScore(), builder.Splat(reals, 0.0), inputs);
+  const auto compare = [&](stablehlo::ComparisonDirection direction, double bound) -> Value {
+    return builder.Create<stablehlo::CompareOp>(scores, builder.Splat(reals, bound), direction);
+  };
+  const auto indices = mlir::RankedTensorType::get(sizes.Shape(all), builder.getI32Type());
+  const Value index = builder.Create<stablehlo::IotaOp>(indices, std::ssize(rows));
+  const Value ends =
+      builder.Apply(kSelect, {compare(stablehlo::ComparisonDirection::LE, kMaskedBelow),
+                              builder.Splat(indices, 0.0),
+                              builder.Apply(kAdd, {index, builder.Splat(indices, 1.0)})});
+  const Value end = builder.Reduce({ends, all}, keys, kMaximum).value;
+  const Value keeps_any =
+      builder.Reduce({compare(stablehlo::ComparisonDirection::GT, kKeptAbove), all}, keys, kOr)
+          .value;
+  const Value limit = builder.Apply(
+      kSelect,
+      {keeps_any, end, builder.Splat(TypeOf(end), static_cast<double>(sizes.Product(keys)))});
+  attention.getKeyLimitMutable().assign(
+      builder.Arrange({limit, rows}, Without(tensors.scores, keys), sizes));
+  return true;
+}
+
+}  // namespace gemmsmith

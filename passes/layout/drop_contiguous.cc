@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <utility>
+
+#include "ir/views.h"
+#include "passes/layout/contiguous.h"
+#include "passes/layout/products.h"
+#include "passes/rewriting/match.h"
+
+namespace gemmsmith {
+namespace {
+
+using mlir::Operation;
+using mlir::Value;
+
+constexpr llvm::StringLiteral kName = "drop-contiguous";
+
+// Strides can cut a matrix into a batch of smaller ones. Down to this many rows or columns, those
+// run about as fast, and faster than a copy and one large product.
+constexpr int64_t kEfficientExtent = 64;
+
+// What must not get worse when a product reads or writes strides.
+struct Extents {
+  explicit Extents(const proto::Problem& problem) {
+    if (problem.has_attention()) {
+      smaller = problem.attention().queries();
+      larger = problem.attention().value_size();
+      return;
+    }
+    smaller = std::min(problem.gemm().m(), problem.gemm().n());
+    larger = std::max(problem.gemm().m(), problem.gemm().n());
+    packs_b = problem.gemm().b().constant();
+  }
+
+  bool Keeps(const Extents& before, int64_t enough) const {
+    return smaller >= std::min(before.smaller, enough) &&
+           larger >= std::min(before.larger, enough) && packs_b >= before.packs_b;
+  }
+
+  int64_t smaller = 0;
+  int64_t larger = 0;
+  bool packs_b = false;
+};
+
+class Dropper {
+ public:
+  Dropper(mlir::func::FuncOp function, const PassEnvironment& environment)
+      : function_(function), environment_(environment), rewriter_(function) {}
+
+  void Run() {
+    // A product that loses nothing by writing the wanted order serves every user at once.
+    WriteStrides(std::numeric_limits<int64_t>::max());
+    for (ContiguousOp copy : llvm::reverse(Copies())) ReadStrides(copy);
+    WriteStrides(kEfficientExtent);
+    for (ContiguousOp copy : Copies()) {
+      environment_.Explain(
+          kName, copy.getLoc(),
+          "kept a copy of " + llvm::Twine(BytesOf(copy)) + " bytes: " + reasons_.lookup(copy));
+    }
+  }
+
+ private:
+  std::vector<ContiguousOp> Copies() {
+    std::vector<ContiguousOp> copies;
+    for (Operation* op : GraphOps(function_)) {
+      if (auto copy = mlir::dyn_cast<ContiguousOp>(op)) copies.push_back(copy);
+    }
+    return copies;
+  }
+
+  absl::StatusOr<Extents> ExtentsOf(Operation* product) {
+    const absl::StatusOr<proto::Problem> problem =
+        AcceptedProblem(product, rewriter_.stages(), environment_);
+    if (!problem.ok()) return problem.status();
+    return Extents(*problem);
+  }
+
+  void WriteStrides(int64_t enough) {
+    rewriter_.Sweep([&](Operation* op) {
+      if (!mlir::isa<ContiguousOp>(op)) return false;
+      const Labeled wanted{op->getOperand(0), LabelsOf(op->getOperand(0))};
+      Labeled source = wanted;
+      while (source.value.hasOneUse() && source.value.getDefiningOp<stablehlo::TransposeOp>()) {
+        source = *PeelOnce(source);
+      }
+      Operation* product = source.value.getDefiningOp();
+      if (!IsProduct(product) || !product->hasOneUse()) return false;
+
+      const Equation equation = EquationOf(product);
+      llvm::SmallVector<Labeled> factors;
+      for (auto [value, labels] : llvm::zip(product->getOperands(), equation.operands)) {
+        factors.push_back({value, labels});
+      }
+      Labels order;
+      for (const int64_t position : Positions(wanted.labels, source.labels)) {
+        order += equation.result[position];
+      }
+      GraphBuilder builder = rewriter_.Before(product);
+      Operation* turned = Rearranged(builder, product, factors, order);
+      const absl::StatusOr<Extents> before = ExtentsOf(product);
+      const absl::StatusOr<Extents> after = ExtentsOf(turned);
+      if (before.ok() && after.ok() && after->Keeps(*before, enough)) {
+        environment_.Explain(kName, op->getLoc(), "the product writes this layout itself");
+        return rewriter_.Replace(op, turned->getResults());
+      }
+      rewriter_.EraseIfUnused(turned);
+      return false;
+    });
+  }
+
+  // The uses that read through `use`, at the ends of the views that follow it.
+  static void CollectReaders(mlir::OpOperand& use, llvm::SmallVector<mlir::OpOperand*>& readers) {
+    if (!IsViewOp(use.getOwner())) {
+      readers.push_back(&use);
+      return;
+    }
+    for (mlir::OpOperand& next : use.getOwner()->getUses()) CollectReaders(next, readers);
+  }
+
+  // Empty if the reader can take its operand as it now is.
+  std::string Objection(mlir::OpOperand& reader, const absl::StatusOr<Extents>& before) {
+    const std::optional<View> view = ResolveView(reader.get());
+    if (!view) return "strides cannot express the reshape that follows";
+    Operation* op = reader.getOwner();
+    if (IsProduct(op)) {
+      const absl::StatusOr<Extents> after = ExtentsOf(op);
+      if (!after.ok()) return std::string(after.status().message());
+      const bool efficient = before.ok() && after->Keeps(*before, kEfficientExtent);
+      return efficient ? "" : "the strides would cut the product into many thin ones";
+    }
+    return NeedsDenseOperands(op) && !view->IsWholeBase() ? "its user needs dense memory" : "";
+  }
+
+  // Keys and values that are read on every step stream best when each head's lie together.
+  bool IsPaidOnce(ContiguousOp copy, mlir::OpOperand& use) {
+    Operation* reader = use.getOwner();
+    const bool in_loop = reader->getBlock() != copy->getBlock() &&
+                         mlir::isa<stablehlo::WhileOp>(reader->getParentOp());
+    const std::optional<View> view = ResolveView(copy.getInput());
+    return mlir::isa<AttentionOp>(reader) && use.getOperandNumber() != 0 && view &&
+           !view->IsDense() && CountOf(copy) <= CountOf(view->base) &&
+           (in_loop || rewriter_.stages().Of(copy.getResult()) < rewriter_.stages().Of(reader));
+  }
+
+  void ReadStrides(ContiguousOp copy) {
+    for (mlir::OpOperand& use : llvm::make_early_inc_range(copy->getUses())) {
+      if (IsPaidOnce(copy, use)) {
+        reasons_[copy] = "it is made once, and read on every step";
+        continue;
+      }
+      llvm::SmallVector<mlir::OpOperand*> readers;
+      CollectReaders(use, readers);
+      const auto extents = llvm::map_to_vector(readers, [&](mlir::OpOperand* reader) {
+        return IsProduct(reader->getOwner()) ? ExtentsOf(reader->getOwner())
+                                             : absl::StatusOr<Extents>();
+      });
+      use.set(copy.getInput());
+      for (auto [reader, before] : llvm::zip(readers, extents)) {
+        std::string objection = Objection(*reader, before);
+        if (objection.empty()) continue;
+        reasons_[copy] = std::move(objection);
+        use.set(copy);
+        break;
+      }
+    }
+    rewriter_.EraseIfUnused(copy);
+  }
+
+  mlir::func::FuncOp function_;
+  const PassEnvironment& environment_;
+  Rewriter rewriter_;
+  llvm::DenseMap<Operation*, std::string> reasons_;
+};
+
+}  // namespace
+
+void DropContiguous(mlir::func::FuncOp function, const PassEnvironment& environment) {
+  Dropper(function, environment).Run();
+  ShareCopies(function);
+}
+
+void StripContiguous(mlir::func::FuncOp function) {
+  Rewriter rewriter(function);
+  rewriter.Sweep([&](Operation* op) {
+    return mlir::isa<ContiguousOp>(op) && rewriter.Replace(op, op->getOperand(0));
+  });
+}
+
+}  // namespace gemmsmith

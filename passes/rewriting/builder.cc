@@ -1,0 +1,150 @@
+#include "passes/rewriting/builder.h"
+
+#include <limits>
+
+#include "ir/stablehlo/ops.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace gemmsmith {
+
+using llvm::ArrayRef;
+using mlir::RankedTensorType;
+using mlir::Value;
+
+LabelSizes SizesOf(ArrayRef<Labeled> tensors) {
+  LabelSizes sizes;
+  for (const Labeled& tensor : tensors) sizes.Add(tensor.labels, ShapeOf(tensor.value));
+  return sizes;
+}
+
+std::optional<Labeled> PeelOnce(const Labeled& tensor) {
+  if (auto transpose = tensor.value.getDefiningOp<stablehlo::TransposeOp>()) {
+    Labeled source{transpose.getOperand(), tensor.labels};
+    for (auto [label, from] : llvm::zip(tensor.labels, transpose.getPermutation())) {
+      source.labels[from] = label;
+    }
+    return source;
+  }
+  auto broadcast = tensor.value.getDefiningOp<stablehlo::BroadcastInDimOp>();
+  if (!broadcast) return std::nullopt;
+  Labeled source{.value = broadcast.getOperand()};
+  for (auto [size, to] : llvm::zip(ShapeOf(source.value), broadcast.getBroadcastDimensions())) {
+    if (size != ShapeOf(tensor.value)[to]) return std::nullopt;
+    source.labels += tensor.labels[to];
+  }
+  return source;
+}
+
+Labeled Peel(Labeled tensor) {
+  while (std::optional<Labeled> source = PeelOnce(tensor)) tensor = *std::move(source);
+  return tensor;
+}
+
+Value GraphBuilder::Splat(RankedTensorType type, mlir::Attribute element) {
+  const auto scalar = RankedTensorType::get({}, type.getElementType());
+  return Broadcast(Create<stablehlo::ConstantOp>(mlir::DenseElementsAttr::get(scalar, element)),
+                   type.getShape(), {});
+}
+
+Value GraphBuilder::Splat(RankedTensorType type, double number) {
+  const mlir::Type element = type.getElementType();
+  if (element.isFloat()) return Splat(type, getFloatAttr(element, number));
+  return Splat(type, getIntegerAttr(element, static_cast<int64_t>(number)));
+}
+
+Value GraphBuilder::Broadcast(Value value, ArrayRef<int64_t> shape, ArrayRef<int64_t> dimensions) {
+  const bool permutes = shape.size() == dimensions.size() &&
+                        mlir::ShapedType::getNumElements(shape) == CountOf(value);
+  if (!permutes) {
+    return Create<stablehlo::BroadcastInDimOp>(TypeOf(value).clone(shape), value, dimensions);
+  }
+  if (llvm::is_sorted(dimensions)) return value;
+  return Create<stablehlo::TransposeOp>(value, mlir::invertPermutationVector(dimensions));
+}
+
+Value GraphBuilder::Reshape(Value value, ArrayRef<int64_t> shape) {
+  while (auto reshape = value.getDefiningOp<stablehlo::ReshapeOp>()) {
+    if (ShapeOf(value) == shape) break;
+    value = reshape.getOperand();
+  }
+  if (ShapeOf(value) == shape) return value;
+  return Create<stablehlo::ReshapeOp>(TypeOf(value).clone(shape), value);
+}
+
+Value GraphBuilder::Slice(Value value, int64_t dimension, int64_t start, int64_t limit,
+                          int64_t stride) {
+  if (start == 0 && limit == ShapeOf(value)[dimension] && stride == 1) return value;
+  llvm::SmallVector<int64_t> starts(RankOf(value), 0);
+  llvm::SmallVector<int64_t> limits(ShapeOf(value));
+  llvm::SmallVector<int64_t> strides(RankOf(value), 1);
+  starts[dimension] = start;
+  limits[dimension] = limit;
+  strides[dimension] = stride;
+  return Create<stablehlo::SliceOp>(value, starts, limits, strides);
+}
+
+Value GraphBuilder::Concatenate(mlir::ValueRange values, int64_t dimension) {
+  if (values.size() == 1) return values.front();
+  return Create<stablehlo::ConcatenateOp>(values, dimension);
+}
+
+Value GraphBuilder::Arrange(const Labeled& tensor, const Labels& to, const LabelSizes& sizes) {
+  return Broadcast(tensor.value, sizes.Shape(to), Positions(tensor.labels, to));
+}
+
+Value GraphBuilder::Apply(Elementwise kind, mlir::ValueRange operands) {
+  return CreateElementwise(*this, location_, kind, operands);
+}
+
+Value GraphBuilder::Scale(Value value, double factor) {
+  return factor == 1 ? value : Apply(Elementwise::kMultiply, {value, Splat(TypeOf(value), factor)});
+}
+
+Value GraphBuilder::Convert(Value value, mlir::Type element) {
+  if (ElementOf(value) == element) return value;
+  if (auto broadcast = value.getDefiningOp<stablehlo::BroadcastInDimOp>()) {
+    return Broadcast(Convert(broadcast.getOperand(), element), ShapeOf(value),
+                     broadcast.getBroadcastDimensions());
+  }
+  return CreateElementwise(*this, location_, Elementwise::kConvert, value, element);
+}
+
+Labeled GraphBuilder::Reduce(const Labeled& tensor, const Labels& over, Elementwise kind) {
+  if (over.empty()) return tensor;
+  const auto scalar = RankedTensorType::get({}, ElementOf(tensor.value));
+  Value identity;
+  if (kind == Elementwise::kMaximum && scalar.getElementType().isFloat()) {
+    identity = Splat(scalar, -std::numeric_limits<double>::infinity());
+  } else {
+    identity = Splat(scalar, kind == Elementwise::kAnd ? 1 : 0);
+  }
+  const Labels kept = Without(tensor.labels, over);
+  const mlir::Type type = TypeOf(tensor.value).clone(SizesOf(tensor).Shape(kept));
+  auto reduce =
+      Create<stablehlo::ReduceOp>(mlir::TypeRange(type), tensor.value, identity,
+                                  Positions(Intersect(tensor.labels, over), tensor.labels));
+  const InsertionGuard guard(*this);
+  mlir::Block* body = createBlock(&reduce.getBody(), {}, {scalar, scalar}, {location_, location_});
+  Create<stablehlo::ReturnOp>(Apply(kind, body->getArguments()));
+  return {reduce.getResult(0), kept};
+}
+
+GemmOp GraphBuilder::Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& result,
+                          mlir::Type element, bool fast_math) {
+  const Equation equation{.operands = {lhs.labels, rhs.labels}, .result = result};
+  const auto type = RankedTensorType::get(SizesOf({lhs, rhs}).Shape(result), element);
+  return Create<GemmOp>(type, lhs.value, rhs.value, /*c=*/Value(), /*bias=*/Value(),
+                        mlir::ValueRange(), getStringAttr(equation.Canonical().ToString()),
+                        /*alpha=*/mlir::FloatAttr(), /*beta=*/mlir::FloatAttr(),
+                        fast_math ? getUnitAttr() : mlir::UnitAttr(), mlir::StringAttr());
+}
+
+mlir::Operation* GraphBuilder::CloneWith(mlir::Operation* op, mlir::ValueRange operands,
+                                         ArrayRef<int64_t> shape) {
+  mlir::Operation* copy = op->clone();
+  copy->setOperands(operands);
+  copy->getResult(0).setType(TypeOf(op->getResult(0)).clone(shape));
+  return insert(copy);
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,125 @@
+#include "passes/rewriting/rewriter.h"
+
+#include <utility>
+
+#include "ir/stablehlo/ops.h"
+#include "llvm/ADT/SetVector.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/CSE.h"
+
+namespace gemmsmith {
+namespace {
+
+using mlir::Operation;
+
+bool IsControlFlow(Operation* op) {
+  return mlir::isa_and_nonnull<stablehlo::WhileOp, stablehlo::CaseOp>(op);
+}
+
+void Collect(Operation* parent, std::vector<Operation*>& ops) {
+  for (mlir::Region& region : parent->getRegions()) {
+    for (Operation& op : region.getOps()) {
+      if (IsControlFlow(&op)) Collect(&op, ops);
+      ops.push_back(&op);
+    }
+  }
+}
+
+bool IsUnused(Operation* op) {
+  return op->use_empty() && !op->hasTrait<mlir::OpTrait::IsTerminator>();
+}
+
+}  // namespace
+
+bool IsGraphBlock(mlir::Block* block) {
+  while (block != nullptr && IsControlFlow(block->getParentOp())) {
+    block = block->getParentOp()->getBlock();
+  }
+  return block != nullptr && mlir::isa_and_nonnull<mlir::func::FuncOp>(block->getParentOp());
+}
+
+std::vector<Operation*> GraphOps(mlir::func::FuncOp function) {
+  std::vector<Operation*> ops;
+  Collect(function, ops);
+  return ops;
+}
+
+bool Rewriter::Sweep(llvm::function_ref<bool(Operation*)> rewrite) {
+  bool changed = false;
+  Schedule(GraphOps(function_));
+  while (!pending_.empty()) {
+    Operation* op = pending_.back();
+    pending_.pop_back();
+    const auto entry = scheduled_.find(op);
+    if (entry == scheduled_.end() || entry->second != pending_.size()) continue;
+    scheduled_.erase(entry);
+    if (IsUnused(op)) {
+      EraseIfUnused(op);
+      continue;
+    }
+    changed |= rewrite(op);
+    std::erase_if(created_, [&](Operation* created) { return !alive_.erase(created); });
+    Schedule(std::exchange(created_, {}));
+  }
+  return changed;
+}
+
+void Rewriter::Schedule(llvm::ArrayRef<Operation*> ops) {
+  for (Operation* op : llvm::reverse(ops)) {
+    scheduled_[op] = pending_.size();
+    pending_.push_back(op);
+  }
+}
+
+void Rewriter::notifyOperationInserted(Operation* op, mlir::OpBuilder::InsertPoint) {
+  if (!IsGraphBlock(op->getBlock())) return;
+  created_.push_back(op);
+  alive_.insert(op);
+}
+
+bool Rewriter::Replace(Operation* op, mlir::ValueRange values) {
+  op->replaceAllUsesWith(values);
+  EraseIfUnused(op);
+  return true;
+}
+
+void Rewriter::SetOperand(mlir::OpOperand& operand, mlir::Value value) {
+  Operation* previous = operand.get().getDefiningOp();
+  operand.set(value);
+  EraseIfUnused(previous);
+}
+
+void Rewriter::EraseIfUnused(Operation* op) {
+  llvm::SmallSetVector<Operation*, 8> candidates;
+  if (op != nullptr) candidates.insert(op);
+  while (!candidates.empty()) {
+    Operation* next = candidates.pop_back_val();
+    if (!IsUnused(next)) continue;
+    for (mlir::Value input : InputsOf(next)) {
+      if (Operation* producer = input.getDefiningOp()) candidates.insert(producer);
+    }
+    next->walk([&](Operation* erased) {
+      stages_.Forget(erased);
+      scheduled_.erase(erased);
+      alive_.erase(erased);
+    });
+    next->erase();
+  }
+}
+
+bool Rewriter::RunTogether(Operation* a, Operation* b) {
+  return a->getBlock() == b->getBlock() && stages_.Of(a) == stages_.Of(b);
+}
+
+void EraseUnusedOps(mlir::func::FuncOp function) {
+  Rewriter(function).Sweep([](Operation*) { return false; });
+}
+
+void MergeEqualOps(mlir::func::FuncOp function) {
+  mlir::IRRewriter rewriter(function.getContext());
+  mlir::DominanceInfo dominance;
+  mlir::eliminateCommonSubExpressions(rewriter, dominance, function);
+}
+
+}  // namespace gemmsmith
