@@ -51,7 +51,8 @@ class Dropper {
   void Run() {
     // A product that loses nothing by writing the wanted order serves every user at once.
     WriteStrides(std::numeric_limits<int64_t>::max());
-    for (ContiguousOp copy : llvm::reverse(Copies())) ReadStrides(copy);
+    const std::vector<ContiguousOp> copies = Copies();
+    for (ContiguousOp copy : llvm::reverse(copies)) ReadStrides(copy);
     WriteStrides(kEfficientExtent);
     for (ContiguousOp copy : Copies()) {
       environment_.Explain(

@@ -134,7 +134,8 @@ class Axes {
   // Cuts `value` wherever `model`, which has as many elements, is divided. Returns the axes cut.
   llvm::SmallVector<int> CutLike(Value value, Value model) {
     llvm::SmallVector<int64_t> boundaries = {1};
-    for (const int64_t part : llvm::reverse(SplitShape(model))) {
+    const llvm::SmallVector<int64_t> parts = SplitShape(model);
+    for (const int64_t part : llvm::reverse(parts)) {
       boundaries.push_back(boundaries.back() * part);
     }
     llvm::SmallVector<int> changed;
