@@ -10,6 +10,7 @@ BUILD_PACKAGES=(
   libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools nlohmann-json3-dev protobuf-compiler
   python3 xz-utils zlib1g-dev
 )
+TEST_PACKAGES=(cmake make pkg-config)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git shellcheck)
 
 note() { echo "dev: $*" >&2; }
@@ -39,19 +40,24 @@ install_packages() {
   fi
 }
 
-# Puts first on the PATH a virtual environment that holds requirements-NAME.txt.
+# Puts first on the PATH a virtual environment that holds requirements-NAME.txt for each NAME, and
+# tells Bazel where its headers are.
 use_python() {
-  local requirements environment=$GEMMSMITH_DEV_CACHE/python-$1
-  requirements=$(dirname "${BASH_SOURCE[0]}")/requirements-$1.txt
-  if ! cmp -s "$requirements" "$environment/requirements.txt"; then
-    install_packages python3 python3-venv
-    note "installing $(grep -v '^#' "$requirements" | xargs) in $environment"
+  local name requirements environment=$GEMMSMITH_DEV_CACHE/python-${*: -1}
+  requirements=$(for name; do grep -v '^#' "${BASH_SOURCE[0]%/*}/requirements-$name.txt"; done)
+  if ! cmp -s - "$environment/requirements.txt" <<<"$requirements"; then
+    install_packages python3 python3-dev python3-venv
+    note "installing $(xargs <<<"$requirements") in $environment"
     if ! python3 -m venv "$environment" ||
-      ! "$environment/bin/pip" install -q --disable-pip-version-check -r "$requirements" >&2; then
+      ! "$environment/bin/pip" install -q --disable-pip-version-check --no-compile \
+        -r /dev/stdin <<<"$requirements" >&2; then
       note "that failed; pip's message is above"
       exit 1
     fi
-    cp "$requirements" "$environment/requirements.txt"
+    echo "$requirements" >"$environment/requirements.txt"
   fi
   export PATH=$environment/bin:$PATH
+  GEMMSMITH_NANOBIND=$(python -c 'import nanobind; print(nanobind.__path__[0])')
+  GEMMSMITH_PYTHON_INCLUDE=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  export GEMMSMITH_NANOBIND GEMMSMITH_PYTHON_INCLUDE
 }

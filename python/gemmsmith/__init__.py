@@ -1,0 +1,103 @@
+"""Gemmsmith compiles StableHLO, JAX and PyTorch models for the machine in front of it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+from gemmsmith import _native
+from gemmsmith._arrays import TensorInfo
+from gemmsmith._errors import Error, InvalidArgumentError, NotFoundError, OutOfMemoryError
+from gemmsmith._export import Exported
+from gemmsmith._model import Model, Options, compile, load
+
+if TYPE_CHECKING:
+    import torch
+
+    from gemmsmith._jax import Function
+    from gemmsmith._torch.frontend import Module
+
+__version__ = _native.version()
+__all__ = [
+    "Error",
+    "Exported",
+    "InvalidArgumentError",
+    "Model",
+    "NotFoundError",
+    "Options",
+    "OutOfMemoryError",
+    "TensorInfo",
+    "compile",
+    "export",
+    "from_torch",
+    "jit",
+    "load",
+]
+
+
+def jit(
+    function: Callable[..., Any],
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    weight_argnums: int | Iterable[int] = (),
+    context_argnums: int | Iterable[int] = (),
+    **options: Unpack[Options],
+) -> Function:
+    """Like jax.jit. Arguments and results may be pytrees.
+
+    The arrays that `function` closes over are weights, and so are the arguments at
+    `weight_argnums`, which are packed again only when a call brings other arrays. Likewise, work
+    on the arguments at `context_argnums` is kept for as long as calls bring the same JAX arrays.
+    """
+    from gemmsmith._jax import Function
+
+    return Function(
+        function, static_argnums, static_argnames, weight_argnums, context_argnums, options
+    )
+
+
+def _as_call(inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+
+
+def from_torch(
+    module: torch.nn.Module,
+    example_inputs: object = None,
+    *,
+    context: Iterable[int] = (),
+    **options: Unpack[Options],
+) -> Module:
+    """Compiles a module for inference. The result is called as the module is.
+
+    `example_inputs` is a tensor, a tuple of positional arguments or a mapping of keyword arguments.
+    Other shapes compile when they first come. `context` lists the positional arguments that the
+    result's `bind` takes.
+    """
+    from gemmsmith._torch.frontend import Module
+
+    compiled = Module(module, context, options)
+    if example_inputs is not None:
+        compiled.specialize(*_as_call(example_inputs))
+    return compiled
+
+
+def export(
+    model: Callable[..., Any], example_inputs: object, *, weight_argnums: int | Iterable[int] = ()
+) -> Exported:
+    """Turns a PyTorch module or a JAX function into StableHLO, for opt-tool or `compile`.
+
+    `example_inputs` is as for `from_torch`, and `weight_argnums` as for `jit`.
+    """
+    if (loaded := sys.modules.get("torch")) and isinstance(model, loaded.nn.Module):
+        from gemmsmith._torch import frontend
+
+        if weight_argnums != ():
+            raise InvalidArgumentError("weight_argnums is for JAX; a module's weights are its own")
+        return frontend.export(model, *_as_call(example_inputs))
+    from gemmsmith import _jax
+
+    return _jax.export(model, *_as_call(example_inputs), weight_argnums)

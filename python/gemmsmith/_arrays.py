@@ -1,0 +1,86 @@
+"""Describes tensors, and readies the frameworks' arrays for the native module."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gemmsmith import _native
+from gemmsmith._errors import InvalidArgumentError
+
+Array = NDArray[Any]
+Role = Literal["weight", "context", "call"]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+# Both are in the order of the C API's constants. Element types start at 1.
+ROLES: tuple[Role, ...] = ("weight", "context", "call")
+_DTYPES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", BFLOAT16, "f4", "f8")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One of a model's arguments or results."""
+
+    index: int
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    role: Role
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}{list(self.shape)}"
+
+
+def describe(values: list[tuple[bytes, int, list[int], int, int]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(
+            i, name.decode(errors="replace"), tuple(shape), np.dtype(_DTYPES[t - 1]), ROLES[role]
+        )
+        for i, (name, t, shape, role, _) in enumerate(values)
+    )
+
+
+class BFloat16Array(np.ndarray[Any, np.dtype[Any]]):
+    """A NumPy array that DLPack can export although it holds bf16."""
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        plain = np.asarray(self)
+        source: Any = importable(plain) if self.dtype == BFLOAT16 else plain
+        return source.__dlpack__(**options)
+
+
+def importable(value: Any, info: TensorInfo | None = None) -> object:
+    """The same memory, in a form that has DLPack or the buffer protocol.
+
+    Python's own numbers and lists have no type, and take that of `info`.
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        return _native.as_bfloat16(array.view(np.uint16)) if array.dtype == BFLOAT16 else array
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return value.detach().resolve_neg() if value.requires_grad or value.is_neg() else value
+    if info is not None and isinstance(value, bool | int | float | list | tuple):
+        return importable(_from_python(value, info))
+    return value
+
+
+def _from_python(value: object, info: TensorInfo) -> Array:
+    kinds = {"b": "b", "i": "biu", "u": "biu"}.get(info.dtype.kind, "biuf")
+    try:
+        if np.asarray(value).dtype.kind not in kinds:
+            raise ValueError("the numbers are of another kind")
+        return np.asarray(value, dtype=info.dtype)
+    except (ValueError, OverflowError) as error:
+        raise InvalidArgumentError(f"{info.name} cannot become {info.dtype}: {error}") from None
+
+
+def can_overwrite(value: Any) -> bool:
+    """Whether a result may be written over this argument."""
+    if isinstance(value, np.ndarray):
+        return bool(value.flags.writeable and value.flags.c_contiguous)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return bool(value.is_contiguous() and not value.requires_grad and not value.is_neg())
+    return False

@@ -1,0 +1,56 @@
+"""Models as files for opt-tool."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from gemmsmith._arrays import Array
+
+
+def location(name: str) -> str:
+    """The MLIR location that gives an argument its name."""
+    plain = range(ord(" "), ord("~") + 1)
+    escaped = (chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
+    return f'loc("{"".join(escaped)}")'
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Adds underscores to each name that has come before."""
+    seen: dict[str, None] = {}
+    for name in names:
+        while name in seen:
+            name += "_"
+        seen[name] = None
+    return list(seen)
+
+
+def _write_by_rename(path: Path, write: Callable[[Path], object]) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
+        write(Path(scratch) / path.name)
+        (Path(scratch) / path.name).replace(path)
+
+
+@dataclass(frozen=True, repr=False)
+class Exported:
+    """A StableHLO module, with its weights and its example inputs by argument name."""
+
+    mlir: str
+    weights: Mapping[str, Array]
+    inputs: Mapping[str, Array]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes model.mlir, weights.safetensors and inputs.safetensors."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        _save_tensors(Path(folder) / "weights.safetensors", self.weights)
+        _save_tensors(Path(folder) / "inputs.safetensors", self.inputs)
+        _write_by_rename(Path(folder) / "model.mlir", lambda path: path.write_text(self.mlir))
+
+
+def _save_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
+    dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    _write_by_rename(path, lambda scratch: save_file(dense, scratch))

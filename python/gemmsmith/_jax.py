@@ -1,0 +1,273 @@
+"""The JAX front end."""
+
+import functools
+import inspect
+import operator
+import re
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from gemmsmith._errors import InvalidArgumentError
+from gemmsmith._export import Exported, distinct, location
+from gemmsmith._model import Model, Options, check_options, compile
+
+# Larger constants become weights. Smaller ones stay in the graph, where the rewrites can read them.
+_MOST_INLINE_ELEMENTS = 1024
+
+
+def _is_key(value: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key))
+
+
+def _plain(value: Any) -> Any:
+    """An array of the type that JAX would compute with."""
+    if isinstance(value, jax.Array):
+        return jax.random.key_data(value) if _is_key(value) else value
+    return np.asarray(value, jax.typeof(value).dtype)
+
+
+class _Call:
+    """A call's arguments, split into those that are traced and those that are not."""
+
+    def __init__(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], static: Collection[int | str]
+    ) -> None:
+        self.count = len(args)
+        given: dict[int | str, Any] = dict([*enumerate(args), *sorted(kwargs.items())])
+        self.static = {key: value for key, value in given.items() if key in static}
+        self.keys = [key for key in given if key not in static]
+        self.traced = [given[key] for key in self.keys]
+        self.leaves, self.tree = jax.tree.flatten(self.traced)
+
+    def cache_key(self) -> Hashable:
+        static = tuple((key, type(value), value) for key, value in self.static.items())
+        types = tuple(map(jax.typeof, self.leaves))
+        settings = (jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)
+        return static, tuple(self.keys), self.tree, types, settings
+
+    def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
+        given = self.static | dict(zip(self.keys, self.tree.unflatten(leaves), strict=True))
+        args = [given.pop(position) for position in range(self.count)]
+        return function(*args, **{str(name): value for name, value in given.items()})
+
+    def describe_leaves(self, function: Callable[..., Any]) -> list[tuple[int | str, str]]:
+        """The argument that each leaf is part of, and a name for the leaf."""
+        names = dict(enumerate(_positional_names(function)))
+        described = []
+        for (first, *rest), _ in jax.tree.leaves_with_path(self.traced):
+            key = self.keys[first.idx]
+            head = key if isinstance(key, str) else names.get(key, f"input{key}")
+            tail = jax.tree_util.keystr(rest, simple=True, separator=".")
+            described.append((key, f"{head}.{tail}" if rest else head))
+        return described
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _keys(function: Callable[..., Any], positions: int | Iterable[int]) -> set[int | str]:
+    """These positions, and the keywords by which the same arguments may be given."""
+    chosen = {positions} if isinstance(positions, int) else set(positions)
+    if any(position < 0 for position in chosen):
+        raise InvalidArgumentError(f"positions of arguments count from 0, unlike {min(chosen)}")
+    return {*chosen, *(name for i, name in enumerate(_positional_names(function)) if i in chosen)}
+
+
+def _name_arguments(text: str, names: Sequence[str]) -> str:
+    """JAX writes names only along with the source location of every op."""
+
+    def name(argument: re.Match[str]) -> str:
+        return f"{argument[0]} {location(names[int(argument[1])])}"
+
+    def rename(header: re.Match[str]) -> str:
+        return re.sub(r"%arg(\d+): tensor<[^>]*>(?: \{.*?\}(?=, %arg|\)))?", name, header[0])
+
+    return re.sub(r"func\.func public @main\(.*", rename, text, count=1)
+
+
+@dataclass(frozen=True)
+class _Lowered:
+    """The module takes `constants`, and then the call's leaves."""
+
+    mlir: str
+    names: list[str]
+    constants: list[Any]
+    owners: list[int | str]  # The argument that each leaf is part of.
+    result_tree: Any
+    key_results: dict[int, Any]  # The generator of each result that is a random key.
+
+    def leaves_of(self, keys: Collection[int | str]) -> list[int]:
+        return [len(self.constants) + i for i, owner in enumerate(self.owners) if owner in keys]
+
+
+def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
+    # A jitted function would hide the arrays that it closes over.
+    if isinstance(function, jax.stages.Wrapped):
+        function = getattr(function, "__wrapped__", function)
+    key_results = {}
+
+    def flat(*leaves: Any) -> Any:
+        results, tree = jax.tree.flatten(call.apply(function, leaves))
+        for i, result in enumerate(results):
+            if _is_key(result):
+                key_results[i] = jax.random.key_impl(result)
+                results[i] = jax.random.key_data(result)
+        trees.append(tree)
+        return results
+
+    trees: list[Any] = []
+    traced = jax.make_jaxpr(flat)(*call.leaves)
+    large = [i for i, value in enumerate(traced.consts) if np.size(value) > _MOST_INLINE_ELEMENTS]
+
+    def main(hoisted: Sequence[Any], leaves: Sequence[Any]) -> Any:
+        replaced = dict(zip(large, hoisted, strict=True))
+        constants = [replaced.get(i, value) for i, value in enumerate(traced.consts)]
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+
+    constants = [traced.consts[i] for i in large]
+    types = jax.tree.map(jax.typeof, (constants, call.leaves))
+    lowered = jax.jit(main, keep_unused=True).trace(*types).lower(lowering_platforms=("cpu",))
+    leaves = call.describe_leaves(function)
+    names = distinct([*(f"constant{i}" for i in range(len(large))), *(name for _, name in leaves)])
+    text = _name_arguments(lowered.as_text(), names)
+    owners = [owner for owner, _ in leaves]
+    return _Lowered(text, names, list(map(_plain, constants)), owners, trees[0], key_results)
+
+
+def export(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    weight_argnums: int | Iterable[int],
+) -> Exported:
+    call = _Call(args, kwargs, ())
+    lowered = _lower(function, call)
+    weights = {*range(len(lowered.constants)), *lowered.leaves_of(_keys(function, weight_argnums))}
+    arrays = [np.asarray(value) for value in (*lowered.constants, *map(_plain, call.leaves))]
+    named = list(enumerate(zip(lowered.names, arrays, strict=True)))
+    return Exported(
+        lowered.mlir,
+        dict(item for i, item in named if i in weights),
+        dict(item for i, item in named if i not in weights),
+    )
+
+
+@dataclass(frozen=True)
+class _Binding:
+    """A model, and the very objects that are bound in it."""
+
+    model: Model
+    values: Sequence[Any]
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        return all(map(operator.is_, values, self.values))
+
+
+class _Specialized:
+    """A function, compiled for one set of shapes."""
+
+    def __init__(
+        self,
+        lowered: _Lowered,
+        leaves: Sequence[Any],
+        weights: list[int],
+        context: list[int],
+        options: Options,
+    ) -> None:
+        self._lowered = lowered
+        self._weights = [*range(len(lowered.constants)), *weights]
+        self._context = context
+        values = [*lowered.constants, *leaves]
+        self._rest = sorted({*range(len(values))} - {*self._weights, *context})
+        weight_values = [values[i] for i in self._weights]
+        arrays, copy = self._arrays(weight_values)
+        self.model = compile(lowered.mlir, arrays, context, copy_weights=copy, **options)
+        self._with_weights = _Binding(self.model, weight_values)
+        self._with_context: _Binding | None = None
+
+    def _arrays(self, weights: Sequence[Any]) -> tuple[dict[int, Any], bool]:
+        """Also says whether they must be copied, which JAX's own arrays need not be."""
+        arrays = dict(zip(self._weights, map(_plain, weights), strict=True))
+        return arrays, not all(isinstance(array, jax.Array) for array in arrays.values())
+
+    def _bound(self, values: Sequence[Any]) -> Model:
+        weights = [values[i] for i in self._weights]
+        if not (binding := self._with_weights).holds(weights):
+            arrays, copy = self._arrays(weights)
+            self.model = binding.model.with_weights(arrays, copy_weights=copy)
+            binding = self._with_weights = _Binding(self.model, weights)
+        if not (context := [values[i] for i in self._context]):
+            return binding.model
+        last = self._with_context
+        immutable = all(isinstance(value, jax.Array) for value in context)
+        if not (immutable and last and last.holds([binding, *context])):
+            last = _Binding(binding.model.bind(*map(_plain, context)), [binding, *context])
+            self._with_context = last
+        return last.model
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        values = [*self._lowered.constants, *leaves]
+        arrays = self._bound(values)(*(_plain(values[i]) for i in self._rest))
+        results = list(jax.device_put([np.asarray(array) for array in arrays], may_alias=True))
+        for i, generator in self._lowered.key_results.items():
+            results[i] = jax.random.wrap_key_data(results[i], impl=generator)
+        return self._lowered.result_tree.unflatten(results)
+
+
+class Function:
+    """A JAX function that compiles once for each set of shapes, types and static arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: int | Iterable[int],
+        static_argnames: str | Iterable[str],
+        weight_argnums: int | Iterable[int],
+        context_argnums: int | Iterable[int],
+        options: Options,
+    ) -> None:
+        check_options(options)
+        functools.update_wrapper(self, function, updated=())
+        names = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
+        positions = [i for i, name in enumerate(_positional_names(function)) if name in names]
+        self._function = function
+        self._static = {*_keys(function, static_argnums), *names, *positions}
+        self._weights = _keys(function, weight_argnums)
+        self._context = _keys(function, context_argnums)
+        self._options = options
+        self._compiled: dict[Hashable, _Specialized] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def models(self) -> list[Model]:
+        """What has been compiled so far, oldest first."""
+        return [compiled.model for compiled in list(self._compiled.values())]
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(args, kwargs, self._static)
+        # Under grad, vmap or jit there are no values to run on.
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in call.leaves):
+            return self._function(*args, **kwargs)
+        key = call.cache_key()
+        if (compiled := self._compiled.get(key)) is None:
+            with self._lock:
+                compiled = self._compiled[key] = self._compiled.get(key) or self._compile(call)
+        return compiled(call.leaves)
+
+    def _compile(self, call: _Call) -> _Specialized:
+        lowered = _lower(self._function, call)
+        weights, context = lowered.leaves_of(self._weights), lowered.leaves_of(self._context)
+        return _Specialized(lowered, call.leaves, weights, context, self._options)

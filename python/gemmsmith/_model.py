@@ -1,0 +1,345 @@
+"""Compiles, loads and runs models."""
+
+from __future__ import annotations
+
+import json
+import logging
+import operator
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from gemmsmith import _native
+from gemmsmith._arrays import (
+    BFLOAT16,
+    ROLES,
+    BFloat16Array,
+    Role,
+    TensorInfo,
+    can_overwrite,
+    describe,
+    importable,
+)
+from gemmsmith._errors import Error, InvalidArgumentError
+
+Key = int | str
+StrPath = str | os.PathLike[str]
+Weights = Mapping[Any, Any] | StrPath | Sequence[StrPath] | None
+
+_WARNING, _EXPLANATION = 1, 2
+_ANNOTATED_MLIR, _STATISTICS, _AUTOTUNING_LOG = 0, 1, 2
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that control compilation. They are opt-tool's flags of these names."""
+
+    device: str | None
+    threads: int | None
+    entry: str
+    passes: Sequence[str]
+    disable_passes: Sequence[str]
+    fast_math: bool
+    explain: bool
+    deterministic: bool
+    autotune_level: int
+    autotune_exhaustive: bool
+    autotune_budget: float
+    autotune_memory_budget: int
+    autotune_cache: StrPath | None
+    autotune_log: StrPath | None
+    load_autotune_results: StrPath | None
+    dump_autotune_results: StrPath | None
+    require_complete_autotune_results: bool
+    crash_on_verification_failure: bool
+
+
+def check_options(options: Mapping[str, object]) -> None:
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        known = ", ".join(sorted(Options.__optional_keys__))
+        raise InvalidArgumentError(f"there is no option {unknown[0]!r}; the options are {known}")
+
+
+def _settings(options: Mapping[str, object]) -> list[tuple[str, str]]:
+    def spell(value: object) -> str:
+        if isinstance(value, os.PathLike):
+            return os.fsdecode(value)
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    check_options(options)
+    return [
+        (name.replace("_", "-"), spell(item))
+        for name, value in options.items()
+        for item in (value if isinstance(value, list | tuple) else [value])
+        if item is not None
+    ]
+
+
+def _few(infos: Sequence[TensorInfo]) -> str:
+    return ", ".join([*map(str, infos[:6]), *["..."] * (len(infos) > 6)])
+
+
+def _indices(arguments: Sequence[TensorInfo], keys: Iterable[Key], what: str) -> list[int]:
+    """The positions of arguments that are given by position, by name or as "argN"."""
+    known: dict[Key, int] = {}
+    for info in reversed(arguments):
+        known |= {info.index: info.index, f"arg{info.index}": info.index}
+    known |= {info.name: info.index for info in reversed(arguments)}
+    found: dict[int, None] = {}
+    for key in [keys] if isinstance(keys, int | str) else keys:
+        index = known.get(key if isinstance(key, str) else operator.index(key))
+        if index is None:
+            raise InvalidArgumentError(
+                f"{what}: there is no argument {key!r}; the model takes {_few(arguments) or 'none'}"
+            )
+        if index in found:
+            raise InvalidArgumentError(f"{what}: {arguments[index].name} is given twice")
+        found[index] = None
+    return list(found)
+
+
+def _weight_files(weights: Weights) -> list[str]:
+    if weights is None or isinstance(weights, Mapping):
+        return []
+    paths = [weights] if isinstance(weights, str | os.PathLike) else list(weights)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InvalidArgumentError(
+            "weights must map arguments' positions or names to arrays, or name safetensors files"
+        )
+    return [os.fspath(path) for path in paths]
+
+
+class _Program:
+    """What all the bindings of one executable share."""
+
+    def __init__(
+        self, executable: _native.Executable, compilation: _native.Compilation | None = None
+    ) -> None:
+        self.executable = executable
+        self.arguments = describe(executable.arguments())
+        self.results = describe(executable.results())
+        self.updaters = {value[-1]: i for i, value in enumerate(executable.results())}
+        self.bfloat16_results = [info.index for info in self.results if info.dtype == BFLOAT16]
+        self.explanations: list[str] = []
+        self.lock = threading.Lock()
+        self._compilation = compilation
+
+    @property
+    def compilation(self) -> _native.Compilation:
+        if self._compilation is None:
+            raise Error("a model that was loaded from a file has only its executable")
+        return self._compilation
+
+    def output(self, kind: int) -> str:
+        with self.lock:
+            return self.compilation.output(kind).decode(errors="replace")
+
+    def bind(self, weights: Weights, copy: bool) -> _native.Model:
+        if paths := _weight_files(weights):
+            return self.executable.bind_weight_files(paths)
+        arrays = weights if isinstance(weights, Mapping) else {}
+        given = dict(zip(_indices(self.arguments, arrays, "weights"), arrays.values(), strict=True))
+        wanted = [info for info in self.arguments if info.role == "weight"]
+        if missing := [info for info in wanted if info.index not in given]:
+            raise InvalidArgumentError(f"weights has no value for {_few(missing)}")
+        if spare := [self.arguments[i] for i in given if self.arguments[i].role != "weight"]:
+            raise InvalidArgumentError(f"the model was not compiled with {_few(spare)} as weights")
+        values = [importable(given[info.index], info) for info in wanted]
+        return self.executable.bind_weights(values, [info.index for info in wanted], copy)
+
+
+class Model:
+    """A compiled model with its weights. It never changes, so threads may share it.
+
+    `compile` and `load` make one.
+    """
+
+    def __init__(
+        self, program: _Program, native: _native.Model, donated: list[int], bound: bool = False
+    ) -> None:
+        self._program = program
+        self._native = native
+        self._donated = donated
+        roles = ("call",) if bound else ("context", "call")
+        self._parameters = tuple(info for info in program.arguments if info.role in roles)
+        self._indices = [info.index for info in self._parameters]
+
+    @property
+    def arguments(self) -> tuple[TensorInfo, ...]:
+        """Every argument of the module's function, bound or not."""
+        return self._program.arguments
+
+    @property
+    def parameters(self) -> tuple[TensorInfo, ...]:
+        """The arguments that a call takes, in order."""
+        return self._parameters
+
+    @property
+    def results(self) -> tuple[TensorInfo, ...]:
+        return self._program.results
+
+    @property
+    def device(self) -> str:
+        """Either cpu or cuda:N."""
+        return self._program.executable.device()
+
+    @property
+    def mlir(self) -> str:
+        """The annotated graph, which compiles again with no tuning."""
+        return self._program.output(_ANNOTATED_MLIR)
+
+    @property
+    def stats(self) -> dict[str, int]:
+        """The counts that opt-tool's --stats writes."""
+        return dict(json.loads(self._program.output(_STATISTICS)))
+
+    @property
+    def autotune_log(self) -> str:
+        """Every candidate's time or failure, as the text of an AutotuningLogs proto."""
+        return self._program.output(_AUTOTUNING_LOG)
+
+    @property
+    def explanations(self) -> tuple[str, ...]:
+        """What each rewrite did, if the model was compiled with `explain=True`."""
+        return tuple(self._program.explanations)
+
+    def __repr__(self) -> str:
+        signature = f"({_few(self._parameters)}) -> ({_few(self.results)})"
+        return f"<gemmsmith.Model {signature} on {self.device}>"
+
+    def __call__(
+        self,
+        *arguments: Any,
+        donate: Iterable[Key] | None = None,
+        out: Sequence[Any] | None = None,
+        stream: int | None = None,
+    ) -> tuple[Any, ...]:
+        """Runs the model on the arguments that are not bound, and returns NumPy arrays.
+
+        `donate` names arguments that results may overwrite; such a result is that very array.
+        `out` holds an array to fill, or None, for each result. `stream` is a CUDA stream's handle.
+        """
+        program = self._program
+        inputs = _import(self._parameters, arguments, "the model")
+        if out is None:
+            out = [None] * len(program.results)
+        elif not isinstance(out, list | tuple) or len(out) != len(program.results):
+            raise InvalidArgumentError(
+                f"out must list an array or None for {_few(program.results)}"
+            )
+        targets = list(out)
+        for index in self._donated if donate is None else _donors(program.arguments, donate):
+            result = program.updaters.get(index)
+            if result is not None and targets[result] is None and index in self._indices:
+                donor = arguments[self._indices.index(index)]
+                targets[result] = donor if can_overwrite(donor) else None
+
+        results: list[Any] = [None if t is None else importable(t) for t in targets]
+        self._native.run(inputs, self._indices, results, stream)
+        for index in program.bfloat16_results:
+            if targets[index] is None:
+                results[index] = results[index].view(BFLOAT16, BFloat16Array)
+        return tuple([r if t is None else t for r, t in zip(results, targets, strict=True)])
+
+    def bind(self, *context: Any, stream: int | None = None) -> Model:
+        """Does the work that depends on the context arguments, and returns a model without them."""
+        wanted = [info for info in self._parameters if info.role == "context"]
+        if not wanted:
+            raise InvalidArgumentError("the model has no context to bind; compile it with context=")
+        arrays = _import(wanted, context, "bind")
+        native = self._native.bind_context(arrays, [info.index for info in wanted], stream)
+        return Model(self._program, native, self._donated, bound=True)
+
+    def with_weights(self, weights: Weights, *, copy_weights: bool = True) -> Model:
+        """The same executable with other weights, and no context bound."""
+        return Model(self._program, self._program.bind(weights, copy_weights), self._donated)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the executable, without its weights, for `load`, run-tool or the C API."""
+        with self._program.lock:
+            self._program.compilation.save(os.fspath(path))
+
+
+def _donors(arguments: Sequence[TensorInfo], keys: Iterable[Key]) -> list[int]:
+    indices = _indices(arguments, keys, "donate")
+    if weights := [arguments[i] for i in indices if arguments[i].role == "weight"]:
+        raise InvalidArgumentError(f"donate: {_few(weights)} is a weight")
+    return indices
+
+
+def _import(wanted: Sequence[TensorInfo], given: Sequence[Any], taker: str) -> list[object]:
+    if len(given) != len(wanted):
+        missing = f"; there is no value for {_few(wanted[len(given) :])}" * (
+            len(given) < len(wanted)
+        )
+        raise InvalidArgumentError(
+            f"{taker} takes {len(wanted)} arguments ({_few(wanted)}), not {len(given)}{missing}"
+        )
+    return list(map(importable, given, wanted))
+
+
+def _open(model: StrPath, settings: list[tuple[str, str]]) -> _native.Compilation:
+    if not isinstance(model, str | os.PathLike):
+        raise InvalidArgumentError(
+            f"the model must be a path or StableHLO text, not a {type(model).__name__}; "
+            "gemmsmith.jit takes JAX functions, and gemmsmith.from_torch modules"
+        )
+    if isinstance(model, str) and ("\n" in model or ("func.func" in model and "{" in model)):
+        return _native.Compilation("<text>", model, settings)
+    return _native.Compilation(os.fspath(model), None, settings)
+
+
+def compile(
+    model: StrPath,
+    weights: Weights = None,
+    context: Iterable[Key] = (),
+    *,
+    donate: Iterable[Key] = (),
+    copy_weights: bool = True,
+    **options: Unpack[Options],
+) -> Model:
+    """Compiles and tunes a StableHLO model, given as a path or as text.
+
+    Arguments are named by their position in the module's function, or by name. `weights` maps them
+    to arrays, or is the path of a safetensors file, or a list of paths. `context` lists those that
+    `Model.bind` takes, and `donate` those that calls may overwrite. With `copy_weights=False` the
+    model may go on reading the weights' memory, which must then not change.
+    """
+    files = [("weights", path) for path in _weight_files(weights)]
+    compilation = _open(model, _settings(options) + files)
+    arguments = describe(compilation.arguments())
+    declared: dict[Role, Iterable[Key]] = {
+        "weight": weights if isinstance(weights, Mapping) else (),
+        "context": context,
+    }
+    for role, keys in declared.items():
+        for index in _indices(arguments, keys, "weights" if role == "weight" else role):
+            compilation.set_role(index, ROLES.index(role))
+    donated = _donors(describe(compilation.arguments()), donate)
+
+    program = _Program(compilation.load(), compilation)
+    for kind, message in compilation.take_messages():
+        line = message.decode(errors="replace")
+        if kind == _WARNING:
+            warnings.warn(line, RuntimeWarning, stacklevel=2)
+        elif kind == _EXPLANATION:
+            program.explanations.append(line)
+        else:
+            logging.getLogger("gemmsmith").info("%s", line)
+    return Model(program, program.bind(weights, copy_weights), donated)
+
+
+def load(
+    path: StrPath,
+    weights: Weights = None,
+    *,
+    donate: Iterable[Key] = (),
+    copy_weights: bool = True,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Model:
+    """Loads an executable file. It is native code: trust it as you would a shared library."""
+    settings = _settings({"device": device, "threads": threads})
+    program = _Program(_native.Executable.load(os.fspath(path), settings))
+    return Model(program, program.bind(weights, copy_weights), _donors(program.arguments, donate))

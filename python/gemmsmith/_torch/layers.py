@@ -1,0 +1,270 @@
+"""Products, attention, convolution, pooling and normalisation."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from gemmsmith._torch.graph import Scalar, Value, accumulator, array, concatenate
+from gemmsmith._torch.pointwise import scaled
+from gemmsmith._torch.reductions import reduce_windows, softmax
+from gemmsmith._torch.registry import Result, lowers
+
+_DROPOUT = "dropout is random; call the module's eval()"
+
+
+def _dot(a: Value, b: Value, batch: int, b_dim: int, dtype: torch.dtype | None = None) -> Value:
+    """Contracts a's last dimension with `b_dim`. Both start with `batch` shared dimensions."""
+    b_dim, shared = b.axis(b_dim), list(range(batch))
+    numbers = (
+        f"#stablehlo.dot<lhs_batching_dimensions = {shared}, rhs_batching_dimensions = {shared}, "
+        f"lhs_contracting_dimensions = [{a.rank - 1}], rhs_contracting_dimensions = [{b_dim}]>"
+    )
+    shape = (*a.shape[:-1], *b.shape[batch:b_dim], *b.shape[b_dim + 1 :])
+    dtype = dtype or a.dtype
+    return a.graph.emit("dot_general", [a, b], shape, dtype, dot_dimension_numbers=numbers)
+
+
+def _with_common_batch(*matrices: Value) -> list[Value]:
+    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in matrices))
+    return [x.expand((*batch, *x.shape[-2:])) for x in matrices]
+
+
+@lowers("matmul.default mm.default bmm.default mv.default dot.default")
+def _matmul(out: Result, a: Value, b: Value, dtype: torch.dtype | None = None) -> Value:
+    if a.rank == 1 or b.rank <= 2:
+        return _dot(a, b, 0, max(b.rank - 2, 0), dtype)
+    a, b = _with_common_batch(a, b)
+    return _dot(a, b, a.rank - 2, -2, dtype)
+
+
+@lowers("addmm.default baddbmm.default")
+def _add_matmul(out: Result, c: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
+    product = scaled(_matmul(out, a, b, accumulator(a.dtype)), alpha)
+    # With a beta of 0, PyTorch does not read C, which is often uninitialised.
+    return product if beta == 0 else product + scaled(c.widened(), beta)
+
+
+@lowers("linear.default")
+def _linear(out: Result, x: Value, weight: Value, bias: Value | None) -> Value:
+    product = _dot(x, weight, 0, -1)
+    return product if bias is None else product + bias
+
+
+def _repeat_heads(x: Value, heads: int) -> Value:
+    dim = x.rank - 3
+    if x.shape[dim] == heads:
+        return x
+    shape = (*x.shape[: dim + 1], heads // x.shape[dim], *x.shape[-2:])
+    repeated = x.broadcast(shape, [*range(dim + 1), dim + 2, dim + 3])
+    return repeated.reshape(x.resized(dim, heads))
+
+
+@lowers("scaled_dot_product_attention")
+def _attention(
+    out: Result,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> Value:
+    if dropout:
+        raise NotImplementedError(_DROPOUT)
+    if grouped:
+        k, v = _repeat_heads(k, q.shape[-3]), _repeat_heads(v, q.shape[-3])
+    q, k, v = _with_common_batch(q, k, v)
+    scores = _dot(q, k, q.rank - 2, -1, accumulator(q.dtype))
+    scores = scaled(scores, q.shape[-1] ** -0.5 if scale is None else scale)
+    if causal:
+        rows, columns = (out.graph.iota(scores.shape[-2:], dim, torch.int32) for dim in (0, 1))
+        scores = rows.compare("GE", columns).select(scores, -math.inf)
+    if mask is None:
+        return _dot(softmax(scores, -1).to(v.dtype), v, q.rank - 2, -2)
+    scores += mask.select(scores.like(0), -math.inf) if mask.dtype == torch.bool else mask
+    # A row that is masked whole gives zeros.
+    masked = ~(~scores.compare("EQ", -math.inf)).reduce("or", [-1])
+    weights = masked.select(scores.like(0), softmax(scores, -1))
+    return _dot(weights.to(v.dtype), v, q.rank - 2, -2)
+
+
+def _each(values: Sequence[int], count: int) -> list[int]:
+    """One value may stand for every spatial dimension."""
+    return list(values) * (count if len(values) == 1 else 1)
+
+
+def _per_channel(x: Value, values: Value) -> Value:
+    return values.broadcast(x.shape, [1])
+
+
+@lowers("convolution")
+def _convolution(
+    out: Result,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    extra: list[int],
+    groups: int,
+) -> Value:
+    count = weight.rank - 2
+    stride, padding, dilation, extra = (_each(v, count) for v in (stride, padding, dilation, extra))
+    pairs = [[amount, amount] for amount in padding]
+    if transposed:
+        inputs, outputs, *window = weight.shape
+        weight = weight.apply("reverse", dimensions=array(range(2, weight.rank)))
+        weight = weight.reshape((groups, inputs // groups, outputs, *window)).move(2, 1)
+        weight = weight.reshape((groups * outputs, inputs // groups, *window))
+        low = [d * (n - 1) - p for d, n, p in zip(dilation, window, padding, strict=True)]
+        pairs = [[amount, amount + more] for amount, more in zip(low, extra, strict=True)]
+    space = ", ".join(map(str, range(count)))
+    y = out.graph.emit(
+        "convolution",
+        [x, weight],
+        out.shape,
+        out.dtype,
+        dimension_numbers=f"#stablehlo.conv<[b, f, {space}]x[o, i, {space}]->[b, f, {space}]>",
+        padding=f"dense<{pairs}> : tensor<{count}x2xi64>",
+        rhs_dilation=array(dilation),
+        feature_group_count=f"{groups} : i64",
+        batch_group_count="1 : i64",
+        **{"lhs_dilation" if transposed else "window_strides": array(stride)},
+    )
+    return y if bias is None else y + _per_channel(y, bias)
+
+
+def _pool(
+    x: Value,
+    op: str,
+    sizes: Sequence[int],
+    *geometry: Sequence[int],
+    dilation: Sequence[int] = (1,),
+) -> Value:
+    """Pools the last dimensions to `sizes`. `geometry` is the window, stride and padding."""
+    window, stride, padding, dilation = (_each(v, len(sizes)) for v in (*geometry, dilation))
+    stride = stride or window
+    lead = x.rank - len(sizes)
+    spans = [
+        (n - 1) * s + (w - 1) * d + 1
+        for n, s, w, d in zip(sizes, stride, window, dilation, strict=True)
+    ]
+    pairs = [
+        (p, max(span - n - p, 0)) for p, span, n in zip(padding, spans, x.shape[lead:], strict=True)
+    ]
+    return reduce_windows(
+        x,
+        op,
+        (*x.shape[:lead], *sizes),
+        [1] * lead + window,
+        [(0, 0)] * lead + pairs,
+        window_strides=array([1] * lead + stride),
+        window_dilations=array([1] * lead + dilation),
+    )
+
+
+@lowers("max_pool2d_with_indices")
+def _max_pool(
+    out: Result,
+    x: Value,
+    window: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    *_: object,
+) -> list[Value]:
+    return [_pool(x, "maximum", out.shape[-2:], window, stride, padding, dilation=dilation)]
+
+
+@lowers("avg_pool2d")
+def _average_pool(
+    out: Result,
+    x: Value,
+    window: list[int],
+    stride: list[int],
+    padding: list[int],
+    _ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
+) -> Value:
+    x, sizes, padding = x.widened(), out.shape[-2:], _each(padding, 2)
+    sums = _pool(x, "add", sizes, window, stride, padding)
+    if divisor:
+        return sums / divisor
+    counted = [n + 2 * p * count_padding for n, p in zip(x.shape[-2:], padding, strict=True)]
+    ones = x.like(1).expand(counted)
+    return sums / _pool(ones, "add", sizes, window, stride, [0] if count_padding else padding)
+
+
+@lowers("_adaptive_avg_pool2d")
+def _adaptive_average_pool(out: Result, x: Value, sizes: list[int]) -> Value:
+    x = x.widened()
+    for dim, size in zip((x.rank - 2, x.rank - 1), sizes, strict=True):
+        n = x.shape[dim]
+        bins = [x.slice(dim, i * n // size, -(-(i + 1) * n // size)) for i in range(size)]
+        x = concatenate([part.mean([dim]) for part in bins], dim)
+    return x
+
+
+def _standardized(x: Value, dims: Sequence[int], epsilon: float) -> Value:
+    centred = x - x.mean(dims)
+    return centred * ((centred * centred).mean(dims) + epsilon).apply("rsqrt")
+
+
+def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _channel_affine(x: Value, *parameters: Value | None) -> Value:
+    return _affine(x, *(p and _per_channel(x, p) for p in parameters))
+
+
+@lowers("native_layer_norm")
+def _layer_norm(
+    out: Result, x: Value, shape: list[int], weight: Value | None, bias: Value | None, eps: float
+) -> list[Value]:
+    return [_affine(_standardized(x.widened(), range(-len(shape), 0), eps), weight, bias)]
+
+
+@lowers("native_group_norm")
+def _group_norm(
+    out: Result,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    eps: float,
+) -> list[Value]:
+    grouped = x.widened().reshape((batch, groups, channels // groups * pixels))
+    return [_channel_affine(_standardized(grouped, [2], eps).reshape(x.shape), weight, bias)]
+
+
+@lowers("_native_batch_norm_legit_no_training")
+def _batch_norm(
+    out: Result,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    _momentum: float,
+    eps: float,
+) -> list[Value]:
+    scale = _affine((variance.widened() + eps).apply("rsqrt"), weight, None)
+    return [_channel_affine(x.widened() - _per_channel(x, mean), scale, bias)]
+
+
+@lowers("native_dropout")
+def _dropout(out: Result, x: Value, probability: float, training: bool | None) -> list[Value]:
+    if probability and training is not False:
+        raise NotImplementedError(_DROPOUT)
+    return [x]

@@ -1,0 +1,23 @@
+"""The headers of Python and the sources of nanobind, wherever ./dev or pip says that they are."""
+
+_FOLDERS = {"GEMMSMITH_NANOBIND": "nanobind", "GEMMSMITH_PYTHON_INCLUDE": "python"}
+
+_BUILD = """
+cc_library(
+    name = "nanobind",
+    srcs = ["nanobind/src/nb_combined.cpp"],
+    hdrs = glob(["python/**/*.h", "nanobind/**/*.h", "nanobind/**/*.inl"]),
+    textual_hdrs = glob(["nanobind/src/*.cpp"]),
+    includes = ["nanobind/ext/robin_map/include", "nanobind/include", "python"],
+    copts = ["-fno-strict-aliasing", "-w", "-DNDEBUG"],
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _impl(ctx):
+    for variable, name in _FOLDERS.items():
+        if variable in ctx.os.environ:
+            ctx.symlink(ctx.os.environ[variable], name)
+    ctx.file("BUILD.bazel", _BUILD)
+
+python_repository = repository_rule(_impl, environ = _FOLDERS.keys())

@@ -1,0 +1,146 @@
+"""The PyTorch front end."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+import transformers
+from safetensors.numpy import load_file
+from torch.testing import assert_close
+
+import gemmsmith
+from gemmsmith.__main__ import main
+from gemmsmith._torch import frontend
+
+CPU: gemmsmith.Options = {"device": "cpu", "autotune_level": 0}
+SMALL = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
+CONFIGS = {
+    "bert": {"intermediate_size": 48},
+    "gpt2": {"bos_token_id": 0, "eos_token_id": 0},
+    "llama": {"intermediate_size": 48, "num_key_value_heads": 2},
+}
+
+
+@pytest.fixture(autouse=True)
+def _seed() -> Iterator[None]:
+    torch.manual_seed(0)
+    yield
+    torch.compiler.reset()
+
+
+def small_transformer(kind: str) -> Any:
+    config = transformers.AutoConfig.for_model(kind, use_cache=False, **SMALL, **CONFIGS[kind])
+    return transformers.AutoModel.from_config(config).eval()
+
+
+def perceptron() -> torch.nn.Module:
+    return torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.Linear(16, 4))
+
+
+class Counter(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = torch.nn.Buffer(torch.zeros(3))
+
+    def forward(self, x: torch.Tensor, factor: int = 2) -> tuple[torch.Tensor, str]:
+        self.total += x
+        x.mul_(factor)
+        return self.total + x, "done"
+
+
+class Attend(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention = torch.nn.MultiheadAttention(16, 2, batch_first=True)
+
+    def forward(self, memory: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return self.attention(x, memory, memory, need_weights=False)[0]
+
+
+def test_from_torch_compiles_once_for_each_shape() -> None:
+    module = perceptron()
+    compiled = gemmsmith.from_torch(module, (torch.randn(2, 8),), **CPU)
+    assert [a.role for a in compiled.models[0].arguments] == ["weight"] * 4 + ["call"]
+    for x in (torch.randn(2, 8), torch.randn(8, 5).T, torch.randn(2, 8, requires_grad=True)):
+        assert_close(compiled(x), module(x))
+    assert len(compiled.models) == 2
+
+
+def test_torch_compile_across_shapes_and_modules(monkeypatch: pytest.MonkeyPatch) -> None:
+    models = []
+
+    def record(*args: Any, **kwargs: Any) -> gemmsmith.Model:
+        models.append(gemmsmith.compile(*args, **kwargs))
+        return models[-1]
+
+    monkeypatch.setattr(frontend, "compile", record)
+    for module in (perceptron(), perceptron()):
+        compiled = torch.compile(module, backend="gemmsmith", options=CPU, dynamic=True)
+        for rows in (2, 5, 2):
+            x = torch.randn(rows, 8)
+            assert_close(compiled(x), module(x))
+    assert [[p.shape for p in model.parameters] for model in models] == [[(2, 8)], [(5, 8)]]
+
+
+@pytest.mark.parametrize("door", ["from_torch", "torch.compile"])
+def test_changed_weights_are_packed_again(door: str) -> None:
+    module, x = perceptron(), torch.randn(2, 8)
+    if door == "from_torch":
+        compiled = gemmsmith.from_torch(module, x, **CPU)
+    else:
+        compiled = torch.compile(module, backend="gemmsmith", options=CPU)
+    assert_close(compiled(x), module(x))
+    module.load_state_dict(perceptron().state_dict())
+    assert_close(compiled(x), module(x))
+
+
+def test_buffers_and_inputs_that_the_module_changes() -> None:
+    module, reference = Counter(), Counter()
+    compiled = gemmsmith.from_torch(module, **CPU)
+    for factor in (2, 2, 3):
+        x, y = torch.arange(6.0)[::2], torch.arange(6.0)[::2]
+        result, word = compiled(x, factor=factor)
+        assert_close((result, x, module.total), (reference(y, factor)[0], y, reference.total))
+        assert word == "done"
+
+
+def test_context() -> None:
+    module, memory = Attend().eval(), torch.randn(2, 9, 16)
+    compiled = gemmsmith.from_torch(module, context=[0], **CPU)
+    step = compiled.bind(memory)
+    for x in (torch.randn(2, 1, 16), torch.randn(2, 1, 16)):
+        assert_close(step(x), module(memory, x))
+        assert_close(compiled(-memory, x), module(-memory, x))
+
+
+def test_bfloat16() -> None:
+    module, x = perceptron().bfloat16(), torch.randn(2, 8).bfloat16()
+    assert_close(gemmsmith.from_torch(module, x, **CPU)(x), module(x), rtol=3e-2, atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_transformers(kind: str) -> None:
+    module = small_transformer(kind)
+    mask = torch.arange(6) < torch.tensor([[6], [4]])
+    inputs = {"input_ids": torch.randint(50, (2, 6)), "attention_mask": mask.long()}
+    compiled = gemmsmith.from_torch(module, inputs, **CPU)
+    assert_close(compiled(**inputs).last_hidden_state, module(**inputs).last_hidden_state)
+    stats = compiled.models[0].stats
+    assert stats["attention_rewritten"] == stats["attention_sites"] == 1
+
+
+def test_an_unsupported_op_is_named() -> None:
+    with pytest.raises(gemmsmith.Error, match=r"cannot convert aten\.native_dropout.*eval"):
+        gemmsmith.from_torch(torch.nn.Dropout(), torch.ones(3), **CPU)
+
+
+def test_export_command(tmp_path: Path) -> None:
+    module = small_transformer("bert")
+    module.save_pretrained(tmp_path / "saved")
+    assert main(["export", str(tmp_path / "saved"), "-o", str(tmp_path), "--length=5"]) == 0
+    model = gemmsmith.compile(tmp_path / "model.mlir", tmp_path / "weights.safetensors", **CPU)
+    inputs = {k: torch.from_numpy(v) for k, v in load_file(tmp_path / "inputs.safetensors").items()}
+    hidden = model(*(inputs[p.name] for p in model.parameters))[0]
+    assert_close(torch.from_numpy(hidden), module(**inputs).last_hidden_state)

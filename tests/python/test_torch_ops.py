@@ -1,0 +1,188 @@
+"""Each ATen op's StableHLO spelling, against PyTorch. A group of cases compiles as one module."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import gemmsmith
+
+Cases = dict[str, Callable[[SimpleNamespace], Any]]
+
+
+def inputs() -> dict[str, torch.Tensor]:
+    torch.manual_seed(0)
+    special = [0.0, -0.0, 1.5, -2.5, torch.inf, -torch.inf, torch.nan, 1.5]
+    return {
+        "x": torch.randn(2, 3, 4),
+        "y": torch.randn(3, 4),
+        "v": torch.randn(4),
+        "unit": torch.rand(5),
+        "special": torch.tensor(special),
+        "n": torch.tensor([-7, -4, 0, 5, 9]),
+        "d": torch.tensor([2, -3, 4, -2, 3], dtype=torch.int32),
+        "i": torch.tensor([[2, 0], [1, 2]]),
+        "mask": torch.tensor([[True, False, True, True], [False] * 4, [True, True, False, False]]),
+        "half": torch.randn(3, 4).bfloat16(),
+        "image": torch.randn(2, 4, 7, 6),
+        "filters": torch.randn(4, 2, 3, 2),
+        "q": torch.randn(2, 4, 3, 8),
+        "k": torch.randn(2, 2, 4, 8),
+    }
+
+
+def assigned(x: torch.Tensor, where: Any, value: Any) -> torch.Tensor:
+    x = x.clone()
+    x[where] = value
+    return x
+
+
+UNARY = (
+    "abs acos asin asinh atan atanh cos cosh erf erfc erfinv exp exp2 expm1 log log10 log1p log2 "
+    "neg reciprocal rsqrt sigmoid sin sinh sqrt tan tanh"
+)
+POINTWISE: Cases = {
+    "unary": lambda t: [getattr(torch, name)(t.unit) for name in UNARY.split()],
+    "rounding": lambda t: [
+        f(t.special) for f in (torch.ceil, torch.floor, torch.round, torch.trunc)
+    ],
+    "classes": lambda t: [
+        f(t.special) for f in (torch.isnan, torch.isinf, torch.isfinite, torch.sign)
+    ],
+    "arithmetic": lambda t: (torch.add(t.x, t.y, alpha=2), 1 - t.x, t.x * t.v, 2 / t.x, t.n / t.d),
+    "integers": lambda t: (t.n // t.d, t.n % t.d, t.n.fmod(t.d), t.n.div(2, rounding_mode="trunc")),
+    "floored": lambda t: (t.x // 0.3, t.x % -0.7),
+    "bits": lambda t: (
+        t.n & t.d,
+        t.n | 3,
+        t.n ^ t.d,
+        ~t.n,
+        t.n << 2,
+        t.n >> 1,
+        t.x.view(torch.int32),
+    ),
+    "logic": lambda t: (
+        ~t.mask,
+        t.mask & (t.y > 0),
+        torch.logical_or(t.mask, t.y),
+        t.mask + t.mask,
+    ),
+    "promotion": lambda t: (
+        t.n > 4.5,
+        t.d == t.n,
+        t.n * 0.5,
+        t.half + t.y,
+        t.half * 0.1,
+        t.y.bool(),
+    ),
+    "powers": lambda t: (t.x**2, t.x**3, t.unit**0.5, t.unit**-0.5, t.unit**1.7, 2**t.x, t.n**2),
+    "choices": lambda t: (t.y.masked_fill(t.mask, -1e9), t.x.clamp(-1, None), t.x.maximum(t.y)),
+    "activations": lambda t: [
+        f(t.x)
+        for f in (F.relu, F.gelu, F.silu, F.elu, F.leaky_relu, F.relu6, F.softplus, F.hardswish)
+    ],
+    "tanh gelu": lambda t: F.gelu(t.x, approximate="tanh"),
+}
+SHAPES: Cases = {
+    "views": lambda t: (
+        t.x.permute(2, 0, 1).flatten(1),
+        t.y.T[None].expand(2, -1, -1),
+        t.x.flip(1, -1),
+    ),
+    "slices": lambda t: (t.x[:, -2:, ::3], t.x[-1], t.x[..., 1], t.x[:, 5:], *t.x.chunk(3, -1)),
+    "joins": lambda t: (torch.cat([t.x, t.y[None], t.x[:0]]), torch.stack([t.n, t.d], -1)),
+    "repeats": lambda t: (t.y.repeat(2, 1, 3), t.x.repeat_interleave(2, dim=1), t.y.roll(1, 1)),
+    "pads": lambda t: (F.pad(t.x, (1, -1, 0, 2), value=3), F.pad(t.x, (2, 1), mode="reflect")),
+    "fills": lambda t: (
+        torch.arange(1, 2, 0.25),
+        torch.full_like(t.n, 3),
+        torch.tensor([[1.5, 2]]),
+    ),
+    "triangles": lambda t: (t.y.tril(), t.x.triu(1), t.x.diagonal(1, 2, 1), torch.eye(3)),
+    "lookups": lambda t: (F.embedding(t.i, t.y), t.x.index_select(1, t.i[0]), t.y.gather(0, t.i)),
+    "subscripts": lambda t: (t.x[:, -t.i], t.x[t.i % 2, :, t.i[0]], t.x[:, t.i, t.i]),
+    "assignments": lambda t: (
+        assigned(t.x, (slice(None), 1), t.v),
+        assigned(t.y, (..., slice(1, None, 2)), 5),
+        assigned(t.y, t.i[0], t.v),
+        assigned(t.y, t.mask, 2.0),
+    ),
+    "scatters": lambda t: (
+        t.y.scatter(1, t.i, t.x[0]),
+        t.y.scatter_add(0, t.i * 0, t.y),
+        t.y.index_copy(0, t.i[0], t.x[:, 0]),
+        t.y.index_add(0, t.i[0] * 0, t.x[:, 0]),
+    ),
+}
+REDUCTIONS: Cases = {
+    "sums": lambda t: (
+        t.x.sum(),
+        t.x.sum((0, -1), True),
+        t.mask.sum(1),
+        t.x.prod(1),
+        t.half.mean(0),
+    ),
+    "spread": lambda t: (t.x.var(1), t.x.std(), t.x.norm(dim=1), t.x.norm(1), F.normalize(t.y)),
+    "extremes": lambda t: (
+        *t.x.max(1),
+        t.x.amin((0, 2)),
+        t.x.argmin(),
+        t.n.max(),
+        t.special.argmax(),
+    ),
+    "truth": lambda t: (t.mask.any(1), t.mask.all(0), t.mask.any()),
+    "softmax": lambda t: (t.x.softmax(1), t.x.log_softmax(-1), t.half.softmax(0), t.x.logsumexp(1)),
+    "scans": lambda t: (t.x.cumsum(1), t.mask.cumsum(1), t.y.cumprod(0)),
+    "order": lambda t: (*t.x.topk(2, 1), *t.y.topk(1, largest=False), *t.special.sort(stable=True)),
+}
+LAYERS: Cases = {
+    "products": lambda t: (t.x @ t.y.T, t.y @ t.x.mT, t.v @ t.x.mT, t.y @ t.v, t.v @ t.v),
+    "linear": lambda t: (F.linear(t.x, t.y, t.v[:3]), torch.einsum("bij,kj->bki", t.x, t.y)),
+    "baddbmm": lambda t: (
+        torch.baddbmm(t.v[:3], t.x, t.x.mT, beta=2, alpha=0.5),
+        torch.addmm(t.special[6], t.y, t.y.T, beta=0),
+    ),
+    "attention": lambda t: (
+        F.scaled_dot_product_attention(t.q, t.k, t.k, t.mask, enable_gqa=True),
+        F.scaled_dot_product_attention(t.q[:, :2], t.k, t.k, t.y, scale=0.3),
+        F.scaled_dot_product_attention(t.k, t.k, t.k, is_causal=True),
+    ),
+    "convolution": lambda t: (
+        F.conv2d(t.image, t.filters, t.v, stride=2, padding=(1, 0), dilation=(1, 2), groups=2),
+        F.conv_transpose2d(t.image, t.filters, None, 2, 1, output_padding=1, groups=2),
+        F.conv1d(t.x, t.x[..., :2], padding=1),
+    ),
+    "pooling": lambda t: (
+        F.max_pool2d(t.image, 3, 2, 1, ceil_mode=True),
+        F.avg_pool2d(t.image, 3, 2, 1, ceil_mode=True),
+        F.avg_pool2d(t.image, 2, padding=1, count_include_pad=False),
+        F.adaptive_avg_pool2d(t.image, (3, 4)),
+        F.interpolate(t.image, scale_factor=2),
+        F.interpolate(t.image, (4, 9), mode="bilinear"),
+    ),
+    "norms": lambda t: (
+        F.layer_norm(t.x, (3, 4), t.y, t.y),
+        F.rms_norm(t.x, (4,), t.v),
+        F.group_norm(t.image, 2, t.v, t.v),
+        F.batch_norm(t.image, t.v, t.v.abs(), t.v, t.v),
+    ),
+}
+
+
+class Group(torch.nn.Module):
+    def __init__(self, cases: Cases) -> None:
+        super().__init__()
+        self.cases = cases
+
+    def forward(self, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+        return {name: case(SimpleNamespace(**tensors)) for name, case in self.cases.items()}
+
+
+@pytest.mark.parametrize("group", ["POINTWISE", "SHAPES", "REDUCTIONS", "LAYERS"])
+def test_ops_match_pytorch(group: str) -> None:
+    module = Group(globals()[group])
+    compiled = gemmsmith.from_torch(module, device="cpu", autotune_level=0)
+    torch.testing.assert_close(compiled(inputs()), module(inputs()), equal_nan=True)
