@@ -1,0 +1,100 @@
+"""Whole models, against the reference evaluator's results for the graph as it was exported."""
+
+import re
+
+import pytest
+
+from harness import (
+    MODELS,
+    ROOT,
+    WEIGHT_ARGS,
+    Word,
+    assert_same_bits,
+    load_results,
+    model,
+    opt_tool,
+    results,
+    stats,
+)
+
+PASSES = [
+    "fuse-baddbmm",
+    "drop-contiguous",
+    "fold-kv-projections",
+    "share-beams",
+    "fuse-attention",
+    "batch-small-ops",
+    "gemm-algorithm-picker",
+]
+BEAM_STEP = [*model("torch_bart_beam_step_sdpa"), "--context=arg57"]
+
+
+def assert_verified(*words: Word) -> None:
+    done = opt_tool(*words, "--run", "--verify")
+    assert "verified against the original graph" in done.stderr
+
+
+@pytest.mark.parametrize("name", WEIGHT_ARGS)
+def test_is_right(name: str) -> None:
+    assert_verified(*model(name))
+
+
+@pytest.mark.parametrize("name", ["flax_bert", "torch_llama_bf16_decode_sdpa"])
+def test_is_right_with_no_weights_declared(name: str) -> None:
+    assert_verified(MODELS / f"{name}.mlir")
+
+
+@pytest.mark.parametrize("name", ["flax_gpt2_decode", "torch_bert_sdpa"])
+def test_is_right_on_cuda(name: str) -> None:
+    assert_verified(*model(name), "--device=cuda")
+
+
+@pytest.mark.parametrize("disabled", [*PASSES, ",".join(PASSES)])
+def test_is_right_without_a_pass(disabled: str) -> None:
+    assert_verified(*BEAM_STEP, f"--disable-passes={disabled}")
+
+
+def test_the_example_is_right() -> None:
+    assert_verified(ROOT / "examples/encoder_decoder.mlir")
+
+
+def test_annotated_output_is_not_tuned_again_and_gives_the_same_bits() -> None:
+    words = ["--autotune-level=4", "--run"]
+    first = stats(*BEAM_STEP, *words, "--verify", "-o", "tuned.mlir", "--outputs=first")
+    second = stats("tuned.mlir", *words, "--outputs=second")
+    assert first["candidates_timed"] > 0
+    assert second["candidates_timed"] == 0
+    assert second["flops_per_call"] == first["flops_per_call"]
+    assert_same_bits(load_results("second"), load_results("first"))
+
+
+def test_deterministic_runs_give_the_same_bits() -> None:
+    words = [*model("flax_bert"), "--autotune-level=4", "--deterministic"]
+    assert_same_bits(results(*words), results(*words))
+
+
+def test_context_takes_the_projections_out_of_the_call() -> None:
+    unbound = stats(*BEAM_STEP[:-1], "--disable-passes=fold-kv-projections,share-beams")
+    assert stats(*BEAM_STEP)["flops_per_call"] < unbound["flops_per_call"] / 2
+
+
+@pytest.mark.parametrize("name", ["flax_bert", "torch_bert_sdpa"])
+def test_nine_tenths_of_the_copies_are_dropped(name: str) -> None:
+    eager = stats(*model(name), "--disable-passes=drop-contiguous")["bytes_copied_per_call"]
+    assert eager > 0
+    assert stats(*model(name))["bytes_copied_per_call"] <= eager / 10
+
+
+@pytest.mark.parametrize(
+    ("name", "sites", "scaled"),
+    [("flax_bert", 2, True), ("torch_bert_sdpa", 2, True), ("torch_t5_eager", 6, False)],
+)
+def test_score_gemms_carry_their_scale_and_mask(name: str, sites: int, scaled: bool) -> None:
+    text = opt_tool(*model(name), "--disable-passes=fuse-attention").stdout
+    gemms = [line for line in text.splitlines() if "gemmsmith.gemm" in line]
+    assert all("selected_algorithm" in line for line in gemms)
+    # Only the scores and the values are products of two operands of rank 4.
+    batched = [line for line in gemms if re.search(r'gemm "\w{4},\w{4}->', line)]
+    scores = [line for line in batched if " c(" in line]
+    assert len(scores) == sites
+    assert all(("alpha = " in line) == scaled for line in scores)
