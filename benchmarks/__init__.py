@@ -1,0 +1,1 @@
+"""Times Gemmsmith beside its peers. Run it as ./dev benchmark."""

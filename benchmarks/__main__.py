@@ -1,0 +1,233 @@
+"""Times Gemmsmith beside XLA:CPU, PyTorch, torch.compile and ONNX Runtime, and checks them all."""
+
+import argparse
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import platform
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import report, workloads
+from benchmarks.engines import Array, Setup
+from benchmarks.report import Measurement, Row
+from benchmarks.worker import Worker, WorkerError
+from benchmarks.workloads import ENGINES, WORKLOADS, Workload
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Peak:
+    flops_per_second: float
+    bytes_per_second: float
+
+
+def measure_peak(threads: int) -> Peak:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "peak.textproto"
+        words = ["peak", "--device=cpu", f"--threads={threads}", "--no-sweep", "-o", str(path)]
+        subprocess.run([ROOT / "bazel-bin/tools/autotune-tool", *words], check=True, stdout=2)
+        text = path.read_text()
+    flops = re.findall(r"type: F32\s+flops_per_second: (\S+)", text)[0]
+    return Peak(float(flops), float(re.findall(r"bytes_per_second: (\S+)", text)[0]))
+
+
+def prepare(workload: Workload, engines: Sequence[str], options: argparse.Namespace) -> Path:
+    """Exports the workload, unless the files that the same code wrote are still there."""
+    is_file = workload.name.endswith(".mlir")
+    folder: Path = options.folder / ("file" if is_file else workload.name)
+    sources = [ROOT / "benchmarks" / f"{name}.py" for name in ("cases", "jax_bart", "prepare")]
+    sources += sorted((ROOT / "python/gemmsmith/_torch").glob("*.py"))
+    sources.append(ROOT / "python/gemmsmith/_jax.py")
+    key = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
+    key.update(" ".join(map(version, ("jax", "torch", "transformers"))).encode())
+    if is_file or not (folder / key.hexdigest()).exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / key.hexdigest()).touch()
+    wanted = ["stablehlo", *(e for e in engines if e in ("onnxruntime", "ctranslate2"))]
+    if parts := [part for part in wanted if not (folder / f"{part}.done").exists()]:
+        words = [str(folder), workload.name, options.weight_args, *parts]
+        subprocess.run([sys.executable, "-m", "benchmarks.prepare", *words], check=True, stdout=2)
+    return folder
+
+
+def comparable(workload: Workload, results: list[Array]) -> list[Array]:
+    """An eigenvector's sign is free, so the matrices that they make up are compared instead."""
+    if "eigh" not in workload.title:
+        return results
+    values, vectors = sorted(results, key=np.ndim)
+    return [values, (vectors * values[..., None, :]) @ vectors.swapaxes(-1, -2)]
+
+
+def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
+    """Empty if there is none."""
+    if [x.shape for x in actual] != [x.shape for x in expected]:
+        return "its results have other shapes"
+    for i, (a, e) in enumerate(zip(actual, expected, strict=True)):
+        exact = ~np.isfinite(e) if e.dtype.kind == "f" else np.ones(e.shape, bool)
+        if not np.array_equal(a[exact], e[exact], equal_nan=True):
+            return f"result {i} differs"
+        a, e = a[~exact].astype(np.float64), e[~exact].astype(np.float64)
+        if not (error := np.linalg.norm(a - e)) <= tolerance * np.linalg.norm(e):
+            return f"result {i} has a relative error of {error / np.linalg.norm(e):.2g}"
+    return ""
+
+
+def check(row: Row, answers: dict[str, list[Array]], tolerance: float) -> None:
+    """The reference is PyTorch's answer, or else another peer's."""
+    reference = next((name for name in ("torch", *ENGINES[1:]) if name in answers), None)
+    for name, answer in answers.items():
+        if reference and (fault := difference(answer, answers[reference], tolerance)):
+            row.engines[name].failure = f"beside {report.LABELS[reference]}'s, {fault}"
+
+
+def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
+    engines = [name for name in workload.engines if name in options.engines]
+    row = Row(workload.name, workload.title, workload.target)
+    progress(f"{workload.name}: exporting")
+    folder = prepare(workload, engines, options)
+    setup = Setup(workload.name, folder, options.threads, options.autotune_level)
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: [shutil.rmtree(path) for path in folder.glob("inductor-*")])
+        workers, answers, written = {}, {}, 0
+        for name in engines:
+            progress(f"{workload.name}: starting {name}")
+            workers[name] = stack.enter_context(contextlib.closing(Worker(name, setup)))
+            try:
+                facts, results = workers[name].start()
+            except WorkerError as error:
+                row.engines[name] = Measurement(failure=str(error))
+                continue
+            row.engines[name] = Measurement(facts["version"], facts["compile_seconds"])
+            row.flops = max(row.flops, facts["flops"])
+            answers[name] = comparable(workload, results)
+            written = sum(result.nbytes for result in results)
+        check(row, answers, options.tolerance)
+
+        progress(f"{workload.name}: timing")
+        for turn in range(options.rounds):
+            for name in engines[:: -1 if turn % 2 else 1]:
+                if not (measurement := row.engines[name]).failure:
+                    time_round(workers[name], measurement, options.seconds)
+    moved = int((folder / "bytes.txt").read_text()) + written
+    row.roofline_seconds = max(row.flops / peak.flops_per_second, moved / peak.bytes_per_second)
+    if "stablehlo.while" in (folder / "model.mlir").read_text():
+        row.flops = 0  # A loop's body was counted once.
+    return row
+
+
+def time_round(worker: Worker, measurement: Measurement, seconds: float) -> None:
+    try:
+        reply = worker.time_calls(seconds)
+    except WorkerError as error:
+        measurement.failure = str(error)
+        return
+    measurement.rounds.append(statistics.median(reply["times"]))
+    measurement.peak_bytes = reply["peak_bytes"]
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def describe_machine(threads: int, peak: Peak) -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{names[0] if names else platform.machine()}, {threads} thread{'s' * (threads > 1)}, f32: "
+        f"{peak.flops_per_second / 1e9:.0f} GFLOP/s, {peak.bytes_per_second / 1e9:.0f} GB/s"
+    )
+
+
+def workload_named(name: str) -> Workload:
+    if name.endswith(".mlir") and not Path(name).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {name}")
+    if workload := workloads.find(name):
+        return workload
+    raise argparse.ArgumentTypeError(f"there is no workload {name!r}; see --help")
+
+
+def parse_options() -> argparse.Namespace:
+    cache = Path(os.environ.get("GEMMSMITH_DEV_CACHE", Path.home() / ".cache/gemmsmith"))
+    parser = argparse.ArgumentParser("./dev benchmark", description=__doc__)
+    add = parser.add_argument
+    add(
+        "workloads",
+        nargs="*",
+        type=workload_named,
+        default=WORKLOADS,
+        help=f"by default {', '.join(w.name for w in WORKLOADS)}; or bert_BATCHxLENGTH, "
+        "eigh_BATCHxSIZE, or a FILE.mlir to run on random values beside XLA",
+    )
+    add("--weight-args", default="", metavar="argI-argJ", help="a file's weights")
+    add("--engines", type=lambda text: text.split(","), default=ENGINES, help=",".join(ENGINES))
+    add("--threads", type=int, default=2, help="default %(default)s")
+    add("--rounds", type=int, default=7, help="turns for each engine; default %(default)s")
+    add("--seconds", type=float, default=0.5, help="of a turn; default %(default)s")
+    add("--autotune-level", type=int, choices=range(5), default=4)
+    add("--tolerance", type=float, default=2e-4, help="relative; default %(default)s")
+    add("--folder", type=Path, default=cache / "benchmark", help="keeps the exported models")
+    add("--json", type=Path, help="write the measurements there, after each workload")
+    add("--chart", type=Path, help="draw them there, as .svg or .png")
+    add("--show", type=Path, nargs="+", metavar="JSON", help="report these; measure nothing")
+    options = parser.parse_args()
+    if unknown := set(options.engines) - set(ENGINES):
+        parser.error(f"there is no engine {unknown.pop()!r}")
+    if not 1 <= options.threads <= (cores := len(os.sched_getaffinity(0))):
+        parser.error(f"--threads must be from 1 to {cores}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return options
+
+
+def load(paths: Sequence[Path]) -> tuple[str, list[Row]]:
+    """A later file's row replaces an earlier one's."""
+    runs = [json.loads(path.read_text()) for path in paths]
+    rows = {row["name"]: row for run in runs for row in run["rows"]}
+    for row in rows.values():
+        row["engines"] = {name: Measurement(**fields) for name, fields in row["engines"].items()}
+    return runs[-1]["machine"], [Row(**row) for row in rows.values()]
+
+
+def run(options: argparse.Namespace) -> tuple[str, list[Row]]:
+    # XLA has no setting for its threads, but follows the cores that it may use.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    peak = measure_peak(options.threads)
+    machine, rows = describe_machine(options.threads, peak), []
+    for workload in options.workloads:
+        rows.append(measure(workload, peak, options))
+        if options.json:
+            saved = {"version": 1, "machine": machine, "rows": [*map(dataclasses.asdict, rows)]}
+            scratch = options.json.with_name(f".{options.json.name}.part")
+            scratch.write_text(json.dumps(saved, indent=1) + "\n")
+            scratch.replace(options.json)
+    return machine, rows
+
+
+def main() -> int:
+    options = parse_options()
+    try:
+        machine, rows = load(options.show) if options.show else run(options)
+    except (OSError, subprocess.CalledProcessError) as error:
+        progress(f"benchmark: error: {error}")
+        return 1
+    print(f"{machine}\n\n{report.tables(rows)}", end="")
+    if options.chart:
+        report.draw(rows, machine, options.chart)
+    return int(any(m.failure for row in rows for m in row.engines.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,158 @@
+"""Sets up one engine on a prepared workload. Each imports only what it needs itself."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Setup:
+    workload: str
+    folder: Path
+    threads: int
+    autotune_level: int
+
+
+@dataclass(frozen=True)
+class Engine:
+    call: Callable[[], Sequence[Any]]  # Waits for its results.
+    version: str
+    started: float  # When, by time.perf_counter, the model began to be compiled or loaded.
+    flops: int = 0
+
+
+def load_inputs(folder: Path) -> list[Array]:
+    import ml_dtypes
+
+    arrays = [np.load(folder / f"input{i}.npy") for i in range(len([*folder.glob("input*.npy")]))]
+    # The format has no name for bf16.
+    return [x.view(ml_dtypes.bfloat16) if x.dtype.kind == "V" else x for x in arrays]
+
+
+def _gemmsmith(setup: Setup) -> Engine:
+    import gemmsmith
+
+    inputs = load_inputs(setup.folder)
+    os.environ.pop("GEMMSMITH_CACHE_DIR", None)
+    started = time.perf_counter()
+    model = gemmsmith.compile(
+        setup.folder / "model.mlir",
+        setup.folder / "weights.safetensors",
+        device="cpu",
+        threads=setup.threads,
+        autotune_level=setup.autotune_level,
+    )
+    flops = model.stats["flops_per_call"]
+    return Engine(lambda: model(*inputs), gemmsmith.__version__, started, flops)
+
+
+def _xla(setup: Setup) -> Engine:
+    os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1")
+    import jax
+    import jax.extend
+    from jax._src.interpreters import mlir
+    from jaxlib import xla_client
+    from jaxlib.cpu import _lapack
+    from jaxlib.mlir import ir
+    from safetensors import safe_open
+
+    def read(key: str) -> Any:
+        # Closing the file after each tensor keeps its pages out of the peak memory.
+        with safe_open(setup.folder / "weights.safetensors", "numpy") as file:
+            return jax.device_put(file.get_tensor(key)).block_until_ready()
+
+    with safe_open(setup.folder / "weights.safetensors", "numpy") as file:
+        positions = sorted(int(key.removeprefix("arg")) for key in list(file.keys()))
+    arguments = jax.block_until_ready(jax.device_put(load_inputs(setup.folder)))
+    for position in positions:
+        arguments.insert(position, read(f"arg{position}"))
+    # JAX does this when it lowers an eigh, a step that a file skips.
+    _lapack.initialize()
+
+    started = time.perf_counter()
+    client = jax.extend.backend.get_backend("cpu")
+    module = ir.Module.parse((setup.folder / "model.mlir").read_text(), mlir.make_ir_context())
+    main: Any = ir.SymbolTable(module.operation)["main"]
+    if "arg_attrs" in main.attributes:  # A donated argument could be passed only once.
+        del main.attributes["arg_attrs"]
+    executable = client.compile_and_load(
+        mlir.module_to_bytecode(module),
+        executable_devices=xla_client.DeviceList(tuple(client.local_devices()[:1])),
+        compile_options=jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1),
+    )
+    return Engine(
+        lambda: jax.block_until_ready(executable.execute(arguments)), version("jaxlib"), started
+    )
+
+
+def _torch(setup: Setup, compiled: bool = False) -> Engine:
+    # A new folder, so that the compile time is that of a first run.
+    cache = setup.folder / f"inductor-{os.getpid()}"
+    os.environ.update(TORCHINDUCTOR_FREEZING="1", TORCHINDUCTOR_CACHE_DIR=str(cache))
+    import torch
+
+    from benchmarks import cases
+
+    torch.set_num_threads(setup.threads)
+    torch.set_grad_enabled(False)
+    module: Callable[..., Any] = cases.build(setup.workload).module
+    inputs = [torch.from_numpy(x) for x in load_inputs(setup.folder)]
+    started = time.perf_counter()
+    module = torch.compile(module) if compiled else torch.inference_mode()(module)
+    return Engine(lambda: module(*inputs), version("torch"), started)
+
+
+def _onnxruntime(setup: Setup) -> Engine:
+    import onnxruntime
+
+    inputs = {f"input{i}": x for i, x in enumerate(load_inputs(setup.folder))}
+    started = time.perf_counter()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = setup.threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(
+        setup.folder / "model.onnx", options, providers=["CPUExecutionProvider"]
+    )
+    feed = {used.name: inputs[used.name] for used in session.get_inputs()}
+    return Engine(lambda: session.run(None, feed), version("onnxruntime"), started)
+
+
+def _ctranslate2(setup: Setup) -> Engine:
+    import ctranslate2
+
+    from benchmarks.workloads import BEAMS, GENERATED_LENGTH
+
+    tokens, mask = load_inputs(setup.folder)
+    sources = [list(map(str, row[keep != 0])) for row, keep in zip(tokens, mask, strict=True)]
+    started = time.perf_counter()
+    translator = ctranslate2.Translator(
+        str(setup.folder / "ctranslate2"), compute_type="float32", intra_threads=setup.threads
+    )
+
+    def call() -> list[Array]:
+        steps = GENERATED_LENGTH - 1
+        found = translator.translate_batch(
+            sources, beam_size=BEAMS, min_decoding_length=steps, max_decoding_length=steps
+        )
+        return [np.array([[2, *map(int, result.hypotheses[0])] for result in found], np.int32)]
+
+    return Engine(call, version("ctranslate2"), started)
+
+
+SET_UP: dict[str, Callable[[Setup], Engine]] = {
+    "gemmsmith": _gemmsmith,
+    "xla": _xla,
+    "torch": _torch,
+    "torch.compile": lambda setup: _torch(setup, compiled=True),
+    "onnxruntime": _onnxruntime,
+    "ctranslate2": _ctranslate2,
+}

@@ -1,0 +1,151 @@
+"""Checks and times the examples and other pretrained models beside PyTorch. It downloads them."""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from fastapi.testclient import TestClient
+
+import gemmsmith
+from examples import embedding_service, translate
+
+TOLERANCE = 1e-4
+SENTENCES = [
+    "The house is small.",
+    "Good morning!",
+    "Where is the nearest railway station?",
+    "I would like a cup of coffee, please.",
+    "The committee will vote on the proposal next week.",
+    "She has been learning the piano for three years.",
+    "Prices rose by 4.5 percent in 2019.",
+    "If it rains tomorrow, we will stay at home and read.",
+    "Nobody knew why the lights had gone out.",
+    "The river freezes in winter, and children skate on it.",
+    "Please close the door when you leave.",
+    "We need more time to finish this report.",
+    "How much does a ticket to Berlin cost?",
+    "The doctor told him to drink more water and to sleep longer.",
+    "My brother works in a factory that makes bicycles.",
+    "Thank you very much for your help.",
+    "The museum is closed on Mondays.",
+    "They walked along the beach until the sun went down.",
+    "This decision affects farmers in every member state.",
+    "Although the journey was long and the train was crowded, we arrived in good spirits and found "
+    "that our friends had already cooked dinner for all of us.",
+]
+
+
+def _report(name: str, verdict: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
+    """Times the two in alternating turns."""
+    times: tuple[list[float], list[float]] = ([], [])
+    for _ in range(3):
+        for call, taken in zip((ours, theirs), times, strict=True):
+            time.sleep(0.2)  # Until the other's threads have stopped spinning.
+            deadline = time.perf_counter() + 0.5
+            while (start := time.perf_counter()) < deadline:
+                call()
+                taken.append(time.perf_counter() - start)
+    a, b = (1e3 * statistics.median(taken) for taken in times)
+    print(f"| {name} | {verdict} | {a:.1f} | {b:.1f} | {b / a:.2f}x |", flush=True)
+
+
+def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((actual - expected).abs().max() / expected.abs().max())
+
+
+def _compare(name: str, module: Any, inputs: Any, options: gemmsmith.Options) -> bool:
+    compiled = gemmsmith.from_torch(module, inputs, **options)
+    error = _error(compiled(*inputs)[0], module(*inputs)[0])
+    _report(name, f"error {error:.1e}", lambda: compiled(*inputs), lambda: module(*inputs))
+    return error <= TOLERANCE
+
+
+def t5(options: gemmsmith.Options) -> bool:
+    translator = translate.Translator(**options)
+    prompts = [f"translate English to German: {sentence}" for sentence in SENTENCES]
+
+    def generate(prompt: str) -> Any:
+        source = translator.tokenizer(prompt, return_tensors="pt")
+        limits = {"num_beams": translate.BEAMS, "max_length": translate.MAX_LENGTH}
+        return translator.t5.generate(**source, **limits, early_stopping=True)[0].tolist()
+
+    same = sum(translator.search(prompt) == generate(prompt) for prompt in prompts)
+    _report(
+        f"T5-small, 4 beams, {len(prompts)} sentences",
+        f"{same} with the same tokens",
+        lambda: list(map(translator.search, prompts)),
+        lambda: list(map(generate, prompts)),
+    )
+    return same == len(prompts)
+
+
+def minilm(options: gemmsmith.Options) -> bool:
+    embedder = embedding_service.Embedder((16, 128), **options)
+    client = TestClient(embedding_service.create_app(embedder))
+    texts = ["", *SENTENCES, " ".join(SENTENCES)]
+
+    def served(text: str) -> Any:
+        return client.post("/embed", json={"texts": [text]}).json()["embeddings"]
+
+    def unpadded(text: str) -> Any:
+        tokens = torch.tensor([embedder.tokenizer.encode(text).ids])
+        return embedder.module(tokens, torch.ones_like(tokens))
+
+    with ThreadPoolExecutor(4) as pool:
+        answers = torch.tensor(list(pool.map(served, texts)))
+    error = _error(answers, torch.stack(list(map(unpadded, texts))))
+    for length in embedder.buckets:
+        inputs = embedder.pad(embedder.tokenizer.encode(texts[-1]).ids[:length])
+        ours, theirs = (partial(m, *inputs) for m in (embedder.compiled, embedder.module))
+        _report(f"MiniLM, {length} tokens", f"error {error:.1e}", ours, theirs)
+    return error <= TOLERANCE
+
+
+def distilgpt2(options: gemmsmith.Options) -> bool:
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(" ".join(SENTENCES), return_tensors="pt").input_ids[:, :128]
+    return _compare("distilgpt2, 128 tokens", model, (tokens,), options)
+
+
+def whisper(options: gemmsmith.Options) -> bool:
+    name = "openai/whisper-tiny"
+    rate = 16000
+    seconds = torch.arange(30 * rate) / rate
+    sweep = torch.sin(2 * torch.pi * (100 + 60 * seconds) * seconds).numpy()
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = extractor(sweep, sampling_rate=rate, return_tensors="pt").input_features
+    encoder = transformers.WhisperModel.from_pretrained(name).encoder
+    return _compare("Whisper-tiny encoder, 30 s", encoder, (features,), options)
+
+
+def main() -> int:
+    checks = {check.__name__: check for check in (t5, minilm, distilgpt2, whisper)}
+    parser = argparse.ArgumentParser("./dev real-weights", description=__doc__)
+    parser.add_argument("models", nargs="*", default=[*checks], help=", ".join(checks))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--autotune-level", type=int, default=4)
+    given = parser.parse_args()
+    if unknown := set(given.models) - set(checks):
+        parser.error(f"there is no model {unknown.pop()!r}")
+    options = gemmsmith.Options(threads=given.threads, autotune_level=given.autotune_level)
+    torch.set_num_threads(given.threads)
+    transformers.logging.disable_progress_bar()
+    print("| Model | Beside PyTorch | Gemmsmith, ms | PyTorch, ms | Ratio |\n|---|---|---|---|---|")
+    with torch.no_grad():
+        failed = [name for name in given.models if not checks[name](options)]
+    if failed:
+        print(f"these differ from PyTorch: {', '.join(failed)}", file=sys.stderr)
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,134 @@
+"""The measurements, as tables and as a chart."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.workloads import ENGINES, INFORMATIONAL
+
+LABELS = {
+    "gemmsmith": "Gemmsmith",
+    "xla": "XLA:CPU",
+    "torch": "PyTorch",
+    "torch.compile": "torch.compile",
+    "onnxruntime": "ONNX Runtime",
+    "ctranslate2": "CTranslate2",
+}
+_COLOURS = ("#d1495b", "#00798c", "#edae49", "#8d6a9f", "#66a182", "#9aa0a6")
+
+
+@dataclass
+class Measurement:
+    version: str = ""
+    compile_seconds: float = 0  # Until the first results.
+    peak_bytes: int = 0
+    rounds: list[float] = field(default_factory=list)  # The median call of each.
+    failure: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.rounds)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range of the rounds, relative to their median."""
+        if len(self.rounds) < 2:
+            return 0
+        low, _, high = statistics.quantiles(self.rounds, method="inclusive")
+        return (high - low) / self.seconds
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    target: float | None
+    engines: dict[str, Measurement] = field(default_factory=dict)
+    flops: int = 0
+    roofline_seconds: float = 0
+
+    def timed(self) -> dict[str, Measurement]:
+        return {name: m for name, m in self.engines.items() if m.rounds and not m.failure}
+
+    def fastest_peer(self) -> str | None:
+        peers = {k: m for k, m in self.timed().items() if k not in ("gemmsmith", INFORMATIONAL)}
+        return min(peers, key=lambda name: peers[name].seconds, default=None)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
+def _summary(row: Row) -> list[str]:
+    if (ours := row.timed().get("gemmsmith")) is None:
+        return [row.title, *[""] * 7]
+    cells = [row.title, _milliseconds(ours.seconds), "", "", ""]
+    if name := row.fastest_peer():
+        ratio = row.engines[name].seconds / ours.seconds
+        cells[2:4] = f"{LABELS[name]} {_milliseconds(row.engines[name].seconds)}", f"{ratio:.2f}x"
+        if row.target:
+            cells[4] = f"{row.target:g}x, {'met' if ratio >= row.target else 'missed'}"
+    rate = f"{row.flops / ours.seconds / 1e9:.0f}" if row.flops else ""
+    share = f"{row.roofline_seconds / ours.seconds:.0%}"
+    return [*cells, _milliseconds(row.roofline_seconds), share, rate]
+
+
+def _details(row: Row, engine: str) -> str:
+    if (m := row.timed().get(engine)) is None:
+        return "failed" if engine in row.engines else ""
+    time = f"{_milliseconds(m.seconds)} ms ±{m.spread / 2:.0%}"
+    return f"{time}, {m.compile_seconds:.1f} s, {m.peak_bytes >> 20} MiB"
+
+
+def tables(rows: Sequence[Row]) -> str:
+    engines = [name for name in ENGINES if any(name in row.engines for row in rows)]
+    versions = {name: m.version for row in rows for name, m in row.timed().items()}
+    columns = ["Workload", "Gemmsmith, ms", "Fastest peer, ms", "Ratio", "Target", "Roofline, ms"]
+    header = ["Workload", *(f"{LABELS[name]} {versions.get(name, '')}" for name in engines)]
+    failures = [
+        f"\n{row.name}, {LABELS[name]}: {m.failure}\n"
+        for row in rows
+        for name, m in row.engines.items()
+        if m.failure
+    ]
+    return (
+        _table([*columns, "Of roofline", "GFLOP/s"], map(_summary, rows))
+        + "\nMedian time and half its interquartile range, compile time, and peak memory:\n\n"
+        + _table(header, ([row.title, *(_details(row, e) for e in engines)] for row in rows))
+        + "".join(failures)
+    )
+
+
+def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
+    """One panel for each workload, since their times differ a thousandfold."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "chart"})
+    rows = [row for row in rows if row.timed()]
+    columns = max(min(len(rows), 3), 1)
+    lines = max(-(-len(rows) // columns), 1)
+    figure = Figure(figsize=(3.7 * columns, 0.4 + 1.45 * lines), layout="constrained")
+    for index, row in enumerate(rows):
+        axes, timed = figure.add_subplot(lines, columns, index + 1), row.timed()
+        times = [m.seconds for m in timed.values()]
+        colours = [_COLOURS[ENGINES.index(name)] for name in timed]
+        bars = axes.barh([LABELS[name] for name in timed], times, color=colours)
+        labels = list(map(_milliseconds, times))
+        if (peer := row.fastest_peer()) and "gemmsmith" in timed:
+            labels[0] += f"  ({timed[peer].seconds / times[0]:.2f}x)"
+        axes.bar_label(bars, labels, padding=3)
+        axes.set(xticks=[], xlim=(0, 1.5 * max(times)), ylim=(4.5, -0.5))
+        axes.set_title(row.title, loc="left", fontsize=9, fontweight="bold")
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+    figure.suptitle(
+        f"Milliseconds per call, and speed over the fastest peer's\n{machine}", wrap=True
+    )
+    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
