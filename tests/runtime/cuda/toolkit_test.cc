@@ -1,0 +1,73 @@
+// What NVIDIA's own headers, libraries and assembler can confirm without a GPU.
+
+#include "tests/runtime/cuda/toolkit.h"
+
+#include "google/protobuf/text_format.h"
+#include "runtime/cuda/lt_matmul.h"
+#include "runtime/cuda/support_kernels.h"
+#include "tools/gpu_check/gemms.h"
+
+namespace gemmsmith::cuda {
+namespace {
+
+class ToolkitTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!HasToolkit()) GTEST_SKIP() << "no CUDA toolkit is installed";
+    absl::StatusOr<Blas> opened = Blas::Open(13);
+    ASSERT_EQ(opened.status(), absl::OkStatus());
+    blas = *std::move(opened);
+  }
+
+  Blas blas;
+};
+
+TEST_F(ToolkitTest, DeclarationsAgreeWithTheHeaders) {
+  EXPECT_EQ(OutputOf("clang++-22 -std=c++20 -fsyntax-only -I. -isystem '" + InToolkit("include") +
+                     "' tests/runtime/cuda/abi_check.cc"),
+            "");
+}
+
+TEST_F(ToolkitTest, TheLibrariesExportEveryEntryPoint) {
+  EXPECT_EQ(blas.version / 10000, blas.release);
+  const absl::StatusOr<Solver> solver = Solver::Open(blas.release);
+  ASSERT_EQ(solver.status(), absl::OkStatus());
+  EXPECT_TRUE(blas.release < 13 || solver->cusolverDnXsyevBatched.exists());
+}
+
+TEST_F(ToolkitTest, DescriptorsTakeEachAttributeAtOurSize) {
+  proto::GemmProblem gemm = gpu_check::DenseGemm(proto::F16, 3, 8, 16, 32).gemm();
+  gpu_check::AddBias(gemm);
+  gpu_check::AddActivation(gemm, proto::GemmProblem::GELU_TANH);
+  const absl::StatusOr<LtDescriptors> descriptors =
+      LtDescriptors::Create(blas, *GemmCall::For(gemm));
+  ASSERT_EQ(descriptors.status(), absl::OkStatus());
+
+  // The library does look at sizes.
+  const int32_t too_short = 0;
+  EXPECT_TRUE(absl::IsInvalidArgument(blas.cublasLtMatrixLayoutSetAttribute(
+      descriptors->layouts[0].get(), kLayoutBatchStride.id, &too_short, sizeof(too_short))));
+}
+
+TEST_F(ToolkitTest, AConfigSurvivesTheLibrarysOwnStorage) {
+  proto::CublasLtConfig config;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      "tile: 20 stages: 15 split_k: 4 reduction_scheme: 2 swizzle: 1 custom_option: 3 "
+      "inner_shape: 4 cluster_shape: 5",
+      &config));
+  config.set_library_version(blas.version);
+  LtAlgorithm algorithm = {};
+  ASSERT_EQ(WriteLtConfig(blas, config, algorithm), absl::OkStatus());
+  const absl::StatusOr<proto::CublasLtConfig> read = ReadLtConfig(blas, algorithm);
+  ASSERT_EQ(read.status(), absl::OkStatus());
+  EXPECT_EQ(read->ShortDebugString(), config.ShortDebugString());
+}
+
+TEST_F(ToolkitTest, SupportKernelsAssemble) {
+  for (const char* architecture : {"sm_80", "sm_90"}) {
+    ExpectAssemblesWithoutSpills(SupportKernelsPtx(), architecture);
+  }
+}
+
+}  // namespace
+}  // namespace gemmsmith::cuda

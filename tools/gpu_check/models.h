@@ -1,0 +1,39 @@
+// Runs whole models on a GPU: to compare them with the CPU device, and to time them.
+
+#ifndef GEMMSMITH_TOOLS_GPU_CHECK_MODELS_H_
+#define GEMMSMITH_TOOLS_GPU_CHECK_MODELS_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/device.h"
+
+namespace gemmsmith::gpu_check {
+
+// Tunes the model for `gpu` at level 4 and calls it three times, so that the last call is a replay.
+// Returns the largest relative difference from the CPU's results.
+absl::StatusOr<double> CompareDevices(const std::shared_ptr<Device>& gpu,
+                                      const std::shared_ptr<Device>& cpu, const std::string& text,
+                                      const std::string& name);
+
+// A transformer encoder with layer norms after its residuals, and tanh-GELU. peers.py has the same.
+struct Encoder {
+  std::string type;  // "f32" or "f16".
+  int layers;
+  int batch;
+  int length;
+  int heads;
+  int head_size;
+};
+
+// The first argument is the input, and the others are weights.
+std::string EncoderText(const Encoder& encoder);
+
+// The median seconds of a call whose input and result stay on the GPU.
+absl::StatusOr<double> TimeEncoder(const std::shared_ptr<Device>& gpu, const Encoder& encoder,
+                                   int calls);
+
+}  // namespace gemmsmith::gpu_check
+
+#endif  // GEMMSMITH_TOOLS_GPU_CHECK_MODELS_H_
