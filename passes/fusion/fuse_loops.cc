@@ -7,6 +7,7 @@
 #include "ir/views.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/fusion/grouping.h"
+#include "passes/fusion/split_reductions.h"
 
 namespace gemmsmith {
 namespace {
@@ -101,6 +102,7 @@ void FuseBlock(mlir::Block& block, const PassEnvironment& environment) {
     if (!mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp>(op)) continue;
     for (mlir::Region& region : op.getRegions()) FuseBlock(region.front(), environment);
   }
+  SplitLongReductions(block);
   CopyUpdatedViews(block);
   for (const FusionGroup& group : GroupForFusion(block, environment)) {
     FusionOp fusion = FusionBuilder(group).Build();

@@ -59,6 +59,13 @@ std::vector<double> ToPowers(const Curve& curve, const Series& series) {
   return {sum.begin(), sum.end()};
 }
 
+constexpr size_t kHornerTerms = 2;
+
+Val Horner(Val x, Val sum, llvm::ArrayRef<double> coefficients) {
+  for (double coefficient : llvm::reverse(coefficients)) sum = Fma(sum, x, coefficient);
+  return sum;
+}
+
 }  // namespace
 
 std::vector<double> Fit(const Curve& curve, Val x) {
@@ -75,9 +82,18 @@ std::vector<double> Fit(const Curve& curve, Val x) {
 }
 
 Val Polynomial(Val x, llvm::ArrayRef<double> coefficients) {
-  Val sum = coefficients.back();
-  for (double coefficient : llvm::reverse(coefficients.drop_back())) sum = Fma(sum, x, coefficient);
-  return sum;
+  // Horner's rule rounds least, but each step waits for the one before. So it takes only the low
+  // terms of a long polynomial, whose small even and odd terms are summed side by side.
+  if (coefficients.size() >= kHornerTerms + 6) {
+    llvm::SmallVector<double> halves[2];
+    for (size_t i = kHornerTerms; i < coefficients.size(); ++i) {
+      halves[(i - kHornerTerms) % 2].push_back(coefficients[i]);
+    }
+    const Val square = x * x;
+    return Horner(x, Fma(Polynomial(square, halves[1]), x, Polynomial(square, halves[0])),
+                  coefficients.take_front(kHornerTerms));
+  }
+  return Horner(x, coefficients.back(), coefficients.drop_back());
 }
 
 Val Approximate(const Curve& curve, Val x) {

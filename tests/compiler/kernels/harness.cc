@@ -13,6 +13,7 @@
 #include "gtest/gtest.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/types.h"
+#include "ir/views.h"
 #include "mlir/Pass/PassManager.h"
 #include "passes/fusion/fuse_loops.h"
 
@@ -114,6 +115,7 @@ std::vector<Tensor> RunFused(mlir::func::FuncOp function, const Kernels& kernels
     for (mlir::Value operand : op.getOperands()) operands.push_back(values[operand]);
     if (op.getNumResults() == 0) break;
     auto fusion = mlir::dyn_cast<FusionOp>(op);
+    EXPECT_TRUE(fusion || IsViewOp(&op) || op.hasTrait<mlir::OpTrait::ConstantLike>());
     const std::vector<Tensor> results = fusion ? RunKernel(fusion, kernels.at(&op), jit, operands)
                                                : EvaluateOp(&op, operands).value();
     for (auto [result, tensor] : llvm::zip(op.getResults(), results)) values[result] = tensor;

@@ -155,7 +155,8 @@ TEST(KernelsTest, Softmax) {
 TEST(KernelsTest, ResidualNorm) { Check(kResidualNorm, {{1, 768}, {41, 2}, {9, 197}}); }
 
 TEST(KernelsTest, Sums) {
-  Check(kSums, {{1500, 35}, {3, 3}, {4, 70001}, {9, 33, "i1"}, {40, 40, "ui8"}});
+  Check(kSums,
+        {{1500, 35}, {3, 3}, {4, 70001}, {600000, 2, "i32"}, {9, 33, "i1"}, {40, 40, "ui8"}});
 }
 
 TEST(KernelsTest, ReductionKeepsOrder) {
