@@ -5,18 +5,20 @@
 #include <array>
 #include <atomic>
 #include <barrier>
+#include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <functional>
-#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "gemmsmith/gemmsmith.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "runtime/saved/format.h"
+#include "tests/api/must.h"
 
 namespace gemmsmith {
 namespace {
@@ -28,12 +30,6 @@ using ::testing::Not;
 using ::testing::StartsWith;
 
 using Floats = std::vector<float>;
-
-template <typename T>
-T Must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message());
-  return *std::move(result);
-}
 
 // Large enough for the GEMMs to be shared between threads.
 constexpr int64_t kRows = 32;
@@ -220,13 +216,43 @@ TEST_F(ApiTest, EightThreadsShareOneModelInFlatMemory) {
   EXPECT_LT(heap_bytes.at(1), heap_bytes.at(0) + kThreads * (256 << 10));
 }
 
+// Writes the matrix "w", whose last elements are `tail`. The rest is a hole in the file.
+void WriteWeight(const std::string& path, int64_t rows, const Floats& tail) {
+  constexpr int64_t kHeaderBytes = 120;
+  const int64_t bytes = 4 * rows * kSize;
+  std::string header = absl::StrFormat(
+      R"({"w":{"dtype":"F32","shape":[%d,128],"data_offsets":[0,%d]}})", rows, bytes);
+  header.resize(kHeaderBytes, ' ');
+  std::ofstream file(path);
+  file.write(reinterpret_cast<const char*>(&kHeaderBytes), sizeof(kHeaderBytes)) << header;
+  file.seekp(bytes - 4 * std::ssize(tail), std::ios::cur);
+  file.write(reinterpret_cast<const char*>(tail.data()), 4 * std::ssize(tail));
+}
+
+TEST(WeightFileTest, MayExceedFourGibibytes) {
+  constexpr char kLookUp[] = R"(
+  func.func @main(%w: tensor<9000000x128xf32> loc("w"), %i: tensor<i32>) -> tensor<1x128xf32> {
+    %zero = stablehlo.constant dense<0> : tensor<i32>
+    %row = stablehlo.dynamic_slice %w, %i, %zero, sizes = [1, 128]
+        : (tensor<9000000x128xf32>, tensor<i32>, tensor<i32>) -> tensor<1x128xf32>
+    return %row : tensor<1x128xf32>
+  })";
+  const std::string path = testing::TempDir() + "/large.safetensors";
+  const Floats last_row = Numbers(kSize, 1);
+  WriteWeight(path, 9'000'000, last_row);
+  Compilation compilation =
+      Must(Compilation::FromText(kLookUp, "look_up", {{"weights", path}, {"device", "cpu"}}));
+  const Model model = Must(Must(compilation.Load()).BindWeightFiles({path}));
+  std::remove(path.c_str());
+  const int32_t index = 8'999'999;
+  Floats row(kSize);
+  EXPECT_TRUE(model.Run({{&index, {}}}, {Matrix(row)}));
+  EXPECT_EQ(row, last_row);
+}
+
 TEST_F(ApiTest, ASavedExecutableTakesItsWeightsFromFiles) {
   const std::string folder = testing::TempDir();
-  std::string header = R"({"w":{"dtype":"F32","shape":[128,128],"data_offsets":[0,65536]}})";
-  header.resize(120, ' ');
-  std::ofstream(folder + "/w.safetensors")
-      << std::string("\x78\0\0\0\0\0\0\0", 8) << header
-      << std::string_view(reinterpret_cast<const char*>(w_.data()), 4 * w_.size());
+  WriteWeight(folder + "/w.safetensors", kSize, w_);
   ASSERT_TRUE(Compile({{"weights", folder + "/w.safetensors"}}).Save(folder + "/model.gsx"));
 
   const Executable loaded = Must(Executable::LoadFile(folder + "/model.gsx", {{"threads", "1"}}));

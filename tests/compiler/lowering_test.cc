@@ -1,8 +1,8 @@
 // Stages, memory plans and control flow, from StableHLO to results.
 
-#include <cstring>
-#include <numeric>
+#include <cstdlib>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -15,6 +15,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "proto/executable.pb.h"
+#include "tests/runtime/cuda/stand_in.h"
 
 namespace gemmsmith {
 namespace {
@@ -28,8 +29,9 @@ T Must(absl::StatusOr<T> value) {
 }
 
 Compilation Compile(const std::string& text, const std::string& weights = "",
-                    const std::string& context = "") {
+                    const std::string& context = "", std::shared_ptr<Device> device = nullptr) {
   CompileOptions options;
+  options.open_device = std::move(device);
   options.device = {.name = "cpu", .threads = 2};
   options.weights = weights;
   options.context = context;
@@ -288,13 +290,14 @@ class RandomProgram {
   int names_ = 0;
 };
 
-TEST(ControlFlowTest, RandomProgramsMatchTheEvaluator) {
-  const char* wanted = std::getenv("GEMMSMITH_RANDOM_PROGRAMS");
-  for (int seed = 0; seed < (wanted == nullptr ? 40 : std::atoi(wanted)); ++seed) {
+// $GEMMSMITH_RANDOM_PROGRAMS asks for a longer run.
+void CheckRandomPrograms(int count, const std::shared_ptr<Device>& device) {
+  if (const char* wanted = std::getenv("GEMMSMITH_RANDOM_PROGRAMS")) count = std::atoi(wanted);
+  for (int seed = 0; seed < count; ++seed) {
     const std::string text = RandomProgram(seed).Text();
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", text));
     const bool staged = seed % 3 == 0;
-    Compilation compilation = Compile(text, staged ? "arg0" : "", staged ? "arg1" : "");
+    Compilation compilation = Compile(text, staged ? "arg0" : "", staged ? "arg1" : "", device);
     const Executable executable = Must(compilation.Load());
     for (int round = 0; round < 4; ++round) {
       const std::vector<Tensor> all = Arguments(compilation.signature(), round);
@@ -319,6 +322,11 @@ TEST(ControlFlowTest, RandomProgramsMatchTheEvaluator) {
     }
   }
 }
+
+TEST(ControlFlowTest, RandomProgramsMatchTheEvaluator) { CheckRandomPrograms(40, nullptr); }
+
+using GpuControlFlowTest = StandInTest;
+TEST_F(GpuControlFlowTest, RandomProgramsMatchTheEvaluator) { CheckRandomPrograms(15, gpu); }
 
 }  // namespace
 }  // namespace gemmsmith
