@@ -1,30 +1,47 @@
 // Softmax for attention. Maxima start at the lowest finite value, so that a score of -inf always
-// has a term of 0, and a fully masked row has a sum of 0. A NaN reaches the sum through its term.
+// has a term of 0, and a fully masked row has a sum of 0. A NaN may upset the maximum,
+// but reaches the sum through its own term.
 
 #include <cfloat>
 #include <cmath>
-#include <vector>
+#include <numbers>
 
 #include "compiler/kernels/math/functions.h"
 #include "compiler/microkernels/microkernels.h"
 #include "ir/types.h"
+#include "llvm/ADT/Sequence.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
 namespace {
 
-// An exponential is a chain of some 50 cycles. With this many under way the units stay busy.
+// An exponential is a chain of some 40 cycles, and a core looks only two or three of them ahead.
+// So this many are written as one long vector, whose parts LLVM then takes in turn at each step.
 constexpr int kChains = 4;
 
-// Calls `body` with each number below `count`, `group` of them to a round of the loop, and with
-// its place in the round.
-void Unrolled(Val count, int group, llvm::function_ref<void(Val index, int place)> body) {
-  Code& code = count.code();
-  const Val whole = count - count % group;
-  code.For(0, whole, group, [&](Val first) {
-    for (int place = 0; place < group; ++place) body(first + place, place);
-  });
-  if (group > 1) code.For(whole, count, 1, [&](Val index) { body(index, 0); });
+// exp(x) for an x that is at most 0 or NaN, as 2^(x log2 e). In f32 it is within about 2 ULP of
+// that power, in 11 operations, and results that would be subnormal may be 0.
+Val Term(Val x) {
+  if (x.bits() == 64) return ExpOfNonPositive(x);
+  // Adding this leaves the nearest integer, with the exponent's bias, in the lowest bits.
+  constexpr double kRounder = 0x1.8p23 + 127;
+  const Val bounded = Max(-88.0, x);  // Its integer is -127, whose power has the bits of 0.
+  const Val rounded = Fma(bounded, std::numbers::log2e, kRounder);
+  const Val fraction = Fma(bounded, std::numbers::log2e, kRounder - rounded);
+  // The minimax polynomial for 2^f on [-1/2, 1/2] that is exact at 0.
+  Val power = 0.00132647273;
+  for (double c : {0.00967151299, 0.0555073358, 0.240222424, 0.693147004, 1.0}) {
+    power = Fma(power, fraction, c);
+  }
+  return power * Bitcast(Bitcast(rounded, x.code().Int(32)) << 23, x.element());
+}
+
+// Combines halves until `lanes` are left.
+Val Fold(Val vector, int lanes, Val (*combine)(Val, Val)) {
+  for (int half = vector.lanes() / 2; half >= lanes; half /= 2) {
+    vector = combine(Lanes(vector, 0, half), Lanes(vector, half, half));
+  }
+  return vector;
 }
 
 // `count` vectors of scores, which lie `stride` elements apart.
@@ -39,38 +56,54 @@ class VectorRun {
         lanes_(lanes) {}
 
   Val Maximum(Val initial) const {
-    return Fold(initial, Max, [&](Val at) { return Load(at); });
+    const Cell maximum(initial);
+    ForEachGroup([&](Val first, int vectors) {
+      maximum.Set(Max(Fold(Load(first, vectors), lanes_, Max), maximum.Get()));
+    });
+    return maximum.Get();
   }
 
   // Replaces each score by its term, and returns their sum.
   Val Exponentiate(Val maximum) const {
-    const Val zeros = Widen(code_.Constant(type_, 0), lanes_);
-    return Fold(zeros, operator+, [&](Val at) {
-      const Val term = ExpOfNonPositive(Load(at) - maximum);
-      code_.Store(term, at);
-      return term;
+    const Cell sum(Widen(code_.Constant(type_, 0), lanes_));
+    ForEachGroup([&](Val first, int vectors) {
+      const Val maxima = Join(vectors, [&](int /*vector*/) { return maximum; });
+      const Val terms = Term(Load(first, vectors) - maxima);
+      Store(terms, first);
+      sum.Set(sum.Get() + Fold(terms, lanes_, operator+));
     });
+    return sum.Get();
   }
 
   void Scale(Val factor) const {
-    Unrolled(count_, kChains,
-             [&](Val i, int /*place*/) { code_.Store(Load(At(i)) * factor, At(i)); });
+    ForEachGroup([&](Val first, int vectors) { Store(Load(first, vectors) * factor, first); });
   }
 
  private:
-  Val At(Val index) const { return code_.Address(first_, type_, index * stride_); }
-  Val Load(Val at) const { return code_.Load(type_, at, lanes_); }
+  void ForEachGroup(llvm::function_ref<void(Val first, int vectors)> body) const {
+    const Val whole = count_ & -kChains;
+    code_.For(0, whole, kChains, [&](Val i) { body(At(first_, i), kChains); });
+    code_.For(whole, count_, 1, [&](Val i) { body(At(first_, i), 1); });
+  }
 
-  Val Fold(Val initial, Val (*combine)(Val, Val), llvm::function_ref<Val(Val at)> term) const {
-    std::vector<Cell> partial;
-    for (int i = 0; i < kChains; ++i) partial.emplace_back(initial);
-    Unrolled(count_, kChains, [&](Val i, int place) {
-      const Val next = term(At(i));
-      partial[place].Set(combine(next, partial[place].Get()));
-    });
-    Val result = partial[0].Get();
-    for (int i = 1; i < kChains; ++i) result = combine(partial[i].Get(), result);
-    return result;
+  // `count` is a power of two.
+  static Val Join(int count, llvm::function_ref<Val(int)> part) {
+    if (count == 1) return part(0);
+    const Val low = Join(count / 2, part);
+    const Val high = Join(count / 2, [&](int i) { return part(count / 2 + i); });
+    return Shuffle(low, high, llvm::to_vector(llvm::seq(2 * low.lanes())));
+  }
+
+  Val At(Val first, Val vector) const { return code_.Address(first, type_, vector * stride_); }
+
+  Val Load(Val first, int vectors) const {
+    return Join(vectors, [&](int i) { return code_.Load(type_, At(first, i), lanes_); });
+  }
+
+  void Store(Val values, Val first) const {
+    for (int i = 0; i < values.lanes() / lanes_; ++i) {
+      code_.Store(Lanes(values, i * lanes_, lanes_), At(first, i));
+    }
   }
 
   Code& code_;
@@ -79,13 +112,6 @@ class VectorRun {
   mlir::Type type_;
   int lanes_;
 };
-
-Val FoldLanes(Val vector, Val (*combine)(Val, Val)) {
-  for (int half = vector.lanes() / 2; half > 0; half /= 2) {
-    vector = combine(Lanes(vector, 0, half), Lanes(vector, half, half));
-  }
-  return vector;
-}
 
 void EmitPanel(Code& code, mlir::Type type, int lanes, int columns) {
   code.For(0, columns, lanes, [&](Val column) {
@@ -96,7 +122,7 @@ void EmitPanel(Code& code, mlir::Type type, int lanes, int columns) {
                            type, lanes);
     const Val earlier = code.Load(type, state(0), lanes);
     const Val maximum = scores.Maximum(earlier);
-    const Val factor = ExpOfNonPositive(earlier - maximum);
+    const Val factor = Term(earlier - maximum);
     code.Store(maximum, state(0));
     code.Store(factor, state(2));
     const Val sum = scores.Exponentiate(maximum);
@@ -115,9 +141,9 @@ void EmitRows(Code& code, mlir::Type type, int lanes, bool zero_masked_rows) {
     const Val end = code.Address(first, type, last);
     code.Store(Select(inside, code.Load(type, end, lanes), -HUGE_VAL), end);
     const VectorRun scores(first, vectors, lanes, type, lanes);
-    const Val maximum = Widen(FoldLanes(scores.Maximum(lowest), Max), lanes);
-    const Val sum = FoldLanes(scores.Exponentiate(maximum), operator+);
-    scores.Scale(Widen(zero_masked_rows ? Select(sum == 0.0, 0.0, 1.0 / sum) : 1.0 / sum, lanes));
+    const Val maximum = Widen(Fold(scores.Maximum(lowest), 1, Max), lanes);
+    const Val sum = Fold(scores.Exponentiate(maximum), 1, operator+);
+    scores.Scale(zero_masked_rows ? Select(sum == 0.0, 0.0, 1.0 / sum) : 1.0 / sum);
   });
 }
 

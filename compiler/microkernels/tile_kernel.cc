@@ -225,14 +225,25 @@ class TileEmitter {
     }
     const Val depth = Integer(offsetof(TileArguments, depth));
     const Val whole = depth & -kStepsPerRound;
-    Rounds(whole, kStepsPerRound, [&](Val k) {
-      const Val a = At(a_, spec_.a(), 0, k);
-      const Val b = At(b_, spec_.b(), k, 0);
-      for (int step = 0; step < kStepsPerRound; ++step) {
-        PrefetchForStep(b, step);
-        OuterStep(copies[step % copies.size()], a, b, step);
-      }
-    });
+    if (spec_.interleaves()) {
+      const Val part = whole / kStepsPerRound;
+      Rounds(part, 1, [&](Val k) {
+        for (int step = 0; step < kStepsPerRound; ++step) {
+          const Val b = At(At(b_, spec_.b(), part * step, 0), spec_.b(), k, 0);
+          const Val a = At(At(a_, spec_.a(), 0, part * step), spec_.a(), 0, k);
+          OuterStep(copies[step % copies.size()], a, b, 0);
+        }
+      });
+    } else {
+      Rounds(whole, kStepsPerRound, [&](Val k) {
+        const Val a = At(a_, spec_.a(), 0, k);
+        const Val b = At(b_, spec_.b(), k, 0);
+        for (int step = 0; step < kStepsPerRound; ++step) {
+          PrefetchForStep(b, step);
+          OuterStep(copies[step % copies.size()], a, b, step);
+        }
+      });
+    }
     code_.For(whole, depth, 1, [&](Val k) {
       OuterStep(copies[0], At(a_, spec_.a(), 0, k), At(b_, spec_.b(), k, 0), 0);
     });
@@ -358,7 +369,7 @@ void EmitPeakKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::Pe
   std::vector<Cell> sums;
   for (int i = 0; i < spec.accumulators(); ++i) sums.emplace_back(value + (i + 1.0));
   code.For(0, code.argument(0), 1, [&](Val /*round*/) {
-    for (const Cell& sum : sums) sum.Set(MultiplyAdd(sum.Get(), value, value));
+    for (const Cell& sum : sums) sum.Set(MultiplyAdd(value, sum.Get(), sum.Get()));
   });
   for (const Cell& sum : sums) value = value + sum.Get();
   code.Store(value, code.argument(1));

@@ -17,6 +17,9 @@ constexpr int64_t kNearSteps = 8;
 // A core reads 10 to 20 bytes a nanosecond from a memory that is 100 ns away.
 constexpr int64_t kFarBytes = 4096;
 
+// A run of this length is long enough for a core's own prefetcher to follow.
+constexpr int64_t kStreamBytes = 1024;
+
 // From this depth a tile lasts long enough to hide the fetching of its output.
 constexpr int64_t kPrefetchOutDepth = 32;
 
@@ -49,7 +52,9 @@ int64_t BlockExtent(int64_t extent, int64_t limit, int64_t tile) {
 int64_t MaxOuterProductRows(int64_t vectors, const CpuInfo& cpu) {
   // A row of B and one value of A are held too. One row alone uses each vector of B only once.
   if (vectors > cpu.vector_registers / 2) return 0;
-  return std::max<int64_t>(1, (cpu.vector_registers - vectors - 1) / vectors);
+  // With 32 registers LLVM spills from 31 on, and two are no loss.
+  const int64_t spare = cpu.vector_registers >= 32 ? 2 : 0;
+  return std::max<int64_t>(1, (cpu.vector_registers - spare - vectors - 1) / vectors);
 }
 
 int64_t MaxDotProductRows(int64_t columns, const CpuInfo& cpu) {
@@ -172,6 +177,36 @@ void GemmLoops::PlanMemory(const proto::GemmProblem& problem) {
   }
 }
 
+// Each element of B is used once, as it arrives from memory. A core's own prefetcher keeps more
+// requests under way than instructions can, but only on runs that are read in order.
+void GemmLoops::PlanStreaming(proto::TileKernelSpec& spec) {
+  const int64_t length = dot_ ? block_depth_ : block_columns_;
+  const bool dense = (dot_ ? b_.column_stride : b_.row_stride) == length;
+  if (b_packing_ == GeneratedGemm::PREPACKED || (!dot_ && dense && n_ == tile_columns_)) {
+    return spec.set_interleaves(true);
+  }
+  if (length * b_.width >= kStreamBytes || (dense && m_ == 1)) return;
+  if (dense && !down_) {
+    // The tiles jump about, so they also ask in order for what comes later.
+    const int64_t tile_bytes =
+        dot_ ? tile_columns_ * length * b_.width
+             : CeilDiv(block_depth_ * length * b_.width, CeilDiv(length, tile_columns_));
+    background_ = Background::kLaterInB;
+    background_distance_ = dot_ ? kFarBytes : block_depth_ * length * b_.width;
+    arguments_.background.step = tile_bytes;
+    arguments_.background_round_step =
+        CeilDiv(tile_bytes, CeilDiv(block_depth_, dot_ ? lanes_ : kStepsPerRound));
+    spec.set_background_lines(CeilDiv(arguments_.background_round_step, kCacheLineBytes));
+    spec.set_background_stride(kCacheLineBytes);
+  } else {
+    // Short runs that lie far apart, such as one head of many.
+    const int64_t tiles = CeilDiv(kFarBytes, tile_columns_ * block_depth_ * b_.width);
+    const int64_t steps = CeilDiv(kFarBytes, tile_columns_ * b_.width);
+    spec.set_b_far_lookahead(dot_ ? tiles * tile_columns_ * b_.column_stride
+                                  : steps * b_.row_stride);
+  }
+}
+
 void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo& cpu,
                                proto::TileKernelSpec& spec) {
   const int64_t batch = BatchSize(problem);
@@ -180,22 +215,21 @@ void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo&
   const int64_t run = down_ ? block_rows_ / tile_rows_ : block_columns_ / tile_columns_;
 
   if (m_ == tile_rows_ && large_b && b_packing_ != GeneratedGemm::PACKED) {
-    // Each element of B is used once, as it arrives from memory.
-    const int64_t tiles = CeilDiv(kFarBytes, tile_columns_ * block_depth_ * b_.width);
-    const int64_t steps = CeilDiv(kFarBytes, tile_columns_ * b_.width);
-    spec.set_b_far_lookahead(dot_ ? tiles * tile_columns_ * b_.column_stride
-                                  : steps * b_.row_stride);
-    return;
+    return PlanStreaming(spec);
   }
-  if (!dot_ && block_depth_ * b_.Offset(1, 0) > cpu.l1_bytes / 2) {
+  // With narrower vectors the prefetches cost more issue slots than they save.
+  if (!dot_ && cpu.vector_bytes >= kCacheLineBytes &&
+      block_depth_ * b_.Offset(1, 0) > cpu.l1_bytes / 2) {
     spec.set_b_near_lookahead(kNearSteps * b_.row_stride);
   }
   if (down_ && b_packing_ == GeneratedGemm::PREPACKED && panels() > 1) {
-    // The tiles of one panel share out the reading of the next.
+    // The tiles of one panel share out the reading of the next. Where a round must ask for
+    // several lines, each is from a stream of its own.
     background_ = Background::kNextPanelOfB;
-    arguments_.background_round_step = CeilDiv(b_.Offset(kStepsPerRound, 0), run);
-    spec.set_background_lines(CeilDiv(arguments_.background_round_step, kCacheLineBytes));
-    spec.set_background_stride(kCacheLineBytes);
+    const int64_t streams = CeilDiv(b_.Offset(kStepsPerRound, 0), run * kCacheLineBytes);
+    arguments_.background_round_step = CeilDiv(b_.Offset(kStepsPerRound, 0), run * streams);
+    spec.set_background_lines(streams);
+    if (streams > 1) spec.set_background_stride(b_.Offset(block_depth_, 0) / streams);
   } else if (large_a && a_packing_ == GeneratedGemm::IN_PLACE && a_.column_stride == 1 &&
              (!down_ || panels() == 1)) {
     // The tiles on one set of rows share out the reading of the next set.
@@ -232,7 +266,9 @@ void GemmLoops::PlanKernels(const proto::GemmProblem& problem, const CpuInfo& cp
       proto::TileKernelSpec tile = spec;
       tile.set_rows(rows[r]);
       tile.set_columns(columns[c]);
-      if ((down_ ? r : c) == 1) {  // The whole tiles of its run have done the prefetching.
+      if ((down_ ? r : c) == 1 &&
+          background_ !=
+              Background::kLaterInB) {  // The whole tiles of its run have done the prefetching.
         tile.clear_background_lines();
         tile.clear_background_stride();
       }
@@ -373,6 +409,8 @@ class GemmLoops::BlockRun {
                          call.depth / kStepsPerRound * call.background_round_step};
     } else if (l.background_ == Background::kNextRowsOfA) {
       call.background.first = a + l.a_.Offset(l.tile_rows_, 0);
+    } else if (l.background_ == Background::kLaterInB) {
+      call.background.first = b + l.background_distance_;
     }
 
     const int64_t length = l.down_ ? strip.rows : strip.columns;
@@ -385,7 +423,8 @@ class GemmLoops::BlockRun {
     call.tiles = length == tile ? 1 : length / tile;
     if (call.tiles > 0) kernel(/*edge=*/false)(&call);
     if (call.tiles * tile == length) return;
-    for (TileCursor* cursor : {&call.a, &call.b, &call.c, &call.bias, &call.out}) {
+    for (TileCursor* cursor :
+         {&call.a, &call.b, &call.c, &call.bias, &call.out, &call.background}) {
       cursor->first = static_cast<const char*>(cursor->first) + call.tiles * cursor->step;
     }
     call.tiles = 1;

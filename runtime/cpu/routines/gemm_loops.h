@@ -58,9 +58,10 @@ class GemmLoops {
  private:
   class BlockRun;
 
-  enum class Background : uint8_t { kNone, kNextPanelOfB, kNextRowsOfA };
+  enum class Background : uint8_t { kNone, kNextPanelOfB, kNextRowsOfA, kLaterInB };
 
   void PlanMemory(const proto::GemmProblem& problem);
+  void PlanStreaming(proto::TileKernelSpec& spec);
   void PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo& cpu,
                       proto::TileKernelSpec& spec);
   void PlanKernels(const proto::GemmProblem& problem, const CpuInfo& cpu, KernelTable& kernels);
@@ -92,6 +93,7 @@ class GemmLoops {
   std::array<std::array<int, 2>, 2> tile_kernels_{};  // By [fewer rows][fewer columns].
   TileArguments arguments_;                           // The fields that no call changes.
   Background background_ = Background::kNone;
+  int64_t background_distance_ = 0;  // For kLaterInB, in bytes.
 };
 
 }  // namespace gemmsmith

@@ -59,14 +59,14 @@ double CopyCycles(const Matrix& source) {
 }
 
 // The vectors in a panel of prepacked weights. GEMMs that share weights can share their packed
-// form if they agree on this.
-int64_t UsualVectors(const CpuInfo& cpu) { return cpu.vector_registers / 8; }
+// form if they agree on this. 4x3 and 6x4 are the tiles with the fewest loads for each product.
+int64_t UsualVectors(const CpuInfo& cpu) { return cpu.vector_registers >= 32 ? 4 : 3; }
 
 // How the blocks are cut. The first values suit most problems.
 struct Blocking {
   double depth_scale = 1;
   int64_t tasks_per_thread = kTasksPerThread;
-  double cache_share = 0.5;  // Of the second cache, for the block that stays there.
+  double cache_scale = 1;
 };
 
 // The search in one orientation.
@@ -101,7 +101,10 @@ class Search {
 
   GeneratedGemm Blocked(GeneratedGemm gemm, double cycles, const Blocking& blocking) const {
     const bool down = gemm.walk() == GeneratedGemm::DOWN;
-    const auto held = static_cast<int64_t>(blocking.cache_share * cpu_.l2_bytes / width_);
+    // Of the second cache. A block of A that is not a copy is worth more room, since rows of A
+    // stream from the last cache quickly enough should some be evicted.
+    const double share = down && gemm.a() == GeneratedGemm::IN_PLACE ? 0.75 : 0.5;
+    const auto held = static_cast<int64_t>(blocking.cache_scale * share * cpu_.l2_bytes / width_);
     const auto deepest = static_cast<int64_t>(blocking.depth_scale * Depth(gemm, held));
     const int64_t depth = std::min(k_, EvenBlock(k_, deepest, lanes_));
 
@@ -121,12 +124,13 @@ class Search {
     const bool repacks = (down ? gemm.a() : gemm.b()) == GeneratedGemm::PACKED && depth < k_;
     const int64_t threads = gemm.threads();
     const auto worthwhile = static_cast<int64_t>(std::min(cycles / kCyclesPerTask / threads, 1e3));
-    const int64_t each = std::clamp<int64_t>(worthwhile, 1, blocking.tasks_per_thread);
+    const int64_t most = ReadsAlongRows(gemm) ? 2 : blocking.tasks_per_thread;
+    const int64_t each = std::clamp<int64_t>(worthwhile, 1, most);
     const int64_t wanted = threads == 1 ? 1 : CeilDiv(threads * each, batch_);
     if (repacks)
       staying.Cut(std::min(CeilDiv(wanted, passing.count()), CeilDiv(staying.extent, 64)));
     passing.Cut(CeilDiv(repacks ? CeilDiv(wanted, 2) : wanted, staying.count()));
-    if (staying.count() * passing.count() * 2 <= wanted) staying.Cut(wanted / passing.count());
+    if (passing.block == passing.tile) staying.Cut(CeilDiv(wanted, passing.count()));
 
     gemm.set_block_rows(rows.block);
     gemm.set_block_columns(columns.block);
@@ -180,15 +184,21 @@ class Search {
 
   // Each block of K costs a pass over the sums, so it is as deep as the cache allows.
   double Depth(const GeneratedGemm& gemm, int64_t held) const {
-    const bool outer = gemm.form() == GeneratedGemm::OUTER_PRODUCT;
-    if (outer && gemm.b() == GeneratedGemm::IN_PLACE && Scattered(problem_.b().row_stride()) &&
-        n_ > gemm.tile_columns()) {
-      // Each row of B is then a stream of its own, and a core follows about this many.
-      return m_ <= gemm.tile_rows() ? 16 : 128;
+    if (ReadsAlongRows(gemm)) {
+      // The rows of B that half of the first cache holds. If they are far apart each is a stream of
+      // its own, and a core follows about eight.
+      const int64_t rows = cpu_.l1_bytes / 2 / (std::abs(problem_.b().row_stride()) * width_);
+      return std::max<int64_t>(rows, m_ > gemm.tile_rows() ? 128 : n_ > 128 ? 8 : 32);
     }
     const int64_t staying = gemm.walk() == GeneratedGemm::DOWN ? m_ : n_;
     if (m_ <= gemm.tile_rows() && gemm.b() != GeneratedGemm::PACKED) return held / m_;
     return held / std::min<int64_t>(staying, 128);
+  }
+
+  // Whether B lies in place in rows that are longer than a tile, and is best read a few at a time.
+  bool ReadsAlongRows(const GeneratedGemm& gemm) const {
+    return gemm.form() == GeneratedGemm::OUTER_PRODUCT && gemm.b() == GeneratedGemm::IN_PLACE &&
+           Scattered(problem_.b().row_stride()) && n_ > gemm.tile_columns();
   }
 
   // Whether the K steps of an operand in place spread over more than the first cache holds.
@@ -207,18 +217,24 @@ class Search {
     const int64_t vectors = gemm.tile_columns() / lanes_;
     double cycles = dot ? DotProductCycles(problem_, gemm, lanes_)
                         : OuterProductCycles(m_, n_, k_, gemm.tile_rows(), vectors, lanes_);
-    if (dot && m_ > 4L * gemm.tile_rows() && n_ > 4L * gemm.tile_columns()) cycles *= 1.15;
+    // Dot products read both operands a vector at a time, which tells once either is read again.
+    if (dot && m_ > gemm.tile_rows() && n_ > gemm.tile_columns()) cycles *= 1.2;
     if (!dot && gemm.a() == GeneratedGemm::IN_PLACE && Scattered(a.column_stride)) cycles *= 1.4;
     if (!dot && gemm.b() == GeneratedGemm::IN_PLACE) {
       cycles *= Scattered(b.row_stride) ? 1.25 : 1.01;
       if (n_ % lanes_ != 0) cycles += m * k / gemm.tile_rows();
     }
+    if (!dot && gemm.b() != GeneratedGemm::PACKED && b.width != width_) {
+      cycles += 0.25 * CeilDiv(m_, gemm.tile_rows()) * CeilDiv(n_, lanes_) * k;  // To widen B.
+    }
+    // A packed block streams from the second cache, and a taller tile makes more of each row.
+    if (!dot && gemm.b() == GeneratedGemm::PACKED) cycles *= 1 + 0.1 / gemm.tile_rows();
     if (problem_.b().constant()) cycles = std::max(cycles, n * k * b.width / kBytesPerCycle);
     if (problem_.a().constant()) cycles = std::max(cycles, m * k * a.width / kBytesPerCycle);
     if (gemm.b() == GeneratedGemm::PREPACKED) {
-      if (vectors != UsualVectors(cpu_)) cycles *= 1.02;
+      if (vectors != UsualVectors(cpu_)) cycles *= 1.03;
     } else if (problem_.b().constant() || problem_.a().constant()) {
-      cycles *= 1.03;
+      cycles *= 1.04;
     }
 
     if (gemm.a() == GeneratedGemm::PACKED) cycles += 50 + m * k * CopyCycles(a) * (1 + n / 512);
@@ -276,7 +292,7 @@ class CandidateList {
     Add(best, {.tasks_per_thread = 2});
     Add(WithOtherWalk(best));
     for (size_t i = 2; i < rivals.size(); ++i) Add(rivals[i]);
-    Add(best, {.cache_share = 0.25});
+    Add(best, {.cache_scale = 0.5});
   }
 
   void AddEverything() {
@@ -287,7 +303,7 @@ class CandidateList {
       for (const EstimatedGemm& walk : {scheme, WithOtherWalk(scheme)}) {
         for (double depth_scale : {1.0, 0.5, 2.0}) {
           for (int64_t tasks : {kTasksPerThread, int64_t{2}}) {
-            for (double share : {0.5, 0.25}) Add(walk, {depth_scale, tasks, share});
+            for (double cache_scale : {1.0, 0.5}) Add(walk, {depth_scale, tasks, cache_scale});
           }
         }
       }

@@ -12,6 +12,9 @@ namespace {
 // Every supported processor has vectors of this size.
 constexpr int kVectorBytes = 16;
 
+// The rows that are packed together.
+constexpr int64_t kBandRows = 8;
+
 template <typename T>
 using Vector [[gnu::vector_size(kVectorBytes)]] = T;
 
@@ -110,6 +113,22 @@ void Move(const char* from, Matrix source, char* to, Matrix target, int64_t rows
       return MoveStrided<uint32_t>(from, source, to, target, rows, columns);
     default:
       return MoveStrided<uint64_t>(from, source, to, target, rows, columns);
+  }
+}
+
+// Copies short rows of whole vectors into dense ones, and asks for those of the next band.
+void MoveVectors(const char* from, int64_t from_step, char* to, int64_t bytes, int64_t rows) {
+  for (int64_t r = 0; r < rows; ++r, from += from_step, to += bytes) {
+    const uintptr_t next = reinterpret_cast<uintptr_t>(from) + kBandRows * from_step;
+    int64_t at = 0;
+#pragma nounroll
+    for (; at + kCacheLineBytes <= bytes; at += kCacheLineBytes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next + at), 0, 2);
+      std::memcpy(to + at, from + at, kCacheLineBytes);
+    }
+    __builtin_prefetch(reinterpret_cast<const void*>(next + bytes - 1), 0, 2);
+#pragma nounroll
+    for (; at < bytes; at += kVectorBytes) Write(to + at, Read<Vector<char>>(from + at));
   }
 }
 
@@ -255,12 +274,19 @@ void PackPanels(const char* from, const Matrix& source, char* to, const Matrix& 
   const int64_t side = panel.row_stride;
   if (columns % side != 0) std::memset(to + columns / side * panel_bytes, 0, panel.Offset(rows, 0));
   // Reading a few rows from end to end gives the processor's prefetcher streams to follow.
-  const int64_t band = source.column_stride == 1 && columns > side ? 8 : rows;
+  const int64_t band = source.column_stride == 1 && columns > side ? kBandRows : rows;
+  const bool plain = source.column_stride == 1 && source.type == panel.type &&
+                     panel.Offset(1, 0) % kVectorBytes == 0;
   for (int64_t r = 0; r < rows; r += band) {
+    const int64_t height = std::min(band, rows - r);
     char* out = to + panel.Offset(r, 0);
     for (int64_t c = 0; c < columns; c += side, out += panel_bytes) {
-      CopyMatrix(from + source.Offset(r, c), source, out, panel, std::min(band, rows - r),
-                 std::min(side, columns - c));
+      const char* in = from + source.Offset(r, c);
+      if (plain && c + side <= columns) {
+        MoveVectors(in, source.Offset(1, 0), out, panel.Offset(1, 0), height);
+      } else {
+        CopyMatrix(in, source, out, panel, height, std::min(side, columns - c));
+      }
     }
   }
 }

@@ -13,8 +13,6 @@
 namespace gemmsmith {
 namespace {
 
-// The best of many short rounds is what the cores do when nothing interrupts them.
-constexpr int kFlopsRounds = 40;
 constexpr int kBandwidthRounds = 12;
 
 // Enough that a thread which starts late is made up for by the others.
@@ -54,15 +52,16 @@ std::vector<proto::CpuKernelSpec> PeakKernels(ElementType type) {
   return {spec};
 }
 
-absl::StatusOr<double> MeasureCpuFlops(Stream& stream, KernelSource& kernels, ElementType type) {
+absl::StatusOr<double> MeasureCpuFlops(Stream& stream, KernelSource& kernels, ElementType type,
+                                       int rounds) {
   if (type != proto::F32 && type != proto::F64) {
     return absl::InvalidArgumentError("the CPU's peak is measured in f32 or f64");
   }
   const std::vector<proto::CpuKernelSpec> specs = PeakKernels(type);
   GS_ASSIGN_OR_RETURN(const std::vector<void*> addresses, kernels.Get(specs));
-  constexpr int64_t kSteps = 40000;
+  constexpr int64_t kSteps = 20000;
   GS_ASSIGN_OR_RETURN(const double seconds,
-                      BestSeconds(stream, kFlopsRounds, [&](int64_t /*task*/, int /*worker*/) {
+                      BestSeconds(stream, rounds, [&](int64_t /*task*/, int /*worker*/) {
                         std::array<double, 8> zeros = {};
                         reinterpret_cast<PeakKernel>(addresses[0])(kSteps, zeros.data());
                       }));

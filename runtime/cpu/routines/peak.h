@@ -17,7 +17,7 @@ namespace gemmsmith {
 
 // Floating-point operations per second, counting two for each multiply-add. `type` is F32 or F64.
 absl::StatusOr<double> MeasureCpuFlops(Stream& stream, KernelSource& kernels,
-                                       ElementType type = proto::F32);
+                                       ElementType type = proto::F32, int rounds = 100);
 
 // The specs that MeasureCpuFlops asks its source for.
 std::vector<proto::CpuKernelSpec> PeakKernels(ElementType type);
