@@ -22,9 +22,8 @@ using mlir::func::FuncOp;
 
 constexpr const char* kStaticShapes =
     "shapes must be static. Export again with concrete sizes in place of "
-    "jax.export.symbolic_shape or dynamic_shapes, or specialise this file: "
-    "jax.jit(exported.call).lower(*args).as_text() and then `stablehlo-opt "
-    "--stablehlo-refine-shapes --stablehlo-canonicalize-dynamism`";
+    "jax.export.symbolic_shape or dynamic_shapes; docs/input.md shows how to give sizes to an "
+    "existing export with jax.extend.mlir.refine_polymorphic_shapes";
 constexpr const char* kRealNumbers =
     "complex numbers are not supported. Keep real and imaginary parts in separate tensors";
 constexpr const char* kFloatWeights =
