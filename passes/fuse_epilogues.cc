@@ -62,8 +62,9 @@ void WriteTanhGelu(GemmOp gemm) {
   const Value gelu =
       times(builder.Scale(x, 0.5), builder.Apply(kAdd, {gate, builder.Splat(TypeOf(x), 1.0)}));
   body.back().setOperand(0, builder.Convert(gelu, ElementOf(gemm)));
-  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body.without_terminator()))) {
-    if (op.use_empty()) op.erase();
+  const auto ops = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+  for (Operation* op : llvm::reverse(ops)) {
+    if (op->use_empty()) op->erase();
   }
 }
 

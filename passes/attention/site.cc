@@ -266,6 +266,8 @@ class Dissector {
     }
     if (parts_.zeroed.value &&
         FindsMaskedRows(parts_.zeroed, parts_.zeroed_when, Core(parts_.logits))) {
+      // As written, a row that only underflows gives NaN. The op cannot tell it from one of -inf.
+      if (!parts_.subtracts_maximum) return "masked rows are zeroed, but no maximum is subtracted";
       parts_.zero_masked_rows = true;
       parts_.zeroed = {};
     }

@@ -42,27 +42,6 @@ bool IsIdentity(Elementwise kind, mlir::TypedAttr element) {
          (bits.isAllOnes() && kind == kAnd);
 }
 
-bool FoldConstants(Operation* op, Rewriter& rewriter) {
-  if (op->getNumResults() != 1 || op->getNumRegions() > 1 || mlir::isa<stablehlo::CaseOp>(op) ||
-      mlir::isa<stablehlo::ConstantOp, stablehlo::IotaOp, stablehlo::BroadcastInDimOp>(op)) {
-    return false;
-  }
-  const Value result = op->getResult(0);
-  if (CountOf(result) > (ElementOf(result).isFloat() ? 1 : kMostIndicesFolded)) return false;
-  const bool small_constants = llvm::all_of(op->getOperands(), [](Value operand) {
-    if (auto broadcast = operand.getDefiningOp<stablehlo::BroadcastInDimOp>()) {
-      operand = broadcast.getOperand();
-    }
-    return mlir::isa_and_nonnull<stablehlo::ConstantOp, stablehlo::IotaOp>(operand.getDefiningOp());
-  });
-  if (!small_constants) return false;
-  const std::optional<Tensor> value = ConstantValue(result, 8 * kMostIndicesFolded);
-  if (!value) return false;
-  const Value constant =
-      rewriter.Before(op).Create<stablehlo::ConstantOp>(ToAttribute(op->getContext(), *value));
-  return rewriter.Replace(op, constant);
-}
-
 Value SimplifyConvert(Operation* op, GraphBuilder& builder) {
   const Value operand = op->getOperand(0);
   const mlir::Type to = ElementOf(op->getResult(0));
@@ -202,9 +181,28 @@ bool RemoveEmpty(Operation* op, Rewriter& rewriter) {
   return false;
 }
 
+bool FoldConstants(Operation* op, Rewriter& rewriter) {
+  if (op->getNumResults() != 1 || op->getNumRegions() > 1 || mlir::isa<stablehlo::CaseOp>(op) ||
+      mlir::isa<stablehlo::ConstantOp, stablehlo::IotaOp, stablehlo::BroadcastInDimOp>(op)) {
+    return false;
+  }
+  const Value result = op->getResult(0);
+  if (CountOf(result) > (ElementOf(result).isFloat() ? 1 : kMostIndicesFolded)) return false;
+  const bool small_constants = llvm::all_of(op->getOperands(), [&](Value operand) {
+    auto broadcast = operand.getDefiningOp<stablehlo::BroadcastInDimOp>();
+    if (broadcast && !mlir::isa<stablehlo::ReshapeOp>(op)) operand = broadcast.getOperand();
+    return mlir::isa_and_nonnull<stablehlo::ConstantOp, stablehlo::IotaOp>(operand.getDefiningOp());
+  });
+  if (!small_constants) return false;
+  const std::optional<Tensor> value = ConstantValue(result, 8 * kMostIndicesFolded);
+  if (!value) return false;
+  const Value constant =
+      rewriter.Before(op).Create<stablehlo::ConstantOp>(ToAttribute(op->getContext(), *value));
+  return rewriter.Replace(op, constant);
+}
+
 bool SimplifyArithmetic(Operation* op, Rewriter& rewriter) {
   if (auto gemm = mlir::dyn_cast<GemmOp>(op)) return ReadNarrowOperands(gemm, rewriter);
-  if (FoldConstants(op, rewriter)) return true;
   GraphBuilder builder = rewriter.Before(op);
   Value simpler;
   if (IsElementwise(op)) {

@@ -16,7 +16,8 @@ bool Simplify(mlir::func::FuncOp function) {
   Rewriter rewriter(function);
   const bool changed = rewriter.Sweep([&](Operation* op) {
     return RemoveEmpty(op, rewriter) || SimplifyArithmetic(op, rewriter) ||
-           SimplifyViews(op, rewriter) || SimplifyControlFlow(op, rewriter);
+           SimplifyViews(op, rewriter) || FoldConstants(op, rewriter) ||
+           SimplifyControlFlow(op, rewriter);
   });
   MergeEqualOps(function);
   return changed;

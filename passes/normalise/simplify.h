@@ -10,7 +10,11 @@ namespace gemmsmith {
 // Replaces empty results, and ops that read empty operands.
 bool RemoveEmpty(mlir::Operation* op, Rewriter& rewriter);
 
-// Folds small constants, and removes identities such as `x * 1`.
+// Computes scalars and small tables of indices. It comes after SimplifyViews, so that no broadcast
+// is spelled out.
+bool FoldConstants(mlir::Operation* op, Rewriter& rewriter);
+
+// Removes identities such as `x * 1`.
 bool SimplifyArithmetic(mlir::Operation* op, Rewriter& rewriter);
 
 // Merges chains of views, and moves broadcasts and transposes past their users.
