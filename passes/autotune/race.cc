@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -49,27 +50,41 @@ std::mutex& TimingMutex(const Device& device) {
   return mutexes[device.shares_host_memory() ? nullptr : &device];
 }
 
+// Interpolates between the two nearest values.
+double Quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  const double position = share * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(position);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)],
+                   position - std::floor(position));
+}
+
+double InterquartileRange(const std::vector<double>& values) {
+  return Quantile(values, 0.75) - Quantile(values, 0.25);
+}
+
 struct Runner {
-  // Interpolates between the sorted samples.
-  double Quantile(double share) const {
-    const double position = share * static_cast<double>(samples.size() - 1);
-    const auto below = static_cast<size_t>(position);
-    return std::lerp(samples[below], samples[std::min(below + 1, samples.size() - 1)],
-                     position - std::floor(position));
-  }
-  double Median() const { return Quantile(0.5); }
-  double Spread() const { return Median() > 0 ? (Quantile(0.75) - Quantile(0.25)) / Median() : 0; }
-
-  // About the standard error of the median, as a share of it.
-  double Noise() const { return Spread() / std::sqrt(static_cast<double>(samples.size())); }
-
-  void Add(double seconds) { samples.insert(std::ranges::upper_bound(samples, seconds), seconds); }
+  double Median() const { return Quantile(samples, 0.5); }
+  double Spread() const { return Median() > 0 ? InterquartileRange(samples) / Median() : 0; }
 
   int index = 0;
   Contender contender;
-  int64_t runs = 1;  // In a sample.
-  std::vector<double> samples;
+  int64_t runs = 1;             // In a sample.
+  std::vector<double> samples;  // The latest is last.
 };
+
+// Whether `runner` is behind by more than the noise. Samples of one round are compared with each
+// other, which takes out of the noise whatever slowed both.
+bool Trails(const Runner& runner, const Runner& leader) {
+  if (runner.Median() <= leader.Median() * (1 + kLeastMargin)) return false;
+  if (runner.Median() > leader.Median() * (1 + kMostMargin)) return true;
+  std::vector<double> gaps(std::min(runner.samples.size(), leader.samples.size()));
+  std::transform(runner.samples.end() - std::ssize(gaps), runner.samples.end(),
+                 leader.samples.end() - std::ssize(gaps), gaps.begin(), std::minus());
+  // For normal noise this is 1.6 standard errors of the median, which chance exceeds 1 time in 20.
+  const double noise = 1.5 * InterquartileRange(gaps) / std::sqrt(static_cast<double>(gaps.size()));
+  return Quantile(gaps, 0.5) > noise;
+}
 
 class Race {
  public:
@@ -173,7 +188,7 @@ class Race {
         }
         // A probe was taken at another time, so it is no match for interleaved samples.
         if (round == 0 && runner->samples[0] < kLongRunSeconds) runner->samples.clear();
-        (runner++)->Add(*seconds);
+        (runner++)->samples.push_back(*seconds);
       }
       if (effort.drops && round >= 2 && !runners_.empty()) RetireBeaten(round);
     }
@@ -182,7 +197,8 @@ class Race {
   // Those whose better samples are behind the leader's usual ones, by a gap that narrows.
   void RetireBeaten(int round) {
     const double limit = Fastest().Median() * (1 + kLeastMargin + 0.4 / (round + 1));
-    RetireIf(Result::SLOWER, [&](const Runner& runner) { return runner.Quantile(0.25) > limit; });
+    RetireIf(Result::SLOWER,
+             [&](const Runner& runner) { return Quantile(runner.samples, 0.25) > limit; });
   }
 
   // The leader has failed late, so those that it pushed out get another chance. Its kin may share
@@ -202,11 +218,8 @@ class Race {
   // Names the winner, unless its second check fails.
   void Decide() {
     const Runner& fastest = Fastest();
-    const auto winner = std::ranges::find_if(runners_, [&](const Runner& runner) {
-      const double noise = std::hypot(runner.Noise(), fastest.Noise());
-      return runner.Median() <=
-             fastest.Median() * (1 + std::clamp(noise, kLeastMargin, kMostMargin));
-    });
+    const auto winner = std::ranges::find_if(
+        runners_, [&](const Runner& runner) { return !Trails(runner, fastest); });
     if (!Confirm(*winner)) return;
     for (const Runner& runner : runners_) {
       Record(runner, runner.Median() <= winner->Median() ? Result::NEAR_TIE : Result::SLOWER);

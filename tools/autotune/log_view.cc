@@ -41,6 +41,10 @@ absl::StatusOr<proto::DevicePeak> ReadPeak(const std::string& path) {
 absl::StatusOr<proto::AutotuningLogs> ReadLogs(const std::string& path) {
   proto::AutotuningLogs logs;
   GS_RETURN_IF_ERROR(ReadMessage(path, logs));
+  if (logs.logs().empty() && ResultSet::Read(path).ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path, " holds results, and is no log; write one with --autotune-log=FILE"));
+  }
   if (logs.version() == 0) {
     return absl::InvalidArgumentError(absl::StrCat(
         path,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -42,15 +43,16 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .25rem .5rem; border-bottom: 1px solid var(--line); text-align: right;
          white-space: nowrap; }
 th { color: var(--soft); font-weight: 500; }
-.text { text-align: left; white-space: normal; min-width: 13rem; }
-.chart { width: 18%; min-width: 7rem; text-align: left; }
+.text { text-align: left; white-space: normal; min-width: 9rem; width: 50%; }
+small { display: block; font-size: inherit; font-weight: 400; opacity: .75; }
+.chart { width: 18%; min-width: 4rem; text-align: left; }
 .bar { height: .75rem; min-width: 1px; background: var(--lose); border-radius: 0 2px 2px 0; }
 .selected { font-weight: 600; }
 .selected .bar, .problems .bar { background: var(--win); }
 .failed { color: var(--fail); }
 .failed .bar { background: var(--fail); }
 summary { color: var(--soft); cursor: pointer; padding: .3rem .5rem; }
-svg { display: block; width: 100%; min-width: 36rem; max-width: 56rem; }
+svg { display: block; width: 100%; min-width: 36rem; max-width: 64rem; }
 svg text { fill: var(--soft); font-size: 12px; }
 svg line { stroke: var(--line); }
 svg polyline { fill: none; stroke: var(--ink); stroke-width: 1.5; }
@@ -80,36 +82,43 @@ std::string Cells(const std::vector<std::string>& figures) {
 constexpr char kFigureHeads[] =
     "<th>Time</th><th>Spread</th><th>GFLOP/s</th><th>GB/s</th><th>Of peak</th>";
 
-// A logarithmic axis over whole decades, from pixel `start` to pixel `end`.
+// A logarithmic axis from pixel `start` to pixel `end`, with some room around the values.
 class Axis {
  public:
-  Axis(const std::vector<double>& values, double start, double end) : start_(start), end_(end) {
-    const auto [least, most] = std::ranges::minmax(values);
-    low_ = Decade(std::floor(std::log10(least / 1.2)));
-    high_ = std::max(low_ + 1, Decade(std::ceil(std::log10(most * 1.2))));
-  }
+  Axis(const std::vector<double>& values, double start, double end)
+      : start_(start),
+        end_(end),
+        least_(Bounded(std::ranges::min(values)) / 1.6),
+        most_(Bounded(std::ranges::max(values)) * 1.6) {}
 
   double At(double value) const {
-    return std::lerp(start_, end_, (std::log10(value) - low_) / (high_ - low_));
+    return std::lerp(start_, end_, std::log(value / least_) / std::log(most_ / least_));
   }
-  double least() const { return std::pow(10, low_); }
-  double most() const { return std::pow(10, high_); }
+  double least() const { return least_; }
 
   std::vector<double> Ticks() const {
+    const bool crowded = most_ / least_ > 1e4;
     std::vector<double> ticks;
-    for (int decade = low_; decade <= high_; ++decade) ticks.push_back(std::pow(10, decade));
+    for (int decade = -kDecades; decade <= kDecades; ++decade) {
+      for (const int digit : {1, 2, 5}) {
+        const double tick = digit * std::pow(10, decade);
+        if (tick >= least_ && tick <= most_ && (digit == 1 || !crowded)) ticks.push_back(tick);
+      }
+    }
     return ticks;
   }
 
  private:
-  static int Decade(double exponent) {
-    return static_cast<int>(std::fmax(-9, std::fmin(exponent, 9)));
+  static constexpr int kDecades = 9;
+
+  static double Bounded(double value) {
+    return std::fmax(std::pow(10, -kDecades), std::fmin(value, std::pow(10, kDecades)));
   }
 
   double start_;
   double end_;
-  int low_;
-  int high_;
+  double least_;
+  double most_;
 };
 
 double Gigaflops(const ProblemView& view) { return view.flops / SecondsOf(*view.selected) * 1e-9; }
@@ -147,32 +156,45 @@ std::string Roof(const Axis& x, const Axis& y, double gigaflops, double gigabyte
       y.At(gigaflops), kRight - 6, y.At(gigaflops) - 7, gigaflops, gigabytes);
 }
 
-// A label that would cover another is left out. The costliest problems come first, and keep theirs.
+// Points that lie close together share a label, which names the costliest few.
 std::string Points(const Axis& x, const Axis& y, const std::vector<ProblemView>& timed,
                    double total) {
-  std::string circles;
-  std::string labels;
-  std::vector<std::pair<double, double>> taken;
+  constexpr size_t kMostNames = 3;
+  struct Label {
+    double across;
+    double baseline;
+    std::vector<int> numbers;
+  };
+  std::string svg;
+  std::vector<Label> labels;
   for (const ProblemView& view : timed) {
     const double across = x.At(view.flops / view.bytes);
     const double down = y.At(Gigaflops(view));
     const double radius = 3.5 + 8 * std::sqrt(view.TotalSeconds() / total);
-    absl::StrAppendFormat(&circles,
+    absl::StrAppendFormat(&svg,
                           "<a href=\"#problem-%d\"><circle cx=\"%.1f\" cy=\"%.1f\" r=\"%.1f\">"
                           "<title>%d: %s, %.1f GFLOP/s</title></circle></a>\n",
                           view.number, across, down, radius, view.number,
                           Escape(view.log->fusion_name()), Gigaflops(view));
     const double baseline = down + radius + 13;
-    const bool covers = std::ranges::any_of(taken, [&](const auto& label) {
-      return std::abs(label.first - across) < 16 && std::abs(label.second - baseline) < 12;
+    const auto shared = std::ranges::find_if(labels, [&](const Label& label) {
+      return std::abs(label.across - across) < 40 && std::abs(label.baseline - baseline) < 24;
     });
-    if (covers) continue;
-    taken.emplace_back(across, baseline);
-    absl::StrAppendFormat(
-        &labels, "<text class=\"name\" x=\"%.1f\" y=\"%.1f\" text-anchor=\"middle\">%d</text>\n",
-        across, baseline, view.number);
+    if (shared == labels.end()) {
+      labels.push_back({across, baseline, {view.number}});
+    } else {
+      shared->baseline = std::max(shared->baseline, baseline);
+      shared->numbers.push_back(view.number);
+    }
   }
-  return circles + labels;
+  for (const auto& [across, baseline, numbers] : labels) {
+    absl::StrAppendFormat(
+        &svg, "<text class=\"name\" x=\"%.1f\" y=\"%.1f\" text-anchor=\"middle\">%s%s</text>\n",
+        across, baseline,
+        absl::StrJoin(std::span(numbers).first(std::min(numbers.size(), kMostNames)), ", "),
+        numbers.size() > kMostNames ? absl::StrCat(" +", numbers.size() - kMostNames) : "");
+  }
+  return svg;
 }
 
 std::string RooflinePlot(std::vector<ProblemView> timed, double total, double bytes_per_second) {
@@ -237,17 +259,16 @@ std::string CandidateChart(const ProblemView& view, const std::vector<const Resu
   }
   std::string html = absl::StrCat(
       R"(<div class="scroll"><table><tr><th>Candidate</th><th class="text">Algorithm</th>)",
-      R"(<th class="chart">Speed</th>)", kFigureHeads, "<th class=\"text\">Verdict</th></tr>\n");
+      R"(<th class="chart">Speed</th>)", kFigureHeads, "</tr>\n");
   for (const Result* result : results) {
-    absl::StrAppendFormat(&html,
-                          "<tr class=\"%s\"><td>%d</td><td class=\"text\">%s</td>%s%s<td "
-                          "class=\"text\">%s</td></tr>\n",
-                          result == view.selected ? "selected"
-                          : result->has_failure() ? "failed"
-                                                  : "",
-                          result->gemm().algorithm(), Escape(result->summary()),
-                          SecondsOf(*result) > 0 ? Bar(fastest / SecondsOf(*result)) : "<td></td>",
-                          Cells(view.Figures(*result)), Escape(view.Verdict(*result)));
+    const char* style = result == view.selected ? "selected"
+                        : result->has_failure() ? "failed"
+                                                : "";
+    absl::StrAppendFormat(
+        &html, "<tr class=\"%s\"><td>%d</td><td class=\"text\">%s<small>%s</small></td>%s%s</tr>\n",
+        style, result->gemm().algorithm(), Escape(result->summary()), Escape(view.Verdict(*result)),
+        SecondsOf(*result) > 0 ? Bar(fastest / SecondsOf(*result)) : "<td></td>",
+        Cells(view.Figures(*result)));
   }
   return html + "</table></div>\n";
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -82,15 +83,18 @@ absl::StatusOr<proto::DevicePeak> MeasurePeak(Device& device, std::span<const El
   *peak.mutable_target() = device.target().description();
   const bool on_cpu = peak.target().kind() == "cpu";
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
+  std::map<ElementType, double> measured;
   for (const ElementType type : types) {
     // The CPU multiplies narrower types in f32.
-    GS_ASSIGN_OR_RETURN(const double flops,
-                        on_cpu ? MeasureCpuFlops(*stream, KernelSourceOf(device),
-                                                 type == proto::F64 ? type : proto::F32)
-                               : BestGemmFlops(device, type));
+    const ElementType product = on_cpu && type != proto::F64 ? proto::F32 : type;
+    if (!measured.contains(product)) {
+      GS_ASSIGN_OR_RETURN(measured[product],
+                          on_cpu ? MeasureCpuFlops(*stream, KernelSourceOf(device), product)
+                                 : BestGemmFlops(device, product));
+    }
     proto::DevicePeak::Compute& compute = *peak.add_compute();
     compute.set_type(type);
-    compute.set_flops_per_second(flops);
+    compute.set_flops_per_second(measured[product]);
   }
   GS_ASSIGN_OR_RETURN(const double bandwidth,
                       on_cpu ? MeasureCpuBandwidth(*stream) : CopyBandwidth(device, *stream));

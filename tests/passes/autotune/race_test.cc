@@ -147,10 +147,14 @@ TEST(Race, KeepsTheDefaultUnlessItIsBeatenByMoreThanTheNoise) {
   FakeDevice quiet({{"default", {1e-3}}, {"rival", {0.97e-3}}});
   EXPECT_EQ(Race(quiet).winner, 1);
 
-  FakeDevice noisy({{"default", {0.9e-3, 1e-3, 1.1e-3}}, {"rival", {0.87e-3, 0.97e-3, 1.07e-3}}});
+  FakeDevice noisy({{"default", {0.9e-3, 1e-3, 1.1e-3}}, {"rival", {1.07e-3, 0.97e-3, 0.87e-3}}});
   EXPECT_THAT(Verdicts(Race(noisy)), ElementsAre(Result::SELECTED, Result::NEAR_TIE));
 
-  noisy.candidates[1].seconds = {0.7e-3, 0.8e-3, 0.9e-3};
+  noisy.candidates[1].seconds = {0.9e-3, 0.8e-3, 0.7e-3};
+  EXPECT_EQ(Race(noisy).winner, 1);
+
+  // A machine that slows both in the same rounds hides nothing.
+  noisy.candidates[1].seconds = {0.87e-3, 0.97e-3, 1.07e-3};
   EXPECT_EQ(Race(noisy).winner, 1);
 }
 
