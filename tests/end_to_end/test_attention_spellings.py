@@ -8,6 +8,7 @@ import random
 from pathlib import Path
 
 import pytest
+
 from graph_text import INFINITY, LOWEST, Graph
 from harness import opt_tool, stats
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from graph_text import Graph
 from harness import opt_tool, results, save_arguments, stats
 
