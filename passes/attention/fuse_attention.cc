@@ -31,6 +31,10 @@ class Fuser {
 
   void Run() {
     const GemmTensors mix(site_.mix);
+    if (parts_.zeroed.value) {
+      parts_.zeroed = builder_.Reduce(parts_.zeroed, Intersect(parts_.zeroed.labels, mix.summed()),
+                                      parts_.zeroed_when ? kAnd : kOr);
+    }
     const bool divided_after = parts_.output.value != mix.result.value;
     const bool has_tail = !parts_.factors.empty() || parts_.zeroed.value ||
                           !IsPlainProduct(site_.mix) || !site_.mix.getAlpha().isExactlyValue(1);

@@ -16,6 +16,9 @@ using enum Elementwise;
 // Bounds each search, which keeps the pass linear. The longest real site has about 40 ops.
 constexpr size_t kMostOps = 128;
 
+constexpr const char* kChangedByKey =
+    "the probabilities are changed key by key between the softmax and the second product";
+
 bool IsFloatConvert(Operation* op) {
   return ElementwiseKind(op) == kConvert && ElementOf(op->getOperand(0)).isFloat() &&
          ElementOf(op->getResult(0)).isFloat();
@@ -41,9 +44,11 @@ Operation* SearchBack(Value value, llvm::function_ref<bool(Operation*)> wanted) 
   return nullptr;
 }
 
-bool IsSummed(Value value) {
-  return llvm::any_of(value.getUsers(), [](Operation* user) {
-    if (IsFloatConvert(user)) return IsSummed(user->getResult(0));
+bool IsSummed(Value value, int depth = 3) {
+  return llvm::any_of(value.getUsers(), [&](Operation* user) {
+    if (IsFloatConvert(user) || ElementwiseKind(user) == kSelect) {
+      return depth > 0 && IsSummed(user->getResult(0), depth - 1);
+    }
     auto reduce = mlir::dyn_cast<stablehlo::ReduceOp>(user);
     return reduce && ReductionKind(reduce) == kAdd;
   });
@@ -53,16 +58,12 @@ bool IsSummed(Value value) {
 Labeled Core(Labeled tensor) {
   tensor = Peel(std::move(tensor));
   while (IsFloatConvert(tensor.value.getDefiningOp())) {
-    tensor = Peel({tensor.value.getDefiningOp()->getOperand(0), tensor.labels});
+    tensor = PeeledOperand(tensor, 0);
   }
   return tensor;
 }
 
-Labeled Operand(const Labeled& of, unsigned index) {
-  return Core({of.value.getDefiningOp()->getOperand(index), of.labels});
-}
-
-bool Same(const Labeled& a, const Labeled& b) { return a.value == b.value && a.labels == b.labels; }
+Labeled Operand(const Labeled& of, unsigned index) { return Core(PeeledOperand(of, index)); }
 
 bool IsMinusInfinity(Value value) { return SplatNumber(value) == -INFINITY; }
 
@@ -118,15 +119,34 @@ class Dissector {
 
   bool Covers(const Labeled& reduced, Labeled whole) const {
     for (char& label : whole.labels) label = Has(keys_, label) ? '?' : label;
-    return Same(reduced, whole);
+    return reduced == whole;
+  }
+
+  // The sum may leave out what a mask zeroes afterwards, since those terms are 0 anyway.
+  bool Sums(const Labeled& tensor, const Labeled& exponentials) const {
+    const std::optional<Labeled> terms = ReducedInput(tensor, kAdd);
+    if (!terms || Covers(*terms, exponentials)) return terms.has_value();
+    const unsigned kept = parts_.zeroed_when ? 2 : 1;
+    return parts_.zeroed.value && !IsPerRow(parts_.zeroed) &&
+           DefinedBy(terms->value, kSelect) != nullptr &&
+           Covers(Operand(*terms, 0), parts_.zeroed) &&
+           Covers(Operand(*terms, kept), exponentials) &&
+           SplatNumber(Operand(*terms, 3 - kept).value) == 0;
+  }
+
+  // Whether the keys that are zeroed after the softmax had scores of -inf before it.
+  bool ZeroesOnlyMaskedKeys() const {
+    const Labeled logits = Core(parts_.logits);
+    return DefinedBy(logits.value, kSelect) != nullptr && Operand(logits, 0) == parts_.zeroed &&
+           IsMinusInfinity(Operand(logits, parts_.zeroed_when ? 1 : 2).value);
   }
 
   // Whether applying `factor` divides by the sum of `exponentials`.
   bool Normalises(const RowFactor& factor, const Labeled& exponentials) const {
     const Labeled core = Core(factor.value);
-    if (factor.divides) return Reduces(core, kAdd, exponentials);
+    if (factor.divides) return Sums(core, exponentials);
     return DefinedBy(core.value, kDivide) != nullptr && SplatNumber(Operand(core, 0).value) == 1 &&
-           Reduces(Operand(core, 1), kAdd, exponentials);
+           Sums(Operand(core, 1), exponentials);
   }
 
   // Splits `tensor` into a factor for each row and the rest, which it becomes.
@@ -134,7 +154,7 @@ class Dissector {
     const bool divides = DefinedBy(tensor.value, kDivide) != nullptr;
     if (!divides && DefinedBy(tensor.value, kMultiply) == nullptr) return std::nullopt;
     for (const unsigned side : {1U, 0U}) {
-      const Labeled factor = Peel({tensor.value.getDefiningOp()->getOperand(side), tensor.labels});
+      const Labeled factor = PeeledOperand(tensor, side);
       if (!IsPerRow(factor) || (divides && side == 0)) continue;
       tensor = Operand(tensor, 1 - side);
       return RowFactor{factor, divides};
@@ -143,7 +163,7 @@ class Dissector {
   }
 
   bool TakeZeroing(Labeled& tensor) {
-    if (DefinedBy(tensor.value, kSelect) == nullptr || !IsPerRow(Operand(tensor, 0))) return false;
+    if (DefinedBy(tensor.value, kSelect) == nullptr) return false;
     for (const unsigned side : {1U, 2U}) {
       if (SplatNumber(Operand(tensor, side).value) != 0) continue;
       parts_.zeroed = Operand(tensor, 0);
@@ -184,8 +204,8 @@ class Dissector {
     if (DefinedBy(tensor.value, kSelect) != nullptr) {
       const Labeled test = Operand(tensor, 0);
       return DefinedBy(test.value, kIsFinite) != nullptr &&
-             Same(Operand(test, 0), Operand(tensor, 1)) &&
-             SplatNumber(Operand(tensor, 2).value) == 0 && IsRowMaximum(Operand(tensor, 1), logits);
+             Operand(test, 0) == Operand(tensor, 1) && SplatNumber(Operand(tensor, 2).value) == 0 &&
+             IsRowMaximum(Operand(tensor, 1), logits);
     }
     if (DefinedBy(tensor.value, kMaximum) != nullptr) {
       return llvm::any_of(llvm::seq(2U), [&](unsigned side) {
@@ -236,8 +256,7 @@ class Dissector {
       } else if (!parts_.zeroed.value && TakeZeroing(tensor)) {
         outside_zeroing = factors.size();
       } else {
-        return "the probabilities are changed key by key between the softmax and the second "
-               "product";
+        return kChangedByKey;
       }
     }
     if (tensor.labels.size() != scores_.size() || keys_.empty()) {
@@ -257,13 +276,14 @@ class Dissector {
       if (i != position) parts_.factors.push_back(factor);
     }
 
-    parts_.logits = Peel({site_.exponential->getOperand(0), tensor.labels});
+    parts_.logits = PeeledOperand(tensor, 0);
     const Labeled shifted = Core(parts_.logits);
     if (DefinedBy(shifted.value, kSubtract) != nullptr &&
         IsRowMaximum(Operand(shifted, 1), Operand(shifted, 0))) {
-      parts_.logits = Peel({shifted.value.getDefiningOp()->getOperand(0), shifted.labels});
+      parts_.logits = PeeledOperand(shifted, 0);
       parts_.subtracts_maximum = true;
     }
+    if (!IsPerRow(parts_.zeroed)) return ZeroesOnlyMaskedKeys() ? nullptr : kChangedByKey;
     if (parts_.zeroed.value &&
         FindsMaskedRows(parts_.zeroed, parts_.zeroed_when, Core(parts_.logits))) {
       // As written, a row that only underflows gives NaN. The op cannot tell it from one of -inf.

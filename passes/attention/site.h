@@ -43,7 +43,7 @@ struct AttentionParts {
   Labeled logits;
   bool subtracts_maximum = false;
   bool zero_masked_rows = false;
-  // If set, rows in which it equals `zeroed_when` have probabilities of 0.
+  // If set, rows in which it equals `zeroed_when` for every key have probabilities of 0.
   Labeled zeroed;
   bool zeroed_when = false;
   std::vector<RowFactor> factors;

@@ -12,13 +12,15 @@ namespace gemmsmith {
 namespace {
 
 using mlir::Operation;
-using mlir::Value;
 
 constexpr llvm::StringLiteral kName = "drop-contiguous";
 
 // Strides can cut a matrix into a batch of smaller ones. Down to this many rows or columns, those
 // run about as fast, and faster than a copy and one large product.
 constexpr int64_t kEfficientExtent = 64;
+
+// Real chains of views have under ten. The bound keeps the pass linear.
+constexpr int kLongestChain = 64;
 
 // What must not get worse when a product reads or writes strides.
 struct Extents {
@@ -110,13 +112,17 @@ class Dropper {
     });
   }
 
-  // The uses that read through `use`, at the ends of the views that follow it.
-  static void CollectReaders(mlir::OpOperand& use, llvm::SmallVector<mlir::OpOperand*>& readers) {
+  // The uses that read through `use`, at the ends of the views that follow it. False if those are
+  // more than `depth` deep.
+  static bool CollectReaders(mlir::OpOperand& use, llvm::SmallVector<mlir::OpOperand*>& readers,
+                             int depth) {
     if (!IsViewOp(use.getOwner())) {
       readers.push_back(&use);
-      return;
+      return true;
     }
-    for (mlir::OpOperand& next : use.getOwner()->getUses()) CollectReaders(next, readers);
+    return depth > 0 && llvm::all_of(use.getOwner()->getUses(), [&](mlir::OpOperand& next) {
+             return CollectReaders(next, readers, depth - 1);
+           });
   }
 
   // Empty if the reader can take its operand as it now is.
@@ -151,7 +157,10 @@ class Dropper {
         continue;
       }
       llvm::SmallVector<mlir::OpOperand*> readers;
-      CollectReaders(use, readers);
+      if (!CollectReaders(use, readers, kLongestChain)) {
+        reasons_[copy] = "too many views follow it";
+        continue;
+      }
       const auto extents = llvm::map_to_vector(readers, [&](mlir::OpOperand* reader) {
         return IsProduct(reader->getOwner()) ? ExtentsOf(reader->getOwner())
                                              : absl::StatusOr<Extents>();

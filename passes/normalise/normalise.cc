@@ -17,7 +17,7 @@ bool Simplify(mlir::func::FuncOp function) {
   const bool changed = rewriter.Sweep([&](Operation* op) {
     return RemoveEmpty(op, rewriter) || SimplifyArithmetic(op, rewriter) ||
            SimplifyViews(op, rewriter) || FoldConstants(op, rewriter) ||
-           SimplifyControlFlow(op, rewriter);
+           SimplifySoftmax(op, rewriter) || SimplifyControlFlow(op, rewriter);
   });
   MergeEqualOps(function);
   return changed;

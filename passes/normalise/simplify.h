@@ -20,6 +20,9 @@ bool SimplifyArithmetic(mlir::Operation* op, Rewriter& rewriter);
 // Merges chains of views, and moves broadcasts and transposes past their users.
 bool SimplifyViews(mlir::Operation* op, Rewriter& rewriter);
 
+// Turns `exp(x - logsumexp(x))` into a division.
+bool SimplifySoftmax(mlir::Operation* op, Rewriter& rewriter);
+
 // Stops carrying what a loop never changes, and inlines a case that has no choice to make.
 bool SimplifyControlFlow(mlir::Operation* op, Rewriter& rewriter);
 

@@ -97,8 +97,24 @@ Value SinkThroughReduce(stablehlo::ReduceOp reduce, GraphBuilder& builder) {
   return builder.Arrange({smaller.getResult(0), kept}, Without(input.labels, reduced), sizes);
 }
 
+Value MergeSlices(stablehlo::SliceOp first, stablehlo::SliceOp second, GraphBuilder& builder) {
+  llvm::SmallVector<int64_t> starts;
+  llvm::SmallVector<int64_t> limits;
+  llvm::SmallVector<int64_t> strides;
+  for (const auto [d, size] : llvm::enumerate(ShapeOf(second))) {
+    const int64_t step = first.getStrides()[d];
+    starts.push_back(first.getStartIndices()[d] + second.getStartIndices()[d] * step);
+    strides.push_back(size == 1 ? 1 : step * second.getStrides()[d]);
+    limits.push_back(starts.back() + (size - 1) * strides.back() + 1);
+  }
+  return builder.Create<stablehlo::SliceOp>(first.getOperand(), starts, limits, strides);
+}
+
 Value SimplifySlice(stablehlo::SliceOp slice, GraphBuilder& builder) {
   if (slice.getType() == slice.getOperand().getType()) return slice.getOperand();
+  if (auto earlier = slice.getOperand().getDefiningOp<stablehlo::SliceOp>()) {
+    return MergeSlices(earlier, slice, builder);
+  }
   const Labeled input = WithLetters(slice.getOperand());
   const Labeled source = Peel(input);
   if (source.value == input.value) return {};

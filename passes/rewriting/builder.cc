@@ -40,6 +40,10 @@ Labeled Peel(Labeled tensor) {
   return tensor;
 }
 
+Labeled PeeledOperand(const Labeled& result, unsigned index) {
+  return Peel({result.value.getDefiningOp()->getOperand(index), result.labels});
+}
+
 Value GraphBuilder::Splat(RankedTensorType type, mlir::Attribute element) {
   const auto scalar = RankedTensorType::get({}, type.getElementType());
   return Broadcast(Create<stablehlo::ConstantOp>(mlir::DenseElementsAttr::get(scalar, element)),

@@ -19,6 +19,8 @@ namespace gemmsmith {
 struct Labeled {
   mlir::Value value;
   Labels labels;
+
+  bool operator==(const Labeled&) const = default;
 };
 
 // The first letters of the alphabet, one for each dimension of `value`.
@@ -29,7 +31,9 @@ LabelSizes SizesOf(llvm::ArrayRef<Labeled> tensors);
 // Looks through transposes and broadcasts. The result lacks the letters along which `tensor`
 // repeats.
 Labeled Peel(Labeled tensor);
-// One step of that, if there is one.
+// An operand of the elementwise op that computes `result`, peeled.
+Labeled PeeledOperand(const Labeled& result, unsigned index);
+// One step of Peel, if there is one.
 std::optional<Labeled> PeelOnce(const Labeled& tensor);
 
 class GraphBuilder : public mlir::OpBuilder {

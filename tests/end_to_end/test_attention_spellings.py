@@ -149,6 +149,43 @@ def test_a_near_miss_stays_two_gemms_and_says_why(flaw, seed):
     assert explained.count("attention stays two gemms: ") == 1
 
 
+def softmax_where(g, s, keep, zeroed):
+    """As jax.nn.softmax writes it when it is given a mask."""
+    s = g.select(keep, s, INFINITY["f32"])
+    e = g.apply("exponential", g.apply("subtract", s, g.reduce("maximum", s, "k")))
+    return g.select(zeroed, g.apply("divide", e, g.reduce("add", g.select(keep, e, 0.0), "k")), 0.0)
+
+
+def through_logarithms(g, s, shift_again):
+    top = g.reduce("maximum", s, "k")
+    shifted = g.apply("subtract", s, top)
+    logarithm = g.apply("log", g.reduce("add", g.apply("exponential", shifted), "k"))
+    if shift_again is None:
+        return g.apply("exponential", g.apply("subtract", shifted, logarithm))
+    return g.apply(
+        "exponential", g.apply("subtract", s, g.apply("add", logarithm, shift_again(top)))
+    )
+
+
+@pytest.mark.parametrize(
+    ("softmax", "gemms"),
+    [
+        (lambda g, s, keep: softmax_where(g, s, keep, keep), 0),
+        (lambda g, s, keep: softmax_where(g, s, keep, g.compare("GT", g.iota("k"), 1)), 2),
+        (lambda g, s, _: through_logarithms(g, s, None), 0),
+        (lambda g, s, _: through_logarithms(g, s, lambda top: top), 0),
+        (lambda g, s, _: through_logarithms(g, s, lambda top: g.apply("negate", top)), 2),
+    ],
+    ids=["where", "where_with_two_masks", "log_softmax", "logsumexp", "logsumexp_shifted_wrongly"],
+)
+def test_softmax_as_libraries_write_it(softmax, gemms):
+    g = Graph({"h": 2, "q": 5, "k": 7, "d": 4, "e": 3})
+    s = g.dot(g.argument("hqd"), g.argument("hkd"), "d")
+    p = softmax(g, s, g.compare("GT", g.arrange(g.iota("q"), "qk"), g.iota("k")))
+    Path("model.mlir").write_text(g.text(g.dot(p, g.argument("hke"), "k")))
+    assert stats("model.mlir", "--verify")["gemms"] == gemms
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_mask_lets_long_rows_skip_keys_on_the_cpu_alone(device):
     g = Graph({"q": 70, "k": 300, "d": 8, "e": 8})
