@@ -7,6 +7,7 @@
 
 #include "compiler/kernels/elementwise.h"
 #include "compiler/kernels/storage.h"
+#include "ir/stablehlo/elementwise.h"
 
 namespace gemmsmith {
 namespace {
@@ -19,6 +20,15 @@ constexpr int64_t kSerialBlock = 1024;
 bool FitsInt32(const Index& index) {
   return index.Lowest() >= std::numeric_limits<int32_t>::min() &&
          index.Highest() <= std::numeric_limits<int32_t>::max();
+}
+
+// Whether the node selects by one condition for the whole kernel, and so may leave a tensor unread.
+bool SelectsWholeLoad(const Node* node) {
+  const auto is_load = [](const Node* side) {
+    return side->kind == Kind::kLoad && side->variables != 0;
+  };
+  return ElementwiseKind(node->op) == Elementwise::kSelect && node->operands[0]->variables == 0 &&
+         (is_load(node->operands[1]) || is_load(node->operands[2]));
 }
 
 Val Reversed(Val vector) {
@@ -168,7 +178,8 @@ Val Emitter::Compute(const Node* node) {
     case Kind::kLoad:
       return EmitLoad(node);
     case Kind::kElementwise:
-      return EmitElementwise(*node, Emit(node->operands));
+      return SelectsWholeLoad(node) ? EmitChoice(node)
+                                    : EmitElementwise(*node, Emit(node->operands));
     case Kind::kChoose:
       return EmitChoice(node);
     case Kind::kInRange: {
@@ -273,9 +284,15 @@ Val Emitter::EmitChoice(const Node* node) {
     const Scope scope(*this);
     chosen.Set(Emit(branch));
   };
+  const llvm::ArrayRef<const Node*> sides = llvm::ArrayRef(node->operands).take_back(2);
+  const bool is_select = node->kind == Kind::kElementwise;
+  // Whatever else a select needs comes first, since later nodes would otherwise repeat its code.
+  for (const Node* side : sides) {
+    if (is_select && side->kind != Kind::kLoad) Emit(side);
+  }
   code_.If(
-      EmitIndex(node->index, /*first_lane_only=*/true) < 0, [&] { take(node->operands[0]); },
-      [&] { take(node->operands[1]); });
+      is_select ? Emit(node->operands[0]) : EmitIndex(node->index, /*first_lane_only=*/true) < 0,
+      [&] { take(sides[0]); }, [&] { take(sides[1]); });
   return chosen.Get();
 }
 

@@ -400,6 +400,11 @@ class Planner {
     auto sort = mlir::dyn_cast<stablehlo::SortOp>(op);
     if (!sort) {
       ordering.key = draft.builder.At(op->getOperand(0), at(ordering.left));
+      const Loops scan = draft.Columns(length);
+      Coordinates scanned = at(ordering.left);
+      scanned[dimension] = scan.number;
+      ordering.scan = length == 1 ? Nodes{ordering.left} : scan.variables;
+      ordering.scanned_key = draft.builder.At(op->getOperand(0), scanned);
       AddStores(nest, op->getResult(0), target, ordering.key);
       AddStores(nest, op->getResult(1), target,
                 nest.graph->Add({.kind = Kind::kIndex,
@@ -438,6 +443,7 @@ Nodes Nest::Roots() const {
   llvm::append_range(roots, RootsOf(row_stores));
   if (guard != nullptr) roots.push_back(guard);
   if (ordering) roots.push_back(ordering->before != nullptr ? ordering->before : ordering->key);
+  if (ordering && ordering->scanned_key != nullptr) roots.push_back(ordering->scanned_key);
   return roots;
 }
 

@@ -33,6 +33,11 @@ struct Ordering {
   // One of these is set. Elements that tie keep their order.
   const Node* before = nullptr;  // Sort: whether `left` must come before `right`.
   const Node* key = nullptr;     // Top-k: the element `left`. Greater in the total order is first.
+
+  // For a top-k: `key` once more, over variables that run through the row in order. A row that was
+  // made by a reshape needs no division this way.
+  Nodes scan;
+  const Node* scanned_key = nullptr;
 };
 
 // Dimensions are merged wherever all indices allow, so an elementwise fusion has one variable. None

@@ -25,6 +25,23 @@ void CopyUpdatedViews(mlir::Block& block) {
   }
 }
 
+// Makes a tree of each concatenate that has too many parts for one kernel.
+void SplitWideConcatenates(mlir::Block& block) {
+  for (auto op : block.getOps<stablehlo::ConcatenateOp>()) {
+    mlir::OpBuilder builder(op);
+    while (op->getNumOperands() > kMaxBranches) {
+      llvm::SmallVector<mlir::Value> joined;
+      for (mlir::ValueRange rest = op.getInputs(); !rest.empty();) {
+        const mlir::ValueRange parts = rest.take_front(kMaxBranches);
+        joined.push_back(
+            stablehlo::ConcatenateOp::create(builder, op.getLoc(), parts, op.getDimension()));
+        rest = rest.drop_front(parts.size());
+      }
+      op->setOperands(joined);
+    }
+  }
+}
+
 class FusionBuilder {
  public:
   explicit FusionBuilder(const FusionGroup& group)
@@ -103,6 +120,7 @@ void FuseBlock(mlir::Block& block, const PassEnvironment& environment) {
     for (mlir::Region& region : op.getRegions()) FuseBlock(region.front(), environment);
   }
   SplitLongReductions(block);
+  SplitWideConcatenates(block);
   CopyUpdatedViews(block);
   for (const FusionGroup& group : GroupForFusion(block, environment)) {
     FusionOp fusion = FusionBuilder(group).Build();

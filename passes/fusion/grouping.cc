@@ -18,7 +18,6 @@ namespace {
 constexpr size_t kMaxOps = 256;
 constexpr size_t kMaxAccesses = 4;
 constexpr int kMaxReductions = 8;
-constexpr int kMaxBranches = 8;
 
 // How a fusion reads a value.
 struct Access {
@@ -53,9 +52,13 @@ bool HasOwnLoops(mlir::Operation* op) {
                    stablehlo::TopKOp>(op);
 }
 
-bool Branches(mlir::Operation* op) {
-  return mlir::isa<stablehlo::ConcatenateOp, stablehlo::PadOp>(op);
+// The parts that the op adds to a kernel. A pad has borders on two sides of several dimensions.
+int BranchesOf(mlir::Operation* op) {
+  if (mlir::isa<stablehlo::PadOp>(op)) return 16;
+  return mlir::isa<stablehlo::ConcatenateOp>(op) ? static_cast<int>(op->getNumOperands()) : 0;
 }
+
+bool Branches(mlir::Operation* op) { return BranchesOf(op) > 0; }
 
 bool IsFusable(mlir::Operation* op) {
   return ElementwiseKind(op) || HasOwnLoops(op) || Branches(op) ||
@@ -187,7 +190,7 @@ class Grouper {
 
   void Join(mlir::Operation* op, Group& group, llvm::ArrayRef<Access> accesses) {
     group.ops.push_back(op);
-    group.branches += Branches(op) ? 1 : 0;
+    group.branches += BranchesOf(op);
     if (mlir::isa<stablehlo::ReduceOp>(op)) {
       ++group.reductions;
       group.rows = CountOf(op->getResult(0));
@@ -227,7 +230,7 @@ class Grouper {
     const bool aligned = accesses.size() == 1 && accesses[0].aligned();
     double reads = 0;
     for (const Access& access : accesses) reads += access.reads;
-    if (group.ops.size() == kMaxOps || (Branches(op) && group.branches == kMaxBranches)) {
+    if (group.ops.size() == kMaxOps || group.branches + BranchesOf(op) > kMaxBranches) {
       return "that kernel is large enough";
     }
     // A dynamic slice only moves an index, so repeating it costs nothing.

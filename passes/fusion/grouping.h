@@ -12,6 +12,9 @@ namespace gemmsmith {
 
 inline constexpr llvm::StringLiteral kFuseLoops = "fuse-loops";
 
+// The most parts of concatenates in one kernel. LLVM's time grows faster than their number.
+inline constexpr int kMaxBranches = 64;
+
 struct FusionGroup {
   // From the last to the first. The fusion takes the place of the last.
   std::vector<mlir::Operation*> ops;

@@ -46,14 +46,24 @@ class OrderEmitter {
   }
 
  private:
-  Val Key(Val first, int lanes = 1) {
+  // The row-major number of the point that the variables are bound to.
+  Val NumberOf(llvm::ArrayRef<const Node*> variables) {
+    Val number = 0;
+    for (const Node* variable : variables)
+      number = number * variable->extent + emitter_.Emit(variable);
+    return number;
+  }
+
+  Val Key(const Node* key, const Node* variable, Val first, int lanes = 1) {
     const Emitter::Scope scope(emitter_);
-    emitter_.Bind(ordering_.left, first, lanes);
-    return TotalOrderKey(emitter_.Emit(ordering_.key), ordering_.key->type);
+    emitter_.Bind(variable, first, lanes);
+    return TotalOrderKey(emitter_.Emit(key), key->type);
   }
 
   Val Before(Val left, Val right) {
-    if (ordering_.key != nullptr) return Key(left) > Key(right);
+    if (const Node* key = ordering_.key) {
+      return Key(key, ordering_.left, left) > Key(key, ordering_.left, right);
+    }
     const Emitter::Scope scope(emitter_);
     emitter_.Bind(ordering_.left, left);
     emitter_.Bind(ordering_.right, right);
@@ -63,14 +73,13 @@ class OrderEmitter {
   // Keeps a sorted list of the best so far. Only about k ln(length / k) elements of a random row
   // enter it, so nearly all vectors are passed over after one comparison.
   Array KeepGreatest(int lanes) {
-    const mlir::Type key_type = Key(0).element();
+    const mlir::Type key_type = Key(ordering_.key, ordering_.left, 0).element();
     // Both count from 1. No key is greater than the one at 0.
     const Array order = {workspace_.Stack(), code_.Int(64)};
     const Array keys = {order.Address(kept_ + 1), key_type};
     keys.Set(0, ~uint64_t{0} >> (65 - key_type.getIntOrFloatBitWidth()));
     keys.Set(kept_, 0);
-    const auto consider = [&](Val position) {
-      const Val key = Key(position);
+    const auto consider = [&](Val position, Val key) {
       code_.If((position < kept_) | (key > keys.Get(kept_)), [&] {
         const Cell place(Min(position + 1, kept_));
         code_.While([&] { return keys.Get(place.Get() - 1) < key; },
@@ -84,9 +93,18 @@ class OrderEmitter {
         order.Set(place.Get(), position);
       });
     };
-    code_.For(0, length_, lanes, [&](Val i) {
-      const Val enters = AnyLane(Key(Min(i, length_ - lanes), lanes) > keys.Get(kept_));
-      code_.If((i < kept_) | enters, [&] { code_.For(i, Min(i + lanes, length_), 1, consider); });
+    const Node* inner = ordering_.scan.back();
+    const llvm::ArrayRef<const Node*> outer = llvm::ArrayRef(ordering_.scan).drop_back();
+    emitter_.ForEachPoint(outer, [&] {
+      emitter_.Hoist(ordering_.scanned_key);
+      const Val start = NumberOf(outer) * inner->extent;
+      code_.For(0, inner->extent, lanes, [&](Val i) {
+        const Val next = Key(ordering_.scanned_key, inner, Min(i, inner->extent - lanes), lanes);
+        code_.If((start + i < kept_) | AnyLane(next > keys.Get(kept_)), [&] {
+          code_.For(i, Min(i + lanes, inner->extent), 1,
+                    [&](Val j) { consider(start + j, Key(ordering_.scanned_key, inner, j)); });
+        });
+      });
     });
     return {order.Address(1), order.element};
   }
@@ -96,10 +114,8 @@ class OrderEmitter {
     const int bytes = length_ <= std::numeric_limits<int32_t>::max() ? 4 : 8;
     const mlir::Type element = code_.Int(8 * bytes);
     if (2 * length_ * bytes <= Workspace::kStackBytes) return {workspace_.Stack(), element};
-    Val row = 0;
-    for (const Node* variable : nest_.rows) row = row * variable->extent + emitter_.Emit(variable);
     const Array all = {workspace_.Scratch(PointCount(nest_.rows) * 2 * length_ * bytes), element};
-    return {all.Address(row * (2 * length_)), element};
+    return {all.Address(NumberOf(nest_.rows) * (2 * length_)), element};
   }
 
   // Stable, and free of branches that depend on the data. Whatever the comparator says, the result

@@ -146,8 +146,9 @@ double ScheduleOrdering(const Nest& nest, int register_lanes, Schedule& schedule
   const Ordering& ordering = *nest.ordering;
   const auto length = static_cast<double>(ordering.left->extent);
   const auto kept = static_cast<double>(ordering.position->extent);
-  if (ordering.key != nullptr && CanVectorize(ordering.key, ordering.left)) {
-    schedule.column_lanes = LanesFor(ordering.left->extent, std::min(4 * register_lanes, 32));
+  if (ordering.key != nullptr && CanVectorize(ordering.scanned_key, ordering.scan.back())) {
+    schedule.column_lanes =
+        LanesFor(ordering.scan.back()->extent, std::min(4 * register_lanes, 32));
   }
   const double moves = kept * std::log2(length + 1) * 30;
   return static_cast<double>(PointCount(nest.rows)) * (length + moves);

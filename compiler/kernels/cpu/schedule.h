@@ -27,7 +27,8 @@ struct Schedule {
   // last two loops at a time, and transposed in registers.
   Nodes transposed;
 
-  // If above 1, no loop has lanes. The last column, or an Ordering's `left`, has about this many.
+  // If above 1, no loop has lanes. The last column, or of an Ordering's `scan`, has about this
+  // many.
   int column_lanes = 1;
 
   int64_t tasks = 1;

@@ -17,21 +17,21 @@ double Ln2Low(Val x) { return ByType(x, ln2 - 0x1.62e4p-1, 1.9082149292705877e-1
 
 // x = n ln 2 + rest.
 struct Reduced {
-  Val n;  // An integer as wide as x. Only its low bits, which suffice for an exponent, are right.
-  Val whole;
+  Val biased;  // n + bias. Only its low bits, which suffice for an exponent, are right.
+  Val n;
   Val rest;
 };
 
-Reduced ReduceByLn2(Val x) {
-  // Adding this pushes the fraction out of the mantissa, and leaves n in the low bits.
-  const double shifter = std::ldexp(1.5, MantissaBits(x));
+Reduced ReduceByLn2(Val x, int bias) {
+  // Adding this pushes the fraction out of the mantissa, and leaves n + bias in the low bits.
+  const double shifter = std::ldexp(1.5, MantissaBits(x)) + bias;
   const Val shifted = Fma(x, std::numbers::log2e, shifter);
-  const Val whole = shifted - shifter;
-  return {BitsOf(shifted), whole, Fma(whole, -Ln2Low(x), Fma(whole, -Ln2High(x), x))};
+  const Val n = shifted - shifter;
+  return {BitsOf(shifted), n, Fma(n, -Ln2Low(x), Fma(n, -Ln2High(x), x))};
 }
 
-Val PowerOfTwo(Val n, Val like) {
-  return Bitcast((n + ExponentBias(like)) << MantissaBits(like), like.element());
+Val PowerOfTwo(Val biased, Val like) {
+  return Bitcast(biased << MantissaBits(like), like.element());
 }
 
 constexpr Curve kExpm1OverX = {[](long double r) { return std::expm1(r) / r; }, -0.35, 0.35};
@@ -123,11 +123,12 @@ Val PowOfSize(Val x, Val y) {
 Val ScaledExp(TwoFloats x, Val factor, int power_of_two) {
   const Val& like = x.high;
   const double lowest = ByType(like, -104, -746);
-  const Reduced reduced = ReduceByLn2(Min(ByType(like, 100, 720), Max(lowest, x.high)));
+  const Reduced reduced = ReduceByLn2(Min(ByType(like, 100, 720), Max(lowest, x.high)),
+                                      2 * ExponentBias(like) + power_of_two);
   const Val r = x.low.is_literal() ? reduced.rest : reduced.rest + x.low;
   const Val mantissa = factor.is_literal() ? ExpOfRest(r) : Fma(factor, Expm1OfRest(r), factor);
   // Two steps reach the subnormals and the largest exponent. The bits above n shift out.
-  const Val n = reduced.n + power_of_two;
+  const Val n = reduced.biased;
   const Val half = n >> 1;
   // Multiplying by 0 is far quicker than underflowing to it, and masked scores do so often.
   const Val last = Select(x.high < lowest, 0.0, PowerOfTwo(n - half, like));
@@ -138,16 +139,16 @@ Val Exp(Val x) { return ScaledExp({x, 0.0}); }
 
 Val ExpOfNonPositive(Val x) {
   const double lowest = ByType(x, -87.33654, -708.3964185322641);
-  const Reduced reduced = ReduceByLn2(Max(lowest, x));
-  return Select(x < lowest, 0.0, ExpOfRest(reduced.rest) * PowerOfTwo(reduced.n, x));
+  const Reduced reduced = ReduceByLn2(Max(lowest, x), ExponentBias(x));
+  return Select(x < lowest, 0.0, ExpOfRest(reduced.rest) * PowerOfTwo(reduced.biased, x));
 }
 
 Val Expm1(Val x) {
-  const Reduced reduced = ReduceByLn2(Min(ByType(x, 89, 710), Max(-40.0, x)));
+  const Reduced reduced = ReduceByLn2(Min(ByType(x, 89, 710), Max(-40.0, x)), ExponentBias(x) - 1);
   const Val small = Expm1OfRest(reduced.rest);
-  const Val half_scale = PowerOfTwo(reduced.n - 1, x);
+  const Val half_scale = PowerOfTwo(reduced.biased, x);
   const Val large = Fma(half_scale, small, half_scale - 0.5) * 2.0;
-  return CopySign(Select(reduced.whole == 0.0, small, large), x);
+  return CopySign(Select(reduced.n == 0.0, small, large), x);
 }
 
 Val Logistic(Val x) {
@@ -171,8 +172,8 @@ Val Cosh(Val x) {
 }
 
 Val Tanh(Val x) {
-  const Reduced reduced = ReduceByLn2(Min(40.0, Abs(x) * 2.0));
-  const Val scale = PowerOfTwo(reduced.n, x);
+  const Reduced reduced = ReduceByLn2(Min(40.0, Abs(x) * 2.0), ExponentBias(x));
+  const Val scale = PowerOfTwo(reduced.biased, x);
   const Val e = Fma(scale, Expm1OfRest(reduced.rest), scale - 1.0);
   return CopySign(e / (e + 2.0), x);
 }

@@ -93,6 +93,22 @@ func.func @f(%x: tensor<3x$0x$2>) -> (tensor<3x$1x$2>, tensor<3x$1xi32>) {
   return %v, %i : tensor<3x$1x$2>, tensor<3x$1xi32>
 })";
 
+// The rows are those of a beam search: several rows of scores, end to end, with their own offsets.
+constexpr char kBeams[] = R"(
+func.func @f(%x: tensor<2x3x$0x$2>, %y: tensor<2x3x$0x$2>, %p: tensor<i1>, %s: tensor<2x3x$2>) -> (tensor<2x9x$2>, tensor<2x9xi32>) {
+  %q = stablehlo.not %p : tensor<i1>
+  %pb = stablehlo.broadcast_in_dim %p, dims = [] : (tensor<i1>) -> tensor<2x3x$0xi1>
+  %qb = stablehlo.broadcast_in_dim %q, dims = [] : (tensor<i1>) -> tensor<2x3x$0xi1>
+  %sb = stablehlo.broadcast_in_dim %s, dims = [0, 1] : (tensor<2x3x$2>) -> tensor<2x3x$0x$2>
+  %a = stablehlo.select %pb, %x, %sb : tensor<2x3x$0xi1>, tensor<2x3x$0x$2>
+  %b = stablehlo.select %qb, %a, %y : tensor<2x3x$0xi1>, tensor<2x3x$0x$2>
+  %c = stablehlo.add %a, %b : tensor<2x3x$0x$2>
+  %d = stablehlo.add %c, %sb : tensor<2x3x$0x$2>
+  %r = stablehlo.reshape %d : (tensor<2x3x$0x$2>) -> tensor<2x$1x$2>
+  %v, %i = chlo.top_k(%r, k = 9) : tensor<2x$1x$2> -> (tensor<2x9x$2>, tensor<2x9xi32>)
+  return %v, %i : tensor<2x9x$2>, tensor<2x9xi32>
+})";
+
 constexpr char kSort[] = R"(
 func.func @f(%x: tensor<$0x$1x$2>) -> (tensor<$0x$1x$2>, tensor<$0x$1xi32>) {
   %n = stablehlo.iota dim = 0 : tensor<$0x$1xi32>
@@ -172,6 +188,7 @@ TEST(KernelsTest, Pool) { Check(kPool, {{7, 4}, {8, 37}}); }
 
 TEST(KernelsTest, TopK) {
   Check(kTopK, {{1, 1}, {5, 5}, {1001, 8}, {300, 128}, {300, 129}, {99, 7, "i8"}});
+  Check(kBeams, {{4, 12}, {77, 231}});
   Check(kTopK, {{40, 30}, {200, 150}, {40, 30, "bf16"}}, Inputs::kEdges);
 }
 
@@ -180,6 +197,21 @@ TEST(KernelsTest, Sort) { Check(kSort, {{1, 3}, {2, 1}, {37, 5}, {64, 2, "ui8"},
 TEST(KernelsTest, Gather) { Check(kGather, {{5, 37}, {19, 3, "bf16"}}); }
 
 TEST(KernelsTest, Scatter) { Check(kScatter, {{6, 3}, {9, 1101}, {9, 37, "i8"}}); }
+
+TEST(KernelsTest, WideConcatenate) {
+  std::string parts;
+  std::string types;
+  for (int i = 0; i < 129; ++i) {
+    absl::StrAppend(&parts, i % 3 == 0 ? "%a, " : "%b, ");
+    absl::StrAppend(&types, i == 0 ? "" : ", ", "tensor<2x9xf32>");
+  }
+  ExpectKernelsAgreeWithEvaluator(absl::Substitute(R"(
+func.func @f(%a: tensor<2x9xf32>, %b: tensor<2x9xf32>) -> tensor<2x1161xf32> {
+  %c = stablehlo.concatenate $0 dim = 1 : ($1) -> tensor<2x1161xf32>
+  return %c : tensor<2x1161xf32>
+})",
+                                                   parts, types));
+}
 
 class GeneratorTest : public testing::Test {
  protected:
