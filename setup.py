@@ -26,14 +26,15 @@ def _copy_stripped(source: Path, destination: Path) -> None:
 
 
 def _copy_licences(binary: Path, folder: Path) -> None:
-    """Those of the Debian packages whose libraries `binary` loads."""
+    """Those of LLVM and MLIR, and of the Debian packages whose libraries `binary` loads."""
     if not shutil.which("dpkg-query"):
         return
     folder.mkdir(exist_ok=True)
     libraries = re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", binary], text=True))
     command = ["dpkg-query", "--search", *(os.path.realpath(path) for path in libraries)]
     owners = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    for package in {line.partition(":")[0] for line in owners.splitlines()}:
+    loaded = {line.partition(":")[0] for line in owners.splitlines()}
+    for package in {"libmlir-22-dev", "llvm-22-dev", *loaded}:
         if (notice := Path("/usr/share/doc", package, "copyright")).exists():
             shutil.copyfile(notice, folder / f"{package}.txt")
 
@@ -47,20 +48,24 @@ class BuildWithBazel(build_ext):
         targets = ["//python:_native.so", *(f"//tools:{tool}" for tool in TOOLS)]
         # pip's checkouts are temporary, so no server should outlive the build.
         bazel = [os.environ.get("BAZEL", "bazel"), "shutdown"]
+        build = [str(ROOT / "dev"), "build", "--define=static_llvm=1", *targets]
         try:
-            subprocess.run([ROOT / "dev", "build", *targets], env=os.environ | places, check=True)
+            subprocess.run(build, env=os.environ | places, check=True)
         finally:
             if shutil.which(bazel[0]):
                 subprocess.run(bazel, cwd=ROOT, check=False)
         module = Path(self.get_ext_fullpath(ext.name))
         _copy_stripped(ROOT / "bazel-bin/python/_native.so", module)
         _copy_licences(module, module.parent / "licences")
+        tools = ROOT / "python/gemmsmith/bin" if self.editable_mode else module.parent / "bin"
+        if tools.is_symlink():
+            tools.unlink()
         for tool in TOOLS:
-            _copy_stripped(ROOT / "bazel-bin/tools" / tool, module.parent / "bin" / tool)
+            _copy_stripped(ROOT / "bazel-bin/tools" / tool, tools / tool)
 
 
 class BundleLibraries(bdist_wheel):
-    """Has auditwheel add LLVM, MLIR, protobuf and Abseil, under names that clash with no others."""
+    """Has auditwheel add protobuf and Abseil, under names that clash with no others."""
 
     def run(self) -> None:
         destination = self.dist_dir
