@@ -1,5 +1,6 @@
 // Compilations: the part of the C API that needs the compiler.
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <variant>
@@ -14,6 +15,7 @@
 #include "compiler/compile.h"
 #include "google/protobuf/text_format.h"
 #include "runtime/files/file.h"
+#include "runtime/files/tensor_file.h"
 #include "runtime/status_macros.h"
 
 struct gemmsmith_compilation {
@@ -119,7 +121,12 @@ absl::StatusOr<Settings> ReadOptions(const gemmsmith_options& given) {
 
 absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& compilation) {
   GS_ASSIGN_OR_RETURN(const auto found, ReadArguments(compilation.signature(), paths));
-  if (found.empty() && !paths.empty()) {
+  // A model with no weights is exported with a file that holds none.
+  const auto holds_tensors = [](const std::string& path) {
+    const absl::StatusOr<NamedTensors> tensors = ReadSafetensors(path);
+    return !tensors.ok() || !tensors->empty();
+  };
+  if (found.empty() && std::ranges::any_of(paths, holds_tensors)) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "no tensor in [%s] is an argument; key them by the arguments' names, or as arg0, arg1, ...",
         absl::StrJoin(paths, ", ")));

@@ -87,6 +87,12 @@ def test_transformations_see_the_function_itself() -> None:
     assert jax.grad(gemmsmith.jit(lambda x: x * x, **CPU))(3.0) == 6
 
 
+def test_an_export_with_no_weights_compiles(tmp_path: Path) -> None:
+    gemmsmith.export(jnp.negative, np.ones(2, np.float32)).save(tmp_path)
+    model = gemmsmith.compile(tmp_path / "model.mlir", tmp_path / "weights.safetensors", **CPU)
+    assert model([1, 2])[0].tolist() == [-1, -2]
+
+
 def test_export_command(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     (tmp_path / "mine.py").write_text(
         "import jax.numpy as jnp\n"
