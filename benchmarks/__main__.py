@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -44,23 +45,31 @@ def measure_peak(threads: int) -> Peak:
     return Peak(float(flops), float(re.findall(r"bytes_per_second: (\S+)", text)[0]))
 
 
+def recipe(part: str) -> str:
+    """Changes with the code that writes this part of a workload's files."""
+    sources = [ROOT / "benchmarks" / f"{name}.py" for name in ("cases", "prepare")]
+    if part == "stablehlo":
+        sources += [ROOT / "benchmarks/jax_bart.py", ROOT / "python/gemmsmith/_jax.py"]
+        sources += sorted((ROOT / "python/gemmsmith/_torch").glob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return " ".join([digest, *map(version, ("jax", "torch", "transformers"))])
+
+
 def prepare(workload: Workload, engines: Sequence[str], options: argparse.Namespace) -> Path:
     """Exports the workload, unless the files that the same code wrote are still there."""
     is_file = workload.name.endswith(".mlir")
     folder: Path = options.folder / ("file" if is_file else workload.name)
-    sources = [ROOT / "benchmarks" / f"{name}.py" for name in ("cases", "jax_bart", "prepare")]
-    sources += sorted((ROOT / "python/gemmsmith/_torch").glob("*.py"))
-    sources.append(ROOT / "python/gemmsmith/_jax.py")
-    key = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
-    key.update(" ".join(map(version, ("jax", "torch", "transformers"))).encode())
-    if is_file or not (folder / key.hexdigest()).exists():
+    if is_file:
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        (folder / key.hexdigest()).touch()
-    wanted = ["stablehlo", *(e for e in engines if e in ("onnxruntime", "ctranslate2"))]
-    if parts := [part for part in wanted if not (folder / f"{part}.done").exists()]:
-        words = [str(folder), workload.name, options.weight_args, *parts]
-        subprocess.run([sys.executable, "-m", "benchmarks.prepare", *words], check=True, stdout=2)
+    if not options.reuse_inductor:
+        shutil.rmtree(folder / "inductor", ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    for part in ["stablehlo", *(e for e in engines if e in ("onnxruntime", "ctranslate2"))]:
+        stamp = folder / f"{part}.done"
+        if not stamp.exists() or stamp.read_text() != recipe(part):
+            words = ["benchmarks.prepare", str(folder), workload.name, options.weight_args, part]
+            subprocess.run([sys.executable, "-m", *words], check=True, stdout=2)
+            stamp.write_text(recipe(part))
     return folder
 
 
@@ -101,7 +110,6 @@ def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
     folder = prepare(workload, engines, options)
     setup = Setup(workload.name, folder, options.threads, options.autotune_level)
     with contextlib.ExitStack() as stack:
-        stack.callback(lambda: [shutil.rmtree(path) for path in folder.glob("inductor-*")])
         workers, answers, written = {}, {}, 0
         for name in engines:
             progress(f"{workload.name}: starting {name}")
@@ -112,6 +120,7 @@ def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
                 row.engines[name] = Measurement(failure=str(error))
                 continue
             row.engines[name] = Measurement(facts["version"], facts["compile_seconds"])
+            row.engines[name].cached = name == "torch.compile" and options.reuse_inductor
             row.flops = max(row.flops, facts["flops"])
             answers[name] = comparable(workload, results)
             written = sum(result.nbytes for result in results)
@@ -179,6 +188,7 @@ def parse_options() -> argparse.Namespace:
     add("--autotune-level", type=int, choices=range(5), default=4)
     add("--tolerance", type=float, default=2e-4, help="relative; default %(default)s")
     add("--folder", type=Path, default=cache / "benchmark", help="keeps the exported models")
+    add("--reuse-inductor", action="store_true", help="keep torch.compile's slow-to-build kernels")
     add("--json", type=Path, help="write the measurements there, after each workload")
     add("--chart", type=Path, help="draw them there, as .svg or .png")
     add("--show", type=Path, nargs="+", metavar="JSON", help="report these; measure nothing")
@@ -218,6 +228,8 @@ def run(options: argparse.Namespace) -> tuple[str, list[Row]]:
 
 def main() -> int:
     options = parse_options()
+    # The stopped workers must be ended on the way out.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         machine, rows = load(options.show) if options.show else run(options)
     except (OSError, subprocess.CalledProcessError) as error:

@@ -95,8 +95,7 @@ def _xla(setup: Setup) -> Engine:
 
 
 def _torch(setup: Setup, compiled: bool = False) -> Engine:
-    # A new folder, so that the compile time is that of a first run.
-    cache = setup.folder / f"inductor-{os.getpid()}"
+    cache = setup.folder / "inductor"
     os.environ.update(TORCHINDUCTOR_FREEZING="1", TORCHINDUCTOR_CACHE_DIR=str(cache))
     import torch
 

@@ -1,9 +1,10 @@
-"""Writes a workload's files: python -m benchmarks.prepare FOLDER NAME WEIGHT_ARGS PART...
+"""Writes a workload's files: python -m benchmarks.prepare FOLDER NAME WEIGHT_ARGS PART
 
 The part "stablehlo" is model.mlir, weights.safetensors, input*.npy and bytes.txt, which counts the
 bytes that a call must read. The other parts are named after the engines that need them.
 """
 
+import logging
 import math
 import re
 import shutil
@@ -102,8 +103,9 @@ def _write_ctranslate2(folder: Path, case: "Case") -> None:
     spec.save(str(folder / "ctranslate2"))
 
 
-def main(folder: Path, name: str, weight_args: str, *parts: str) -> None:
+def main(folder: Path, name: str, weight_args: str, part: str) -> None:
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     if name.endswith(".mlir"):
         _write_file(folder, Path(name), weight_args)
         return
@@ -115,9 +117,7 @@ def main(folder: Path, name: str, weight_args: str, *parts: str) -> None:
         "onnxruntime": _write_onnx,
         "ctranslate2": _write_ctranslate2,
     }
-    for part in parts:
-        writers[part](folder, case)
-        (folder / f"{part}.done").touch()
+    writers[part](folder, case)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ _COLOURS = ("#d1495b", "#00798c", "#edae49", "#8d6a9f", "#66a182", "#9aa0a6")
 class Measurement:
     version: str = ""
     compile_seconds: float = 0  # Until the first results.
+    cached: bool = False  # Whether compiling may have used an earlier run's work.
     peak_bytes: int = 0
     rounds: list[float] = field(default_factory=list)  # The median call of each.
     failure: str = ""
@@ -83,7 +84,7 @@ def _details(row: Row, engine: str) -> str:
     if (m := row.timed().get(engine)) is None:
         return "failed" if engine in row.engines else ""
     time = f"{_milliseconds(m.seconds)} ms ±{m.spread / 2:.0%}"
-    return f"{time}, {m.compile_seconds:.1f} s, {m.peak_bytes >> 20} MiB"
+    return f"{time}, {m.compile_seconds:.1f} s{' cached' * m.cached}, {m.peak_bytes >> 20} MiB"
 
 
 def tables(rows: Sequence[Row]) -> str:

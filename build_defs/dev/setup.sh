@@ -5,7 +5,7 @@ export BAZEL=${BAZEL:-bazel}
 export GEMMSMITH_DEV_CACHE=${GEMMSMITH_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gemmsmith}
 
 BUILD_PACKAGES=(
-  bazel-bootstrap bazel-rules-java clang-22 g++ libabsl-dev libclang-rt-22-dev libdnnl-dev
+  bazel-bootstrap bazel-rules-java binutils clang-22 g++ libabsl-dev libclang-rt-22-dev libdnnl-dev
   libgmock-dev libgtest-dev liblapacke-dev libmlir-22-dev libopenblas-dev libprotobuf-dev
   libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools nlohmann-json3-dev protobuf-compiler
   python3 xz-utils zlib1g-dev
@@ -57,6 +57,8 @@ use_python() {
     echo "$requirements" >"$environment/requirements.txt"
   fi
   export PATH=$environment/bin:$PATH
+  # Modules are compiled when first imported, since few of those installed ever are.
+  unset PYTHONDONTWRITEBYTECODE
   GEMMSMITH_NANOBIND=$(python -c 'import nanobind; print(nanobind.__path__[0])')
   GEMMSMITH_PYTHON_INCLUDE=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
   export GEMMSMITH_NANOBIND GEMMSMITH_PYTHON_INCLUDE

@@ -7,7 +7,7 @@ set -euo pipefail
 root=$(readlink -f "$(dirname "$0")/../..")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 (($#)) || set -- wheel git
 
 for source; do

@@ -115,6 +115,15 @@ def test_context() -> None:
         assert_close(compiled(-memory, x), module(-memory, x))
 
 
+def test_torch_compile_of_a_transformer_in_inference_mode() -> None:
+    module = small_transformer("gpt2")
+    compiled = torch.compile(module, backend="gemmsmith", options=CPU)
+    with torch.inference_mode():
+        for length in (4, 7):
+            tokens = torch.randint(50, (2, length))
+            assert_close(compiled(tokens).last_hidden_state, module(tokens).last_hidden_state)
+
+
 def test_bfloat16() -> None:
     module, x = perceptron().bfloat16(), torch.randn(2, 8).bfloat16()
     assert_close(gemmsmith.from_torch(module, x, **CPU)(x), module(x), rtol=3e-2, atol=1e-2)
@@ -124,7 +133,7 @@ def test_bfloat16() -> None:
 def test_transformers(kind: str) -> None:
     module = small_transformer(kind)
     mask = torch.arange(6) < torch.tensor([[6], [4]])
-    inputs = {"input_ids": torch.randint(50, (2, 6)), "attention_mask": mask.long()}
+    inputs = {"attention_mask": mask.long(), "input_ids": torch.randint(50, (2, 6))}
     compiled = gemmsmith.from_torch(module, inputs, **CPU)
     assert_close(compiled(**inputs).last_hidden_state, module(**inputs).last_hidden_state)
     stats = compiled.models[0].stats

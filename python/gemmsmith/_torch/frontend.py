@@ -17,6 +17,9 @@ from gemmsmith._model import Model, Options, check_options, compile
 from gemmsmith._torch.convert import convert
 from gemmsmith._torch.graph import Value
 
+# Tracing changes PyTorch's global state.
+_COMPILING = threading.RLock()
+
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
@@ -81,12 +84,13 @@ class _Specialized:
         self.model = compile(converted.mlir, weights, self._context, copy_weights=False, **settings)
         # torch.compile runs one graph for all the layers of a kind, each with its own weights.
         self._bindings: dict[Hashable, tuple[object, Model]] = {}
-        self._remember(list(weights.values()), self.model)
+        self._remember([values[i] for i in self._weights], self.model)
 
     def _ready(self, values: Sequence[torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Detached, so that a model keeps a weight's memory alive but not the weight itself."""
         if self._gpu:
             torch.cuda.synchronize(self._gpu)
-        return {i: _dense_if_on_gpu(values[i]) for i in self._weights}
+        return {i: _dense_if_on_gpu(values[i].detach()) for i in self._weights}
 
     def _remember(self, weights: Sequence[torch.Tensor], model: Model) -> None:
         key = tuple(map(id, weights))
@@ -163,7 +167,6 @@ class Module:
         self._options = options
         self._is_weight = is_weight
         self._compiled: dict[Hashable, _Specialized] = {}
-        self._lock = threading.Lock()
 
     @property
     def models(self) -> list[Model]:
@@ -196,9 +199,9 @@ class Module:
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[_Specialized, list[torch.Tensor]]:
         leaves, tree = pytree.tree_flatten((args, kwargs))
-        key = str(tree), tuple(map(_describe, leaves))
+        key = tree, tuple(map(_describe, leaves))
         if (compiled := self._compiled.get(key)) is None:
-            with self._lock:
+            with _COMPILING:
                 compiled = self._compiled.get(key) or self._compile(args, kwargs)
                 self._compiled[key] = compiled
         return compiled, [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -222,8 +225,3 @@ def backend(
 ) -> Callable[..., Any]:
     """For torch.compile. The examples may have symbolic shapes, so compiling waits for a call."""
     return Module(graph, (), options or {}, _is_module_state).__call__
-
-
-# An installed package's entry point does this too, even if gemmsmith has not been imported.
-if "gemmsmith" not in torch.compiler.list_backends():
-    torch._dynamo.register_backend(backend, name="gemmsmith")
