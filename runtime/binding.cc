@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "runtime/executable.h"
 #include "runtime/loaded_program.h"
+#include "runtime/profile.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -85,8 +86,9 @@ struct Call {
     GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CALL_STAGE), profile));
     for (int i = 0; i < std::ssize(results); ++i) {
       const int block = program.ResultBlock(i);
-      if (!executor.CanUse(results[i], block))
+      if (!executor.CanUse(results[i], block)) {
         GS_RETURN_IF_ERROR(executor.CopyOut(block, results[i]));
+      }
     }
     return absl::OkStatus();
   }
@@ -248,6 +250,7 @@ absl::Status Binding::RunInto(std::span<const Buffer> arguments, std::span<const
   if (asynchronous) GS_RETURN_IF_ERROR(executor->HoldWhileBusy(bound_->memory));
   const Call call{*loaded.program, *executor, parameters(), arguments, results, written};
   absl::Status status = call.Run(/*with_context=*/!bound_->has_context, options.profile);
+  if (options.profile != nullptr) options.profile->CountCall();
   if (status.ok() && asynchronous) return executor->stream().Signal(*options.stream);
   status.Update(executor->Synchronize());
   return status;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -24,6 +26,21 @@ std::string ShareOfLimit(const Profile::Op& op, double seconds, const Roofline& 
   const double memory = Rate(op.bytes, seconds) / roofline.bytes_per_second;
   return absl::StrFormat("%.0f%% of %s", 100 * std::max(compute, memory),
                          compute > memory ? "compute" : "memory");
+}
+
+// Such as ": 90.0% gemm, 10.0% fusion". An op's kind is the first word of its name.
+std::string SharesByKind(const std::vector<Profile::Op>& ops, double total) {
+  if (total <= 0) return "";
+  std::map<std::string, double> seconds;
+  for (const Profile::Op& op : ops) seconds[op.name.substr(0, op.name.find(' '))] += op.seconds;
+  std::vector<std::pair<std::string, double>> kinds(seconds.begin(), seconds.end());
+  std::ranges::stable_sort(kinds, std::greater(), [](const auto& kind) { return kind.second; });
+  std::string text;
+  for (const auto& [kind, time] : kinds) {
+    absl::StrAppendFormat(&text, "%s%.1f%% %s", text.empty() ? ": " : ", ", 100 * time / total,
+                          kind);
+  }
+  return text;
 }
 
 std::string JsonString(absl::string_view text) {
@@ -68,7 +85,9 @@ std::string Profile::Table(const Roofline& roofline) const {
                           Rate(op.flops, seconds) * 1e-9, Rate(op.bytes, seconds) * 1e-9,
                           ShareOfLimit(op, seconds, roofline), name_width, op.name, op.source);
   }
-  absl::StrAppendFormat(&table, "%d ops, %.3f ms in all\n", ranked.size(), total * 1e3);
+  absl::StrAppendFormat(&table, "%d ops, %.3f ms for each call%s\n", ranked.size(),
+                        total * 1e3 / static_cast<double>(std::max<int64_t>(calls_, 1)),
+                        SharesByKind(ranked, total));
   return table;
 }
 

@@ -34,11 +34,13 @@ class Profile {
   };
 
   void Record(const proto::OpInfo& info, double seconds);
+  void CountCall() { ++calls_; }
 
   // In the order in which they first ran.
   const std::vector<Op>& ops() const { return ops_; }
 
-  // One line for each op, the slowest first, with its share of the time and of its limit.
+  // One line for each op, the slowest first, with its share of the time and of its limit. The
+  // last line gives the time of a call, and the share of each kind of op.
   std::string Table(const Roofline& roofline) const;
 
   // JSON in the Trace Event Format, which Perfetto opens. The ops are laid end to end.
@@ -53,6 +55,7 @@ class Profile {
   absl::flat_hash_map<const proto::OpInfo*, int> positions_;
   std::vector<Op> ops_;
   std::vector<Event> events_;
+  int64_t calls_ = 0;
 };
 
 }  // namespace gemmsmith

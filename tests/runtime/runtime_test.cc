@@ -163,10 +163,12 @@ TEST(ProfileTest, RanksOpsAndNamesTheNearerLimit) {
   Profile profile;
   profile.Record(copy, 1e-3);
   for (int i = 0; i < 3; ++i) profile.Record(gemm, 1e-3);
+  for (int i = 0; i < 2; ++i) profile.CountCall();
   const Roofline roofline = {.flops_per_second = 100e9, .bytes_per_second = 10e9};
   EXPECT_THAT(profile.Table(roofline),
               ContainsRegex("75.0% +1000.0 +3 +50.0 .* 50% of compute +gemm +a\"b.mlir:7\n"
-                            " 25.0% .* 80% of memory +copy"));
+                            " 25.0% .* 80% of memory +copy.*\n"
+                            "2 ops, 2.000 ms for each call: 75.0% gemm, 25.0% copy"));
   EXPECT_THAT(profile.Trace(roofline), HasSubstr(R"("source": "a\u0022b.mlir:7")"));
 }
 
