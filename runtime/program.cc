@@ -53,12 +53,6 @@ Program::Program(proto::Executable source, std::shared_ptr<Device> device)
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(proto::Executable source,
                                                          std::shared_ptr<Device> device) {
-  const proto::TargetDescription& present = device->target().description();
-  if (source.target().kind() != present.kind()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the program was compiled for a %s device, but this is a %s device; compile it again",
-        source.target().kind(), present.kind()));
-  }
   std::unique_ptr<Program> program(new Program(std::move(source), std::move(device)));
   GS_RETURN_IF_ERROR(program->ListBlocks());
   GS_RETURN_IF_ERROR(program->CheckMemory());
