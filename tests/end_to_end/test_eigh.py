@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from harness import Array, results, save_arguments
 
 BATCH = (2, 4)
