@@ -29,8 +29,8 @@ constexpr int64_t kSquare = kSide * kSide;
 // Calls the libraries directly, without the runtime's precautions.
 class Lab {
  public:
-  absl::Status Open(int ordinal) {
-    GS_ASSIGN_OR_RETURN(context_, cuda::Context::Open(ordinal));
+  absl::Status Open() {
+    GS_ASSIGN_OR_RETURN(context_, cuda::Context::Open(0));
     GS_ASSIGN_OR_RETURN(stream_, cuda::CudaStream::Create(*context_));
     return absl::OkStatus();
   }
@@ -269,9 +269,9 @@ absl::Status JacobiPassesNanOn(Lab& lab) {
 }
 
 template <absl::Status (*kExperiment)(Lab&)>
-absl::Status InLab(int ordinal) {
+absl::Status InLab() {
   Lab lab;
-  GS_RETURN_IF_ERROR(lab.Open(ordinal));
+  GS_RETURN_IF_ERROR(lab.Open());
   const cuda::Context::Scope scope(lab.context());
   return kExperiment(lab);
 }

@@ -14,9 +14,9 @@ struct Assumption {
   // Whether Gemmsmith would be wrong without it. It works around the others, whether or not they
   // hold, and the answer says which of those precautions could go.
   bool needed;
-  // Opens GPU `ordinal`, and says why the claim does not hold. It may fault or hang, so it must
+  // Opens the GPU, and says why the claim does not hold. It may fault or hang, so it must
   // have a process to itself.
-  absl::Status (*test)(int ordinal);
+  absl::Status (*test)();
 };
 
 std::span<const Assumption> Assumptions();

@@ -4,7 +4,7 @@ set -uo pipefail
 
 bundle=$(dirname "$(readlink -f "$0")")
 python=${PYTHON:-python3}
-peer_seconds=60 # Twice this and gpu-check's own limit are under eight minutes.
+limit=470 # Seconds. The peers share what gpu-check leaves.
 
 # Machines without a toolkit often have the libraries from pip.
 pip_libraries() {
@@ -13,15 +13,16 @@ print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 
 }
 
 extra=$(pip_libraries)
-LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-$bundle/lib}${extra:+:$extra} \
-  "$bundle/gpu-check" --models="$bundle/models" "$@"
+libraries=${LD_LIBRARY_PATH:-}${extra:+:$extra}
+LD_LIBRARY_PATH=${libraries#:} "$bundle/gpu-check" --models="$bundle/models" "$@"
 status=$?
 if ((status > 1)) || [[ " $* " == *" --help "* || " $* " == *" -h "* ]]; then exit "$status"; fi
 
 if [[ $* != *--only* || $* == *encoder* ]] && command -v "$python" >/dev/null; then
+  share=$(((limit - SECONDS) / 2))
   for peer in jax torch; do
-    timeout "$peer_seconds" "$python" "$bundle/peers.py" "$peer" "$@" ||
-      echo "  $peer failed, or took over $peer_seconds s"
+    timeout --signal=KILL "$share" "$python" "$bundle/peers.py" "$peer" "$@" ||
+      echo "  $peer failed, or took over $share s"
   done
 fi
 if ((status == 0)); then echo "PASSED in $SECONDS s"; else echo "FAILED in $SECONDS s"; fi

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -31,16 +32,15 @@ namespace gemmsmith::gpu_check {
 namespace {
 
 // Each part starts nothing new after its share of the time, and is stopped kGraceSeconds later.
-// The assumptions have theirs together. In all, that is 340 s.
+// The assumptions have theirs together. In all, that is 400 s.
 constexpr unsigned kGemmSeconds = 30;
 constexpr unsigned kAssumptionSeconds = 50;
-constexpr unsigned kModelSeconds = 100;
+constexpr unsigned kModelSeconds = 160;
 constexpr unsigned kTuningSeconds = 30;
 constexpr unsigned kEncoderSeconds = 40;
 constexpr unsigned kGraceSeconds = 15;
 
 struct Options {
-  int ordinal = 0;
   bool quick = false;
   std::string models;
   std::vector<std::string> parts;
@@ -74,12 +74,10 @@ bool InChild(unsigned seconds, const std::string& prefix, absl::FunctionRef<absl
   return status == 0;
 }
 
-absl::StatusOr<std::shared_ptr<Device>> OpenGpu(const Options& options) {
-  return OpenDevice({.name = absl::StrCat("cuda:", options.ordinal)});
-}
+absl::StatusOr<std::shared_ptr<Device>> OpenGpu() { return OpenDevice({.name = "cuda"}); }
 
-absl::Status DescribeGpu(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu(options));
+absl::Status DescribeGpu() {
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
   const proto::TargetDescription& target = gpu->target().description();
   Say("%s, %s, %d multiprocessors, %s", target.model(), target.architecture(), target.parallelism(),
       absl::StrJoin(target.libraries(), ", "));
@@ -93,7 +91,7 @@ absl::Status Tally(int wrong, int done, int planned, const char* noun) {
 }
 
 absl::Status CheckGemms(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu(options));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> cpu, OpenDevice({.name = "cpu"}));
   const Stopwatch stopwatch;
   const int planned = options.quick ? 8 : 100;
@@ -114,13 +112,13 @@ absl::Status CheckGemms(const Options& options) {
   return Tally(wrong, done, planned, "problem");
 }
 
-bool TryAssumptions(const Options& options) {
+bool TryAssumptions() {
   const Stopwatch stopwatch;
   bool passed = true;
   for (const Assumption& assumption : Assumptions()) {
     const auto test = [&] {
       if (stopwatch.Seconds() > kAssumptionSeconds) return absl::AbortedError("no time to try");
-      return assumption.test(options.ordinal);
+      return assumption.test();
     };
     const std::string claim = absl::StrCat(assumption.claim, assumption.needed ? " (needed)" : "");
     const bool holds = InChild(0, absl::StrCat("  no   ", claim, ": "), test);
@@ -155,7 +153,7 @@ absl::StatusOr<std::vector<std::pair<std::string, std::string>>> ReadModels(
 }
 
 absl::Status CheckModels(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu(options));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> cpu, OpenDevice({.name = "cpu"}));
   GS_ASSIGN_OR_RETURN(auto models, ReadModels(options.models));
   if (options.quick) models.resize(std::min<size_t>(models.size(), 2));
@@ -206,7 +204,7 @@ absl::Status CompareTuning(const Options& options) {
                                                                   {1, 512, 4096, 4096},
                                                                   {1, 8, 4096, 4096},
                                                                   {1, 8, 4096, 11008}});
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu(options));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
   const Stopwatch stopwatch;
   Say("  %-40s %9s %9s %7s  %s", "problem", "default", "tuned", "gain", "winner");
   if (options.quick) return TuneOne(*gpu, DenseGemm(proto::F16, 1, 16, 48, 128));
@@ -222,7 +220,7 @@ absl::Status CompareTuning(const Options& options) {
 }
 
 absl::Status TimeEncoders(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu(options));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
   std::vector<Encoder> encoders = {
       {"f16", 12, 1, 128, 12, 64}, {"f16", 12, 8, 128, 12, 64}, {"f32", 12, 8, 128, 12, 64}};
   if (options.quick) encoders = {{"f16", 1, 1, 8, 2, 8}};
@@ -253,7 +251,6 @@ int Main(std::span<const std::string> words, Console& console) {
   Options options;
   FlagSet flags("usage: gpu-check [flags]\n\nChecks Gemmsmith on a GPU, and times it.\n");
   flags.Heading("Flags");
-  flags.Add("--gpu=N", "The GPU to use; 0 by default", ReadInteger(options.ordinal, 0, 1023));
   flags.Add("--models=DIR", "The .mlir files to compare", ReadText(options.models));
   flags.Add("--only=PARTS", "Some of gemms, assumptions, models, tuning and encoder",
             ReadList(options.parts));
@@ -269,7 +266,7 @@ int Main(std::span<const std::string> words, Console& console) {
     return console.BadUsage(absl::InvalidArgumentError("'" + unknown->front() + "' is unknown"));
   }
 
-  if (!InChild(0, "", [&] { return DescribeGpu(options); })) {
+  if (!InChild(0, "", [] { return DescribeGpu(); })) {
     return console.Finish(absl::FailedPreconditionError("there is no GPU to check"));
   }
   std::vector<std::string> failed;
@@ -278,7 +275,7 @@ int Main(std::span<const std::string> words, Console& console) {
     Say("\n%s", part.title);
     const bool passed =
         part.run == nullptr
-            ? TryAssumptions(options)
+            ? TryAssumptions()
             : InChild(part.seconds, "  FAILED: ", [&] { return part.run(options); });
     if (!passed) failed.emplace_back(part.name);
   }

@@ -97,7 +97,9 @@ def torch_calls(encoder: Encoder, quick: bool) -> dict[str, Call]:
         x = tokens
         for w in weights:
             q, k, v = (
-                functional.linear(x, *w[i : i + 2]).unflatten(2, (encoder.heads, -1)).transpose(1, 2)
+                functional.linear(x, *w[i : i + 2])
+                .unflatten(2, (encoder.heads, -1))
+                .transpose(1, 2)
                 for i in (0, 2, 4)
             )
             attended = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
@@ -145,9 +147,10 @@ def main() -> None:
             print(f"  {peer} is installed, but sees no GPU")
             return
         for name, call in calls.items():
+            seconds = median_seconds(call, 3 if quick else 101)
             print(
                 f"  {name:<20} {encoder.type}, {encoder.layers} layers, {encoder.batch} x "
-                f"{encoder.length} tokens: {median_seconds(call, 3 if quick else 101) * 1e3:8.3f} ms",
+                f"{encoder.length} tokens: {seconds * 1e3:8.3f} ms",
                 flush=True,
             )
 

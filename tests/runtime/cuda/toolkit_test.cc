@@ -14,7 +14,8 @@ class ToolkitTest : public testing::Test {
  protected:
   void SetUp() override {
     if (!HasToolkit()) GTEST_SKIP() << "no CUDA toolkit is installed";
-    absl::StatusOr<Blas> opened = Blas::Open(13);
+    absl::StatusOr<Blas> opened =
+        Blas::Open(std::filesystem::exists(InToolkit("lib64/libcublas.so.12")) ? 12 : 13);
     ASSERT_EQ(opened.status(), absl::OkStatus());
     blas = *std::move(opened);
   }

@@ -1,0 +1,154 @@
+"""--device=cuda and --target from the command line, through the CUDA stand-in."""
+
+import ctypes
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import MODELS, ROOT, STAND_IN, TOOLS, model, opt_tool, tool
+
+PTXAS = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin/ptxas"
+BERT = model("torch_bert_sdpa")
+
+LINEAR = """
+func.func @main(%x: tensor<64x512xf32>, %w: tensor<512x512xf32>) -> tensor<64x512xf32> {
+  %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+      : (tensor<64x512xf32>, tensor<512x512xf32>) -> tensor<64x512xf32>
+  %1 = stablehlo.abs %0 : tensor<64x512xf32>
+  return %1 : tensor<64x512xf32>
+}"""
+SMALL_LINEAR = LINEAR.replace("512", "32")
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(has_driver(), reason="a driver is installed")
+def test_says_that_there_is_no_driver() -> None:
+    assert "no NVIDIA driver" in opt_tool(*BERT, "--device=cuda:0", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "cause"),
+    [
+        ("DRIVER_VERSION", "11080", "driver is too old"),
+        ("DEVICES", "0", "sees no GPU"),
+        ("CAPABILITY", "61", "sm_70 or newer"),
+        ("MEMORY", "500000", "memory"),
+    ],
+)
+def test_names_what_is_wrong_with_the_gpu(
+    setting: str, value: str, cause: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv(f"CUDA_STAND_IN_{setting}", value)
+    errors = opt_tool("-", "--device=cuda", "--run", stdin=LINEAR, status=1).stderr
+    assert re.search(f"error: .*{cause}", errors)
+
+
+@pytest.mark.parametrize(("driver", "kind"), [("13000", "cuda"), ("11080", "cpu")])
+def test_auto_takes_a_usable_gpu_and_says_so(driver: str, kind: str) -> None:
+    done = subprocess.run(
+        [TOOLS / "opt-tool", "-", "--autotune-level=0"],
+        input=SMALL_LINEAR,
+        env={"LD_LIBRARY_PATH": str(STAND_IN), "CUDA_STAND_IN_DRIVER_VERSION": driver},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert re.search(f"gemmsmith.target = .*{kind}", done.stdout)
+    assert kind in done.stderr.lower()
+    assert ("too old" in done.stderr) == (kind == "cpu")
+
+
+def test_repeated_calls_replay_one_graph(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("CUDA_STAND_IN_TRACE", "1")
+    calls = opt_tool("-", "--device=cuda", "--run", "--benchmark", stdin=SMALL_LINEAR).stderr
+    assert calls.count("cuGraphInstantiateWithFlags") == 1
+    assert calls.count("cuGraphLaunch") > 1
+    before, after = calls.split("cuGraphLaunch", maxsplit=1)
+    assert re.search(r"cublasLtMatmul\b", before)
+    assert not re.search(r"cublasLtMatmul\b", after)
+
+
+def test_a_choice_belongs_to_its_library_version() -> None:
+    tuned = tool("opt-tool", "-", "--device=cuda", "--autotune-log=log.pbtxt", stdin=SMALL_LINEAR)
+    assert "library_version: 130100" in Path("log.pbtxt").read_text()
+    # Which candidate wins is up to the clock, so the choice is made here.
+    config = "algorithm { cuda { cublas_lt { config { library_version: 130000 } } } }"
+    recorded = re.sub(
+        r'backend_config = "(\\.|[^"\\])*"', f'backend_config = "version: 1 {config}"', tuned.stdout
+    )
+    errors = opt_tool("-", "--device=cuda", "--run", "--verify", stdin=recorded).stderr
+    assert re.search("miss .* cuBLAS 13.0.0, and this is cuBLAS 13.1.0", errors)
+
+
+def test_an_absent_gpu_takes_loaded_results_and_its_executable_runs() -> None:
+    tool("opt-tool", "-", "--device=cuda", "--dump-autotune-results=results.pb", stdin=SMALL_LINEAR)
+    tool(
+        "opt-tool",
+        "-",
+        "--target=sm_80",
+        "--load-autotune-results=results.pb",
+        "--require-complete-autotune-results",
+        "--emit-executable=linear.gsx",
+        stdin=SMALL_LINEAR,
+    )
+    saved = tool("run-tool", "linear.gsx", "--device=cuda").stdout
+    assert saved == opt_tool("-", "--device=cuda", "--run", stdin=SMALL_LINEAR).stdout
+
+
+@pytest.mark.skipif(not PTXAS.exists(), reason="no CUDA toolkit is installed")
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_dumped_ptx_assembles_without_spills(target: str) -> None:
+    opt_tool(*BERT, f"--target={target}", "--dump-ptx=ptx")
+    modules = list(Path("ptx").glob("*.ptx"))
+    assert modules
+    for module in modules:
+        assert f".target {target}" in module.read_text()
+        command = [PTXAS, "-v", f"-arch={target}", module, "-o", os.devnull]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+
+
+def test_a_kernel_may_have_more_operands_than_fit_in_4_kib() -> None:
+    count = 600
+    arguments = ", ".join(f"%x{i}: tensor<2xf32>" for i in range(count))
+    text = f"""func.func @main({arguments}) -> tensor<{2 * count}xf32> {{
+      %0 = stablehlo.concatenate {", ".join(f"%x{i}" for i in range(count))}, dim = 0
+          : ({", ".join(["tensor<2xf32>"] * count)}) -> tensor<{2 * count}xf32>
+      return %0 : tensor<{2 * count}xf32>
+    }}"""
+    opt_tool("-", "--device=cuda", "--run", "--verify", "--dump-ptx=ptx", stdin=text)
+    assert ".version 8.1" in Path("ptx/module0.ptx").read_text()
+
+
+def self_check(*words: str, fault: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [ROOT / "bazel-bin/tools/gpu_check/gpu-check", "--quick", f"--models={MODELS}", *words],
+        env={"LD_LIBRARY_PATH": str(STAND_IN), "CUDA_STAND_IN_FAULT": fault},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def test_the_self_check_passes() -> None:
+    done = self_check()
+    assert done.returncode == 0, done.stdout
+    assert "8 of 8 problems checked, 0 wrong" in done.stdout
+    assert "yes  the ReLU epilogue keeps NaN" in done.stdout
+    assert "no   classic cuBLAS takes a batch stride of 0" in done.stdout
+
+
+def test_the_self_check_notices_a_wrong_library() -> None:
+    done = self_check("--only=gemms,models,tuning", fault="wrong_result")
+    assert done.returncode == 1
+    assert "failed: gemms, models, tuning" in done.stderr
