@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import gemmsmith
 from benchmarks.workloads import BEAMS, GENERATED_LENGTH
-
-Tensor = torch.Tensor
 
 
 class Forward(torch.nn.Module):

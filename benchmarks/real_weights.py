@@ -56,15 +56,18 @@ def _report(name: str, verdict: str, ours: Callable[[], Any], theirs: Callable[[
     print(f"| {name} | {verdict} | {a:.1f} | {b:.1f} | {b / a:.2f}x |", flush=True)
 
 
-def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    return float((actual - expected).abs().max() / expected.abs().max())
+def _judge(actual: torch.Tensor, expected: torch.Tensor) -> tuple[bool, str]:
+    """By the rule of opt-tool's --verify."""
+    whole, worst = ((actual - expected).norm(p) / expected.norm(p) for p in (2, torch.inf))
+    close = bool(whole <= TOLERANCE and worst <= 5 * TOLERANCE)
+    return close, f"error {whole:.1e}, at worst {worst:.1e}"
 
 
 def _compare(name: str, module: Any, inputs: Any, options: gemmsmith.Options) -> bool:
     compiled = gemmsmith.from_torch(module, inputs, **options)
-    error = _error(compiled(*inputs)[0], module(*inputs)[0])
-    _report(name, f"error {error:.1e}", lambda: compiled(*inputs), lambda: module(*inputs))
-    return error <= TOLERANCE
+    close, verdict = _judge(compiled(*inputs)[0], module(*inputs)[0])
+    _report(name, verdict, lambda: compiled(*inputs), lambda: module(*inputs))
+    return close
 
 
 def t5(options: gemmsmith.Options) -> bool:
@@ -100,12 +103,12 @@ def minilm(options: gemmsmith.Options) -> bool:
 
     with ThreadPoolExecutor(4) as pool:
         answers = torch.tensor(list(pool.map(served, texts)))
-    error = _error(answers, torch.stack(list(map(unpadded, texts))))
+    close, verdict = _judge(answers, torch.stack(list(map(unpadded, texts))))
     for length in embedder.buckets:
         inputs = embedder.pad(embedder.tokenizer.encode(texts[-1]).ids[:length])
         ours, theirs = (partial(m, *inputs) for m in (embedder.compiled, embedder.module))
-        _report(f"MiniLM, {length} tokens", f"error {error:.1e}", ours, theirs)
-    return error <= TOLERANCE
+        _report(f"MiniLM, {length} tokens", verdict, ours, theirs)
+    return close
 
 
 def distilgpt2(options: gemmsmith.Options) -> bool:

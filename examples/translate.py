@@ -9,10 +9,10 @@ from typing import Any, Unpack
 
 import torch
 import transformers
+from torch import Tensor
 
 import gemmsmith
 
-Tensor = torch.Tensor
 MODEL = "google-t5/t5-small"
 BEAMS = 4
 MAX_LENGTH = 64  # Of a translation, in tokens.

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gemmsmith._errors import InvalidArgumentError
@@ -21,7 +22,7 @@ _MOST_INLINE_ELEMENTS = 1024
 
 
 def _is_key(value: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key))
+    return bool(jnp.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key))
 
 
 def _plain(value: Any) -> Any:
@@ -42,12 +43,13 @@ class _Call:
         self.static = {key: value for key, value in given.items() if key in static}
         self.keys = [key for key in given if key not in static]
         self.traced = [given[key] for key in self.keys]
+        self.tree: Any
         self.leaves, self.tree = jax.tree.flatten(self.traced)
 
-    def cache_key(self) -> Hashable:
+    def cache_key(self) -> tuple[Any, ...]:
         static = tuple((key, type(value), value) for key, value in self.static.items())
         types = tuple(map(jax.typeof, self.leaves))
-        settings = (jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision)
+        settings = (jax.enable_x64.value, jax.default_matmul_precision.value)
         return static, tuple(self.keys), self.tree, types, settings
 
     def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
@@ -62,7 +64,7 @@ class _Call:
         for (first, *rest), _ in jax.tree.leaves_with_path(self.traced):
             key = self.keys[first.idx]
             head = key if isinstance(key, str) else names.get(key, f"input{key}")
-            tail = jax.tree_util.keystr(rest, simple=True, separator=".")
+            tail = jax.tree_util.keystr(tuple(rest), simple=True, separator=".")
             described.append((key, f"{head}.{tail}" if rest else head))
         return described
 

@@ -26,9 +26,11 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def _to_numpy(tensor: torch.Tensor) -> Array:
+    array: Array
     if tensor.dtype == torch.bfloat16:
-        return _to_numpy(tensor.detach().view(torch.int16)).view(BFLOAT16)
-    array: Array = tensor.numpy(force=True)
+        array = tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    else:
+        array = tensor.numpy(force=True)
     return array
 
 
