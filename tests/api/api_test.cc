@@ -281,6 +281,22 @@ TEST_F(ApiTest, RefusesADamagedOrForeignExecutable) {
               HasSubstr("needs other memory here"));
 }
 
+// A change that breaks the sample breaks users' files too, and needs a new format version.
+// It was made by:
+//   opt-tool examples/embed/layer.mlir --weight-args=w --deterministic --emit-executable=FILE
+TEST(SampleTest, AVersionOneFileForAvx2StillRuns) {
+  const Result<Executable> executable = Executable::LoadFile("tests/api/layer_v1_avx2.gsx");
+  if (!executable && std::string_view(executable.error().message()).find("this one lacks") !=
+                         std::string_view::npos) {
+    GTEST_SKIP() << executable.error().message();
+  }
+  const float w[] = {1, -1, 2, -2, 3, 2};
+  const float x[] = {1, 2, 3, 4, 5, 6};
+  float y[4] = {};
+  EXPECT_TRUE(Must(Must(executable).BindWeights({{w, {3, 2}}})).Run({{x, {2, 3}}}, {{y, {2, 2}}}));
+  EXPECT_THAT(y, ElementsAre(14, 1, 32, 0));
+}
+
 TEST(CompilationTest, GivesItsLogAndReplaysItsChoices) {
   Compilation tuned = Compile({{"autotune-level", "4"}});
   ASSERT_TRUE(tuned.SetRole(0, GEMMSMITH_WEIGHT));
