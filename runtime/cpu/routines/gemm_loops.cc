@@ -212,7 +212,6 @@ void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo&
   const int64_t batch = BatchSize(problem);
   const bool large_a = batch * m_ * k_ * a_.width > cpu.l2_bytes / 2;
   const bool large_b = problem.b().constant() || batch * n_ * k_ * b_.width > cpu.l2_bytes / 2;
-  const int64_t run = down_ ? block_rows_ / tile_rows_ : block_columns_ / tile_columns_;
 
   if (m_ == tile_rows_ && large_b && b_packing_ != GeneratedGemm::PACKED) {
     return PlanStreaming(spec);
@@ -226,6 +225,7 @@ void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo&
     // The tiles of one panel share out the reading of the next. Where a round must ask for
     // several lines, each is from a stream of its own.
     background_ = Background::kNextPanelOfB;
+    const int64_t run = block_rows_ / tile_rows_;
     const int64_t streams = CeilDiv(b_.Offset(kStepsPerRound, 0), run * kCacheLineBytes);
     arguments_.background_round_step = CeilDiv(b_.Offset(kStepsPerRound, 0), run * streams);
     spec.set_background_lines(streams);
@@ -234,7 +234,8 @@ void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo&
              (!down_ || panels() == 1)) {
     // The tiles on one set of rows share out the reading of the next set.
     background_ = Background::kNextRowsOfA;
-    const int64_t rows = down_ ? tile_rows_ : CeilDiv(tile_rows_, run);
+    const int64_t rows =
+        down_ ? tile_rows_ : CeilDiv(tile_rows_, CeilDiv(block_columns_, tile_columns_));
     arguments_.background.step = a_.Offset(rows, 0);
     arguments_.background_round_step = a_.Offset(0, dot_ ? lanes_ : kStepsPerRound);
     spec.set_background_lines(rows);
@@ -266,9 +267,7 @@ void GemmLoops::PlanKernels(const proto::GemmProblem& problem, const CpuInfo& cp
       proto::TileKernelSpec tile = spec;
       tile.set_rows(rows[r]);
       tile.set_columns(columns[c]);
-      if ((down_ ? r : c) == 1 &&
-          background_ !=
-              Background::kLaterInB) {  // The whole tiles of its run have done the prefetching.
+      if (down_ && r == 1) {  // The whole tiles above it have done the prefetching.
         tile.clear_background_lines();
         tile.clear_background_stride();
       }

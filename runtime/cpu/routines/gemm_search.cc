@@ -19,8 +19,9 @@ constexpr double kCyclesPerThread = 5000;
 // Claiming and starting a task takes about 200 cycles, which is 1% of this.
 constexpr double kCyclesPerTask = 20000;
 
-// With eight tasks for each thread, one that is slow or late holds the rest up by an eighth.
-constexpr int64_t kTasksPerThread = 8;
+// A thread that runs out of work waits for half a task on average: with this many, 1.5% of the
+// time.
+constexpr int64_t kTasksPerThread = 32;
 
 // What one core gets from memory.
 constexpr double kBytesPerCycle = 6;
@@ -101,11 +102,11 @@ class Search {
 
   GeneratedGemm Blocked(GeneratedGemm gemm, double cycles, const Blocking& blocking) const {
     const bool down = gemm.walk() == GeneratedGemm::DOWN;
-    // Of the second cache. A block of A that is not a copy is worth more room, since rows of A
-    // stream from the last cache quickly enough should some be evicted.
-    const double share = down && gemm.a() == GeneratedGemm::IN_PLACE ? 0.75 : 0.5;
-    const auto held = static_cast<int64_t>(blocking.cache_scale * share * cpu_.l2_bytes / width_);
-    const auto deepest = static_cast<int64_t>(blocking.depth_scale * Depth(gemm, held));
+    const auto held = static_cast<int64_t>(blocking.cache_scale * cpu_.l2_bytes / 2 / width_);
+    // Rows of A in place stream quickly enough from the last cache, should some be evicted.
+    const bool streams_a = down && gemm.a() == GeneratedGemm::IN_PLACE;
+    const int64_t room = streams_a ? held * 3 / 2 : held;
+    const auto deepest = static_cast<int64_t>(blocking.depth_scale * Depth(gemm, room));
     const int64_t depth = std::min(k_, EvenBlock(k_, deepest, lanes_));
 
     // The block of one operand stays in cache while the other passes. Sums that are added to
@@ -114,7 +115,8 @@ class Search {
     Side columns = {n_, gemm.tile_columns()};
     Side& staying = down ? rows : columns;
     Side& passing = down ? columns : rows;
-    staying.Limit(held / depth);
+    // A taller block also spreads the cost of packing B over more rows.
+    staying.Limit((streams_a && gemm.b() == GeneratedGemm::PACKED ? 4 * held : room) / depth);
     const bool direct =
         problem_.d().column_stride() == 1 && ByteWidth(problem_.d().type()) == width_;
     if (!direct) passing.Limit(held / 2 / staying.block);
@@ -124,13 +126,18 @@ class Search {
     const bool repacks = (down ? gemm.a() : gemm.b()) == GeneratedGemm::PACKED && depth < k_;
     const int64_t threads = gemm.threads();
     const auto worthwhile = static_cast<int64_t>(std::min(cycles / kCyclesPerTask / threads, 1e3));
-    const int64_t most = ReadsAlongRows(gemm) ? 2 : blocking.tasks_per_thread;
+    int64_t most = blocking.tasks_per_thread;
+    if (repacks) most = std::min<int64_t>(most, 8);
+    if (ReadsAlongRows(gemm)) most = 2;  // Its runs of memory are only as long as a block is wide.
     const int64_t each = std::clamp<int64_t>(worthwhile, 1, most);
     const int64_t wanted = threads == 1 ? 1 : CeilDiv(threads * each, batch_);
-    if (repacks)
+    if (repacks) {
       staying.Cut(std::min(CeilDiv(wanted, passing.count()), CeilDiv(staying.extent, 64)));
+    }
     passing.Cut(CeilDiv(repacks ? CeilDiv(wanted, 2) : wanted, staying.count()));
-    if (passing.block == passing.tile) staying.Cut(CeilDiv(wanted, passing.count()));
+    // Cutting the staying side means reading the other operand again, so it is the last resort.
+    const int64_t needed = std::min(wanted, CeilDiv(4 * threads, batch_));
+    if (passing.block == passing.tile) staying.Cut(CeilDiv(needed, passing.count()));
 
     gemm.set_block_rows(rows.block);
     gemm.set_block_columns(columns.block);
@@ -289,8 +296,11 @@ class CandidateList {
     for (size_t i = 0; i < std::min<size_t>(rivals.size(), 2); ++i) Add(rivals[i]);
     Add(best, {.depth_scale = 0.5});
     Add(best, {.depth_scale = 2});
-    Add(best, {.tasks_per_thread = 2});
+    Add(best, {.tasks_per_thread = 4});
     Add(WithOtherWalk(best));
+    // Which walk suits a packed B depends on the tile's shape.
+    if (!rivals.empty() && best.algorithm.b() == GeneratedGemm::PACKED)
+      Add(WithOtherWalk(rivals[0]));
     for (size_t i = 2; i < rivals.size(); ++i) Add(rivals[i]);
     Add(best, {.cache_scale = 0.5});
   }
@@ -302,7 +312,7 @@ class CandidateList {
       Add(WithOtherThreads(scheme));
       for (const EstimatedGemm& walk : {scheme, WithOtherWalk(scheme)}) {
         for (double depth_scale : {1.0, 0.5, 2.0}) {
-          for (int64_t tasks : {kTasksPerThread, int64_t{2}}) {
+          for (int64_t tasks : {kTasksPerThread, int64_t{4}}) {
             for (double cache_scale : {1.0, 0.5}) Add(walk, {depth_scale, tasks, cache_scale});
           }
         }
