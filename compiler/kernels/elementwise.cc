@@ -25,7 +25,7 @@ constexpr Function kFunctions[] = {{kAcos, Acos, 50},         {kAcosh, Acosh, 60
                                    {kAsin, Asin, 50},         {kAsinh, Asinh, 60},
                                    {kAtan, Atan, 40},         {kAtanh, Atanh, 50},
                                    {kCbrt, Cbrt, 70},         {kCosh, Cosh, 35},
-                                   {kCosine, Cos, 60},        {kErf, Erf, 30},
+                                   {kCosine, Cos, 60},        {kErf, Erf, 22},
                                    {kErfInv, ErfInv, 70},     {kErfc, Erfc, 60},
                                    {kExponential, Exp, 22},   {kExponentialMinusOne, Expm1, 25},
                                    {kLog, Log, 35},           {kLogPlusOne, Log1p, 45},

@@ -35,18 +35,27 @@ long double InverseOverX(long double w) {
 
 long double InverseOverXOfRoot(long double root) { return InverseOverX(root * root); }
 
-}  // namespace
+// The fourth root of erfc is smooth enough for one short polynomial, all the way to where erf
+// rounds to 1. With w = 4 (1 - root), two squarings give 1 - erfc, and neither of them cancels.
+Val SingleErf(Val a) {
+  static constexpr Curve kOverA = {
+      [](long double a) { return -4 * std::expm1(std::log1p(-std::erf(a)) / 4) / a - 1; }, 0, 4};
+  a = Min(kOverA.high, a);
+  const Val w = Fma(a, Approximate(kOverA, a), a);
+  const Val squared = Fma(w * -0.125, w, w);
+  return Fma(squared * -0.25, squared, squared);
+}
 
-Val Erf(Val x) {
+Val DoubleErf(Val a) {
   static constexpr Curve kNear = {
       [](long double z) { return std::erf(std::sqrt(z)) / std::sqrt(z) - 1; }, 0, 1, 0, 0.5};
-  // From here on erf rounds to 1.
-  const double end = ByType(x, 3.92, 5.93);
-  const Curve far = {[](long double a) { return std::erf(a); }, 1, end, ByType(x, 2, 3), 0.5};
-  const Val a = Abs(x);
   const Val near = Fma(a, Approximate(kNear, a * a), a);
-  return CopySign(Select(a >= 1.0, Select(a < end, Min(Approximate(far, a), 1.0), 1.0), near), x);
+  return Select(a >= 1.0, 1.0 - Erfc(a), near);
 }
+
+}  // namespace
+
+Val Erf(Val x) { return CopySign(x.bits() == 32 ? SingleErf(Abs(x)) : DoubleErf(Abs(x)), x); }
 
 Val Erfc(Val x) {
   // From here on erfc rounds to 0.
