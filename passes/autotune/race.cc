@@ -27,13 +27,15 @@ constexpr double kMostRunsInSample = 64;
 // Caches and interruptions matter little to a run this long, so it is probed only once.
 constexpr double kLongRunSeconds = 50e-3;
 
-// A probe this many times the best one ends a candidate's race.
+// A probe this many times the best one ends a candidate's race. Probes are taken at different
+// times, so a busy moment could put the default out, and it stays until it is hopeless.
 constexpr double kDropRatio = 2;
+constexpr double kHopelessRatio = 4;
 
 // Differences below the first are ties however quiet the machine is, and those above the second
 // are not, however noisy.
 constexpr double kLeastMargin = 0.01;
-constexpr double kMostMargin = 0.10;
+constexpr double kMostMargin = 0.25;
 
 // Caches do not evict strictly by age, so the copies of a weight outgrow the last one by half.
 int64_t ColdBytes(const Device& device, const RaceOptions& options) {
@@ -154,7 +156,7 @@ class Race {
     runner.runs = static_cast<int64_t>(std::clamp(kSampleSeconds / cost, 1.0, kMostRunsInSample));
     const double least = std::min(first, runner.samples[0]);
     const bool hopeless =
-        !runners_.empty() && least > kSampleSeconds && least > 2 * kDropRatio * Fastest().Median();
+        !runners_.empty() && least > kSampleSeconds && least > kHopelessRatio * Fastest().Median();
     if (hopeless || least > kLongRunSeconds) return first;
     GS_ASSIGN_OR_RETURN(const double second, bench_.Time(runner.contender, runner.runs));
     return std::min(first, second);
@@ -163,8 +165,10 @@ class Race {
   // Also makes room among the finalists, though never at the cost of the first.
   void DropStragglers() {
     if (runners_.empty()) return;
-    const double limit = kDropRatio * Fastest().Median();
-    RetireIf(Result::DROPPED, [&](const Runner& runner) { return runner.Median() > limit; });
+    const double best = Fastest().Median();
+    RetireIf(Result::DROPPED, [&](const Runner& runner) {
+      return runner.Median() > (runner.index == 0 ? kHopelessRatio : kDropRatio) * best;
+    });
     if (std::ssize(runners_) <= options_.effort.finalists) return;
     const int slowest =
         std::ranges::max_element(std::next(runners_.begin()), runners_.end(), {}, &Runner::Median)

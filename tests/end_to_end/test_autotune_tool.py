@@ -59,11 +59,16 @@ def test_diff_finds_choices_times_and_failures() -> None:
         ("WAS_SELECTED", "SLOWER"),
         ("failure {", "ignored {"),
         ("m: 1 ", "m: 2 "),
+        ("1x256x256", "2x256x256"),
     )
     text = run("diff", LOG, other)
     assert "another choice, +20.0% time\n" in text
     assert "fails only in a" in text
     assert "0 the same, 1 different, 2 in one log only" in text
+
+    text = run("diff", LOG, edited_log(("b { ", "b { constant: true ")))
+    assert text.count("the problems differ") == 2
+    assert "0 in one log only" in text
 
 
 class Page(HTMLParser):

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -72,6 +72,10 @@ std::string FailuresOnlyIn(const ProblemView& view, const ProblemView& other,
   return text;
 }
 
+bool SameProblem(const ProblemView& a, const ProblemView& b) {
+  return a.log->problem().SerializeAsString() == b.log->problem().SerializeAsString();
+}
+
 // Sums what differs between two logs, one problem at a time.
 class Comparison {
  public:
@@ -93,6 +97,9 @@ class Comparison {
     absl::StrAppend(&text_, "\n", a.log->fusion_name(), ": ",
                     same ? "same choice" : "another choice", change, "\n  a: ", DescribeChoice(a),
                     "\n  b: ", DescribeChoice(b), "\n");
+    if (!SameProblem(a, b)) {
+      text_ += "  the problems differ in layout, in weights or in what they compute\n";
+    }
     if (const Result* old = FindCandidate(*b.log, number(a)); !same && old != nullptr) {
       absl::StrAppend(&text_, "  a's choice in b: ", b.Verdict(*old), "\n");
     }
@@ -198,21 +205,26 @@ absl::Status Show(const CommandLine& line, Console& console) {
 absl::Status Diff(const CommandLine& line, Console& /*console*/) {
   GS_ASSIGN_OR_RETURN(const proto::AutotuningLogs a, ReadLogs(line.files[0]));
   GS_ASSIGN_OR_RETURN(const proto::AutotuningLogs b, ReadLogs(line.files[1]));
-  std::multimap<std::string, ProblemView> unmatched;
-  for (const ProblemView& view : ViewProblems(b, {})) {
-    unmatched.emplace(view.log->problem().SerializeAsString(), view);
-  }
-  Comparison comparison;
-  for (const ProblemView& view : ViewProblems(a, {})) {
-    const auto [twin, end] = unmatched.equal_range(view.log->problem().SerializeAsString());
-    if (twin == end) {
-      comparison.AddLone(view, "a");
-    } else {
-      comparison.Add(view, twin->second);
+  const std::vector<ProblemView> views = ViewProblems(a, {});
+  std::vector<ProblemView> unmatched = ViewProblems(b, {});
+  // Equal problems pair first, and then those of one name, which may differ in strides or weights.
+  std::vector<std::optional<ProblemView>> twins(views.size());
+  for (const bool exactly : {true, false}) {
+    for (size_t i = 0; i < views.size(); ++i) {
+      const auto twin = std::ranges::find_if(unmatched, [&](const ProblemView& other) {
+        return views[i].log->fusion_name() == other.log->fusion_name() &&
+               (!exactly || SameProblem(views[i], other));
+      });
+      if (twins[i] || twin == unmatched.end()) continue;
+      twins[i] = *twin;
       unmatched.erase(twin);
     }
   }
-  for (const auto& [key, view] : unmatched) comparison.AddLone(view, "b");
+  Comparison comparison;
+  for (size_t i = 0; i < views.size(); ++i) {
+    twins[i] ? comparison.Add(views[i], *twins[i]) : comparison.AddLone(views[i], "a");
+  }
+  for (const ProblemView& view : unmatched) comparison.AddLone(view, "b");
   return PrintPlain(absl::StrCat("a: ", line.files[0], ", on ", TargetOf(a), "\nb: ", line.files[1],
                                  ", on ", TargetOf(a) == TargetOf(b) ? "the same" : TargetOf(b),
                                  "\n", comparison.Text()));

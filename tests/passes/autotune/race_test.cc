@@ -1,5 +1,6 @@
 #include "passes/autotune/race.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <vector>
@@ -164,6 +165,12 @@ TEST(Race, AnInterruptionDoesNotDecide) {
     device.candidates[1].seconds[run] = 20e-3;
     EXPECT_EQ(Race(device).winner, 1) << "interrupted in run " << run;
   }
+}
+
+TEST(Race, ABusyMomentDoesNotPutTheDefaultOut) {
+  FakeDevice device({{"default", std::vector(100, 1e-3)}, {"rival", {1.2e-3}}});
+  std::fill_n(device.candidates[0].seconds.begin(), 3, 3e-3);
+  EXPECT_EQ(Race(device).winner, 0);
 }
 
 TEST(Race, ASlowFirstRunDoesNotCount) {
