@@ -1,5 +1,7 @@
 #include "compiler/import/import.h"
 
+#include <array>
+#include <cstdio>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -28,6 +30,21 @@ using Module = mlir::OwningOpRef<mlir::ModuleOp>;
 
 // A message may quote an attribute, and that may be a whole tensor.
 constexpr size_t kMaxMessageBytes = 2000;
+
+// Not through /dev/stdin, which cannot be opened when it is a socket, as Node.js makes it.
+absl::StatusOr<std::string> ReadStandardInput() {
+  std::string bytes;
+  std::array<char, 1 << 16> chunk;
+  while (std::feof(stdin) == 0 && std::ferror(stdin) == 0) {
+    bytes.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), stdin));
+    if (std::ssize(bytes) > kMaxModelBytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("standard input is larger than the limit of ", kMaxModelBytes, " bytes"));
+    }
+  }
+  if (std::ferror(stdin) != 0) return absl::UnavailableError("cannot read standard input");
+  return bytes;
+}
 
 // MLIR's parser knows only that it cannot read an op. We know why.
 std::string Explain(std::string message) {
@@ -232,7 +249,8 @@ absl::StatusOr<Module> ParseModule(mlir::MLIRContext& context, std::string text,
 }
 
 absl::StatusOr<std::string> ReadModel(const std::string& path) {
-  absl::StatusOr<std::string> bytes = ReadFile(path == "-" ? "/dev/stdin" : path, kMaxModelBytes);
+  absl::StatusOr<std::string> bytes =
+      path == "-" ? ReadStandardInput() : ReadFile(path, kMaxModelBytes);
   if (!absl::IsResourceExhausted(bytes.status())) return bytes;
   return absl::ResourceExhaustedError(absl::StrCat(
       bytes.status().message(), ". Pass the weights as arguments, not as constants in the model"));

@@ -111,6 +111,10 @@ LogicalResult CheckPlace(Operation* op) {
   if (mlir::isa<FuncOp>(op) != mlir::isa<mlir::ModuleOp>(op->getParentOp())) {
     return op->emitOpError("is misplaced: a module holds functions, and functions hold other ops");
   }
+  // Generic syntax can name a value of a function that has since been erased as unreachable.
+  if (llvm::is_contained(op->getOperands(), mlir::Value())) {
+    return op->emitOpError("uses a value of another function");
+  }
   if (op->getNumSuccessors() != 0 || llvm::any_of(op->getRegions(), [](mlir::Region& region) {
         return !region.empty() && !region.hasOneBlock();
       })) {

@@ -60,7 +60,6 @@ class ShardingDialect : public mlir::Dialect {
     allowUnknownOperations();
   }
 
-  // NOLINTNEXTLINE(readability-identifier-naming): MLIR calls it by this name.
   static constexpr llvm::StringLiteral getDialectNamespace() { return "sdy"; }
 
   mlir::Attribute parseAttribute(mlir::DialectAsmParser& parser, mlir::Type) const override {

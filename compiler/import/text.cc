@@ -235,6 +235,19 @@ class Scanner {
     return absl::OkStatus();
   }
 
+  // For `%name#n`, MLIR's parser makes room for n values at once. Each real one has a type in the
+  // text, so there are fewer of them than bytes.
+  absl::Status CheckResultNumber(StringRef name) {
+    StringRef rest = StringRef(text_).substr(EndOfSpace(at_));
+    uint32_t number = 0;
+    if (!rest.consume_front("#") || rest.consumeInteger(10, number)) return absl::OkStatus();
+    uint32_t& highest = highest_results_[name];
+    named_results_ += std::max(number, highest) - highest;
+    highest = std::max(number, highest);
+    if (named_results_ <= text_.size()) return absl::OkStatus();
+    return Error(absl::StrCat(name.str(), " has no result #", number));
+  }
+
   absl::Status TakeWord() {
     const size_t end = EndOfWord(at_);
     const StringRef word = StringRef(text_).slice(at_, end);
@@ -291,6 +304,7 @@ class Scanner {
     } else if (c == '%' || c == '@' || c == '^') {
       if (c == '%') last_value_ = Here();
       at_ = EndOfWord(at_);
+      if (c == '%') GS_RETURN_IF_ERROR(CheckResultNumber(StringRef(text_).slice(start, at_)));
     } else if (c == '#' || c == '!') {
       GS_RETURN_IF_ERROR(TakeAlias());
     } else if (IsWordCharacter(c)) {
@@ -314,6 +328,8 @@ class Scanner {
   std::string open_;     // The brackets that enclose `at_`.
   Place last_value_;
   int64_t ops_ = 0;
+  llvm::StringMap<uint32_t> highest_results_;
+  size_t named_results_ = 0;
 
   llvm::StringMap<Alias> aliases_;
   Alias* defining_ = nullptr;

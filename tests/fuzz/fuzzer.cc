@@ -17,7 +17,6 @@
 #include "passes/legalize/legalize.h"
 #include "runtime/files/tensor_file.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
 namespace gemmsmith {
@@ -170,17 +169,15 @@ std::string MutateToken(StringRef text, std::minstd_rand& random) {
 }  // namespace
 }  // namespace gemmsmith
 
-// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
-
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
-  using namespace gemmsmith;
-  for (StringRef word : llvm::ArrayRef(*words, *count)) {
-    if (word == "--target=model") target = FuzzModel;
-    if (word == "--target=backend_config") target = FuzzBackendConfig;
-    if (word == "--target=safetensors") target = FuzzSafetensors;
-    if (word == "--target=npy") target = FuzzNpy;
+  for (llvm::StringRef word : llvm::ArrayRef(*words, *count)) {
+    if (word == "--target=model") gemmsmith::target = gemmsmith::FuzzModel;
+    if (word == "--target=backend_config") gemmsmith::target = gemmsmith::FuzzBackendConfig;
+    if (word == "--target=safetensors") gemmsmith::target = gemmsmith::FuzzSafetensors;
+    if (word == "--target=npy") gemmsmith::target = gemmsmith::FuzzNpy;
   }
-  Require(target != nullptr, "give --target=model, backend_config, safetensors or npy");
+  gemmsmith::Require(gemmsmith::target != nullptr,
+                     "give --target=model, backend_config, safetensors or npy");
   return 0;
 }
 
@@ -202,5 +199,3 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   }
   return text.copy(reinterpret_cast<char*>(data), max_size);
 }
-
-// NOLINTEND(readability-identifier-naming)

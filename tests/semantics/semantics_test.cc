@@ -144,6 +144,11 @@ void CheckCase(const std::string& text,
     EXPECT_TRUE(
         Agrees((*results)[i], expected[i], [&](double e) { return 8 * epsilon * std::abs(e); }))
         << "in result " << i;
+    for (int64_t k = 0; k < expected[i].spec().elements(); ++k) {
+      if (expected[i].Get(k) != 0 || (*results)[i].spec() != expected[i].spec()) continue;
+      EXPECT_EQ(std::signbit((*results)[i].Get(k)), std::signbit(expected[i].Get(k)))
+          << "in the sign of zero " << k << " of result " << i;
+    }
   }
 }
 

@@ -1,5 +1,9 @@
 #include "compiler/import/import.h"
 
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
 #include <filesystem>
 #include <fstream>
 
@@ -131,6 +135,25 @@ TEST(TextTest, NamesAMissingFile) {
   EXPECT_THAT(std::string(status.message()), HasSubstr("no/such.mlir"));
 }
 
+TEST(TextTest, ReadsStandardInputEvenFromASocket) {
+  std::array<int, 2> ends = {};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  ASSERT_EQ(write(ends[1], "text", 4), 4);
+  close(ends[1]);
+  ASSERT_EQ(dup2(ends[0], STDIN_FILENO), STDIN_FILENO);
+  EXPECT_EQ(ReadModel("-").value_or("failed"), "text");
+}
+
+TEST(SyntaxTest, CustomCallsMayStandForChloOps) {
+  EXPECT_THAT(Import(Function("%0 = stablehlo.custom_call @mhlo.erf(%f) : ($F) -> $F")),
+              HasSubstr("chlo.erf %arg0"));
+  const std::string top = Function(
+      "%0:2 = stablehlo.custom_call @mhlo.topk(%f) {mhlo.attributes = {k = 3, largest = true}} "
+      ": ($F) -> ($F, tensor<2x3xi32>)");
+  EXPECT_THAT(Import(top), HasSubstr("chlo.top_k(%arg0, k = 3)"));
+  EXPECT_THAT(Import(absl::StrReplaceAll(top, {{"true", "false"}})), HasSubstr("unsupported"));
+}
+
 TEST(SyntaxTest, RealModelsSurviveBothPrintedForms) {
   int checked = 0;
   for (const char* path :
@@ -201,6 +224,7 @@ TEST(RefusalTest, SaysWhatAnInvalidOpHasAndNeeds) {
   ExpectErrors({
       {"%0 = stablehlo.add %f %f : $F", "error: "},
       {"%0 = stablehlo.add %f, %g : $F", "undeclared SSA value"},
+      {"%0 = stablehlo.add %f, %f #2147483648 : $F", "%f has no result #2147483648"},
       {"%0 = stablehlo.optimization_barrier %0 : $F", "does not dominate"},
       {"%0 = stablehlo.and %f, %f : $F", "not defined for elements of 'f32'"},
       {"%0 = stablehlo.reshape %f : ($F) -> tensor<5xf32>", "cannot turn 6 elements into 5"},
