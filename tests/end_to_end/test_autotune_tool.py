@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+
 from harness import ROOT, Word, model, opt_tool, tool
 
 SAMPLES = ROOT / "tests/passes/autotune/samples"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from harness import ROOT, TOOLS, Word, assert_same_bits, model, opt_tool, results, stats, tool
 
 SAMPLES = ROOT / "tests/passes/autotune/samples"
