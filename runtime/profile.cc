@@ -66,8 +66,21 @@ void Profile::Record(const proto::OpInfo& info, double seconds) {
   if (events_.size() < kMaxEvents) events_.push_back({position->second, seconds});
 }
 
+std::vector<Profile::Op> Profile::TypicalOps() const {
+  std::vector<std::vector<double>> times(ops_.size());
+  for (const Event& event : events_) times[event.op].push_back(event.seconds);
+  std::vector<Op> typical = ops_;
+  for (size_t i = 0; i < typical.size(); ++i) {
+    if (times[i].empty()) continue;
+    const auto median = times[i].begin() + std::ssize(times[i]) / 2;
+    std::ranges::nth_element(times[i], median);
+    typical[i].seconds = *median * static_cast<double>(typical[i].runs);
+  }
+  return typical;
+}
+
 std::string Profile::Table(const Roofline& roofline) const {
-  std::vector<Op> ranked = ops_;
+  std::vector<Op> ranked = TypicalOps();
   std::ranges::stable_sort(ranked, std::greater(), &Op::seconds);
   double total = 0;
   int name_width = 2;

@@ -52,6 +52,9 @@ class Profile {
     double seconds;
   };
 
+  // As if every run had taken the op's median time, which one interruption does not move.
+  std::vector<Op> TypicalOps() const;
+
   absl::flat_hash_map<const proto::OpInfo*, int> positions_;
   std::vector<Op> ops_;
   std::vector<Event> events_;

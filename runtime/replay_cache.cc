@@ -28,8 +28,8 @@ absl::Status ReplayCache::Run(Stream& stream, const void* key, Stream::Work work
   if (!is_new && !std::exchange(recording.tried, true)) {
     // Work that cannot be recorded can still run, and then reports any fault of its own.
     absl::StatusOr<std::function<absl::Status()>> replay = stream.Capture(work);
-    if (replay.ok()) recording.replay = *std::move(replay);
     if (absl::IsUnimplemented(replay.status())) enabled_ = false;
+    if (replay.ok()) recording.replay = *std::move(replay);
   }
   return recording.replay ? recording.replay() : work();
 }

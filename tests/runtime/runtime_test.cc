@@ -162,7 +162,7 @@ TEST(ProfileTest, RanksOpsAndNamesTheNearerLimit) {
   copy.set_bytes(8'000'000);
   Profile profile;
   profile.Record(copy, 1e-3);
-  for (int i = 0; i < 3; ++i) profile.Record(gemm, 1e-3);
+  for (const double seconds : {50e-3, 1e-3, 0.9e-3}) profile.Record(gemm, seconds);
   for (int i = 0; i < 2; ++i) profile.CountCall();
   const Roofline roofline = {.flops_per_second = 100e9, .bytes_per_second = 10e9};
   EXPECT_THAT(profile.Table(roofline),
