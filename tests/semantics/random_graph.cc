@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tests/semantics/dice.h"
 #include "tests/semantics/graph_writer.h"
 
 namespace gemmsmith::graphs {
@@ -18,9 +18,9 @@ using absl::StrCat;
 constexpr int64_t kMaxElements = 3000;
 constexpr int64_t kMaxRank = 4;
 
-class Generator : private GraphWriter {
+class Generator : private GraphWriter, private Dice {
  public:
-  explicit Generator(uint64_t seed) : random_(seed) {}
+  explicit Generator(uint64_t seed) : Dice(seed) {}
 
   RandomGraph Make() {
     const ElementType type = OneIn(3) ? Any({proto::F64, proto::F16, proto::BF16}) : proto::F32;
@@ -48,36 +48,12 @@ class Generator : private GraphWriter {
   }
 
  private:
-  // The standard fixes the engine's output, but not that of its distributions.
-  int64_t Below(int64_t end) { return static_cast<int64_t>(random_() % end); }
-  bool OneIn(int64_t count) { return Below(count) == 0; }
-
-  template <typename T>
-  T Any(const std::vector<T>& choices) {
-    return choices[Below(std::ssize(choices))];
-  }
-  template <typename T>
-  T Any(std::initializer_list<T> choices) {
-    return Any(std::vector<T>(choices));
-  }
-
   int64_t Size() { return OneIn(6) ? Any({16, 17, 31, 33, 70}) : Any({1, 2, 2, 3, 4, 4, 5, 6, 8}); }
 
   Ints Sizes(int64_t rank) {
     Ints shape(rank);
     for (int64_t& size : shape) size = Size();
     return shape;
-  }
-
-  Ints Shuffled(Ints values) {
-    for (int64_t i = std::ssize(values); i > 1; --i) std::swap(values[i - 1], values[Below(i)]);
-    return values;
-  }
-
-  Ints SomeOf(const Ints& values) {
-    Ints some;
-    std::ranges::copy_if(values, std::back_inserter(some), [&](int64_t) { return OneIn(2); });
-    return some;
   }
 
   // An earlier value, or an argument, perhaps through a view.
@@ -599,7 +575,6 @@ class Generator : private GraphWriter {
     return Apply("add", {x, Convert(Apply("remainder", mixed, 2), x.spec.type)});
   }
 
-  std::mt19937_64 random_;
   Nodes pool_;
   Nodes results_;
   int depth_ = 0;  // Of regions.
