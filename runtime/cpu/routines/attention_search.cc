@@ -99,16 +99,17 @@ class Search {
     blocked.set_tile_rows(rows);
     blocked.set_tile_queries(width);
     blocked.set_threads(UsefulThreads(cycles, threads_));
-    // A block's queries and results take a quarter of the second cache, its keys and values at most
-    // as much, and a panel of scores half of the first.
+    // A block's queries and results take a quarter of the second cache. Its keys, values and scores
+    // fill the first, unless that leaves too few keys to make up for rescaling the results.
     const int64_t quarter = cpu_.l2_bytes / 4 / (head_ * width_);
     blocked.set_block_queries(BlockQueries(quarter, width, blocked.threads()));
-    const int64_t most_keys = std::min(quarter, cpu_.l1_bytes / 2 / (width * width_));
+    const int64_t in_first_cache = cpu_.l1_bytes / ((head_ + width) * width_);
+    const int64_t most_keys = std::min(quarter, std::max<int64_t>(in_first_cache, 72));
     blocked.set_block_keys(std::min(keys_, EvenBlock(keys_, std::max(most_keys, 4 * rows), rows)));
-    // A copy pays if several panels read it, and the rows would otherwise crowd a few cache sets.
+    // A copy pays if many panels read it, and the rows would otherwise crowd a few cache sets.
     const bool dense = problem_.k().row_stride() == problem_.key_size() &&
                        problem_.v().row_stride() == problem_.value_size();
-    const bool shared = blocked.block_queries() >= 4 * width;
+    const bool shared = blocked.block_queries() >= 12 * width;
     blocked.set_pack_keys_and_values(MustPack() || (shared && !dense));
     return estimated;
   }

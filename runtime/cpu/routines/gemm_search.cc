@@ -190,7 +190,7 @@ class Search {
   }
 
   // Each block of K costs a pass over the sums, so it is as deep as the cache allows.
-  double Depth(const GeneratedGemm& gemm, int64_t held) const {
+  int64_t Depth(const GeneratedGemm& gemm, int64_t held) const {
     if (ReadsAlongRows(gemm)) {
       // The rows of B that half of the first cache holds. If they are far apart each is a stream of
       // its own, and a core follows about eight.
@@ -199,7 +199,8 @@ class Search {
     }
     const int64_t staying = gemm.walk() == GeneratedGemm::DOWN ? m_ : n_;
     if (m_ <= gemm.tile_rows() && gemm.b() != GeneratedGemm::PACKED) return held / m_;
-    return held / std::min<int64_t>(staying, 128);
+    const int64_t narrowest = gemm.b() == GeneratedGemm::PACKED ? 64 : 1;
+    return held / std::clamp<int64_t>(staying, narrowest, 128);
   }
 
   // Whether B lies in place in rows that are longer than a tile, and is best read a few at a time.

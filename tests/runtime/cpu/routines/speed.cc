@@ -7,8 +7,7 @@
 //   :nt    B is stored N x K      :bf16, :f16  B, or all of attention, has that type
 //   :mask  a mask is added        :h     heads are interleaved, as a projection writes them
 // A change is a CpuAlgorithm as text, which is merged into the default and timed beside it.
-// The peak is measured again in each round, since a shared machine's speed drifts: the median time
-// is given as a share of the median peak, and the best as a share of the best.
+// Each time is also given as a share of the best peak that was measured between its rounds.
 
 #include <algorithm>
 #include <iostream>
@@ -140,7 +139,7 @@ class Bench {
       const double median = entry.seconds[entry.seconds.size() / 2];
       const double flops = FlopsOf(problem);
       absl::PrintF("%-22s median %9.1f us %5.1f%% %5.1f GB/s  best %9.1f us %5.1f%%  %s\n", name,
-                   median * 1e6, 100 * flops / median / peaks[peaks.size() / 2],
+                   median * 1e6, 100 * flops / median / peaks.back(),
                    TrafficOf(problem) / median / 1e9, entry.seconds[0] * 1e6,
                    100 * flops / entry.seconds[0] / peaks.back(),
                    routines_.Summarize(entry.algorithm));
