@@ -22,7 +22,10 @@ constexpr double kDefaultBenchmarkSeconds = 1;
 // Long enough for the clock speed to rise and the arena's pages to be touched.
 constexpr double kWarmUpSeconds = 0.1;
 constexpr size_t kFewestTimedCalls = 3;
-constexpr int kProfiledCalls = 5;
+// Short calls are repeated, so that one preemption does not show in their ops' means.
+constexpr double kProfiledSeconds = 0.3;
+constexpr int kFewestProfiledCalls = 5;
+constexpr int kMostProfiledCalls = 100;
 
 FlagReader ReadNpyInput(InputOptions& to) {
   return [&to](absl::string_view value) {
@@ -90,9 +93,11 @@ absl::StatusOr<std::string> Benchmark(const Caller& caller, double seconds) {
 }
 
 absl::StatusOr<Profile> TimeOps(const Caller& caller) {
-  GS_RETURN_IF_ERROR(caller.Repeat(1, kWarmUpSeconds).status());
+  GS_ASSIGN_OR_RETURN(const std::vector<double> times, caller.Repeat(1, kWarmUpSeconds));
+  const int calls = static_cast<int>(std::clamp<double>(kProfiledSeconds / times.back(),
+                                                        kFewestProfiledCalls, kMostProfiledCalls));
   Profile profile;
-  for (int i = 0; i < kProfiledCalls; ++i) GS_RETURN_IF_ERROR(caller.Call(&profile).status());
+  for (int i = 0; i < calls; ++i) GS_RETURN_IF_ERROR(caller.Call(&profile).status());
   return profile;
 }
 
@@ -162,7 +167,13 @@ absl::StatusOr<std::string> RunExecutable(const Executable& executable, Inputs i
   }
   if (flags.profile) {
     GS_ASSIGN_OR_RETURN(const Profile profile, TimeOps(caller));
-    GS_ASSIGN_OR_RETURN(const Roofline roofline, MeasureRoofline(executable.device()));
+    // A file saved on a narrower CPU lacks the kernel that finds this one's peak.
+    const absl::StatusOr<Roofline> measured = MeasureRoofline(executable.device());
+    if (!measured.ok()) {
+      absl::StrAppend(&report, "the device's limits are unknown: ", measured.status().message(),
+                      "\n");
+    }
+    const Roofline roofline = measured.value_or(Roofline());
     report += profile.Table(roofline);
     if (!flags.trace_file.empty()) {
       GS_RETURN_IF_ERROR(files.Add(flags.trace_file, profile.Trace(roofline)));
