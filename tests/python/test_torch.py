@@ -115,6 +115,24 @@ def test_context() -> None:
         assert_close(compiled(-memory, x), module(-memory, x))
 
 
+def test_masked_attention_need_not_project_its_memory() -> None:
+    class Step(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.k, self.v = torch.nn.Linear(16, 16), torch.nn.Linear(16, 16)
+
+        def forward(self, memory: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+            qkv = (x, self.k(memory), self.v(memory))
+            heads = (y.unflatten(-1, (2, 8)).transpose(1, 2) for y in qkv)
+            visible = memory[:, None, None, :, 0] < 1
+            return torch.nn.functional.scaled_dot_product_attention(*heads, visible)
+
+    module, inputs = Step().eval(), (torch.randn(2, 256, 16), torch.randn(2, 1, 16))
+    compiled = gemmsmith.from_torch(module, inputs, **CPU)
+    assert_close(compiled(*inputs), module(*inputs))
+    assert compiled.models[0].stats["flops_per_call"] < 2 * inputs[0].numel() * 16
+
+
 def test_torch_compile_of_a_transformer_in_inference_mode() -> None:
     module = small_transformer("gpt2")
     compiled = torch.compile(module, backend="gemmsmith", options=CPU)

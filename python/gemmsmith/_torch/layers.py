@@ -82,13 +82,15 @@ def _attention(
     if causal:
         rows, columns = (out.graph.iota(scores.shape[-2:], dim, torch.int32) for dim in (0, 1))
         scores = rows.compare("GE", columns).select(scores, -math.inf)
+    if mask is not None:
+        scores += mask.select(scores.like(0), -math.inf) if mask.dtype == torch.bool else mask
+    mixed = _dot(softmax(scores, -1).to(v.dtype), v, q.rank - 2, -2)
     if mask is None:
-        return _dot(softmax(scores, -1).to(v.dtype), v, q.rank - 2, -2)
-    scores += mask.select(scores.like(0), -math.inf) if mask.dtype == torch.bool else mask
-    # A row that is masked whole gives zeros.
-    masked = ~(~scores.compare("EQ", -math.inf)).reduce("or", [-1])
-    weights = masked.select(scores.like(0), softmax(scores, -1))
-    return _dot(weights.to(v.dtype), v, q.rank - 2, -2)
+        return mixed
+    # A row that is masked whole gives zeros. Were the weights zeroed instead of the result, a row
+    # of them might not sum to 1, and the bias of V's projection could not be moved past them.
+    visible = mask if mask.dtype == torch.bool else mask.compare("NE", -math.inf)
+    return visible.reduce("or", [-1]).select(mixed, 0)
 
 
 def _each(values: Sequence[int], count: int) -> list[int]:
