@@ -24,7 +24,7 @@ from benchmarks import report, workloads
 from benchmarks.engines import Array, Setup
 from benchmarks.report import Measurement, Row
 from benchmarks.worker import Worker, WorkerError
-from benchmarks.workloads import ENGINES, WORKLOADS, Workload
+from benchmarks.workloads import ENGINES, INFORMATIONAL, WORKLOADS, Workload
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -131,6 +131,8 @@ def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
             for name in engines[:: -1 if turn % 2 else 1]:
                 if not (measurement := row.engines[name]).failure:
                     time_round(workers[name], measurement, options.seconds)
+    if set(workload.engines) - {INFORMATIONAL} - row.timed().keys():
+        row.target = None  # The fastest peer may be one that did not run.
     moved = int((folder / "bytes.txt").read_text()) + written
     row.roofline_seconds = max(row.flops / peak.flops_per_second, moved / peak.bytes_per_second)
     if "stablehlo.while" in (folder / "model.mlir").read_text():

@@ -139,8 +139,13 @@ def _ctranslate2(setup: Setup) -> Engine:
 
     def call() -> list[Array]:
         steps = GENERATED_LENGTH - 1
+        # It must have an end token, so it gets the padding token, which is never the best.
         found = translator.translate_batch(
-            sources, beam_size=BEAMS, min_decoding_length=steps, max_decoding_length=steps
+            sources,
+            beam_size=BEAMS,
+            end_token="1",
+            min_decoding_length=steps,
+            max_decoding_length=steps,
         )
         return [np.array([[2, *map(int, result.hypotheses[0])] for result in found], np.int32)]
 

@@ -115,7 +115,7 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
     rows = [row for row in rows if row.timed()]
     columns = max(min(len(rows), 3), 1)
     lines = max(-(-len(rows) // columns), 1)
-    figure = Figure(figsize=(3.7 * columns, 0.4 + 1.45 * lines), layout="constrained")
+    figure = Figure(figsize=(3.9 * columns, 0.4 + 1.45 * lines), layout="constrained")
     for index, row in enumerate(rows):
         axes, timed = figure.add_subplot(lines, columns, index + 1), row.timed()
         times = [m.seconds for m in timed.values()]
@@ -126,7 +126,7 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
             labels[0] += f"  ({timed[peer].seconds / times[0]:.2f}x)"
         axes.bar_label(bars, labels, padding=3)
         axes.set(xticks=[], xlim=(0, 1.5 * max(times)), ylim=(4.5, -0.5))
-        axes.set_title(row.title, loc="left", fontsize=9, fontweight="bold")
+        axes.set_title(row.title, loc="left", x=-0.3, fontsize=9, fontweight="bold")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
     figure.suptitle(
