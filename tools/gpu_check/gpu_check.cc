@@ -157,7 +157,7 @@ absl::Status CheckModels(const Options& options) {
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> cpu, OpenDevice({.name = "cpu"}));
   GS_ASSIGN_OR_RETURN(auto models, ReadModels(options.models));
   if (options.quick) models.resize(std::min<size_t>(models.size(), 2));
-  models.emplace_back("encoder", EncoderText({"f32", 1, 2, 8, 2, 8}));
+  models.emplace_back("encoder", EncoderText({"f16", 2, 2, 8, 2, 8}));
   const Stopwatch stopwatch;
   int done = 0;
   int wrong = 0;
@@ -223,7 +223,7 @@ absl::Status TimeEncoders(const Options& options) {
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
   std::vector<Encoder> encoders = {
       {"f16", 12, 1, 128, 12, 64}, {"f16", 12, 8, 128, 12, 64}, {"f32", 12, 8, 128, 12, 64}};
-  if (options.quick) encoders = {{"f16", 1, 1, 8, 2, 8}};
+  if (options.quick) encoders = {{"f32", 1, 1, 8, 2, 8}};
   for (const Encoder& encoder : encoders) {
     GS_ASSIGN_OR_RETURN(const double seconds, TimeEncoder(gpu, encoder, options.quick ? 3 : 101));
     Say("  %-20s %s, %d layers, %d x %d tokens: %8.3f ms", "Gemmsmith", encoder.type,

@@ -39,7 +39,7 @@ ENCODERS = [
     Encoder("f16", 12, 8, 128, 12, 64),
     Encoder("f32", 12, 8, 128, 12, 64),
 ]
-QUICK_ENCODERS = [Encoder("f16", 1, 1, 8, 2, 8)]
+QUICK_ENCODERS = [Encoder("f32", 1, 1, 8, 2, 8)]
 
 
 def jax_calls(encoder: Encoder, quick: bool) -> dict[str, Call]:
@@ -51,7 +51,6 @@ def jax_calls(encoder: Encoder, quick: bool) -> dict[str, Call]:
     platform = jax.devices()[0].platform
     if platform == "cpu" and not quick:
         return {}
-    jax.config.update("jax_default_matmul_precision", "highest" if encoder.type == "f32" else None)
     dtype = {"f16": jnp.float16, "f32": jnp.float32}[encoder.type]
     generator = np.random.default_rng(0)
 
@@ -73,7 +72,9 @@ def jax_calls(encoder: Encoder, quick: bool) -> dict[str, Call]:
 
     weights = [[random(s) for s in encoder.weight_shapes()] for _ in range(encoder.layers)]
     tokens = random((encoder.batch, encoder.length, encoder.width))
-    return {f"JAX on {platform}": lambda: forward(tokens, weights).block_until_ready()}
+    with jax.default_matmul_precision("highest" if encoder.type == "f32" else None):
+        compiled = forward.lower(tokens, weights).compile()
+    return {f"JAX on {platform}": lambda: compiled(tokens, weights).block_until_ready()}
 
 
 def torch_calls(encoder: Encoder, quick: bool) -> dict[str, Call]:
