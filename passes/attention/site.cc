@@ -294,6 +294,18 @@ class Dissector {
     return nullptr;
   }
 
+  // Whether `tensor` is the product, except where a mask puts the lowest number in its place.
+  bool IsMaskedProduct(const Labeled& tensor) const {
+    if (DefinedBy(tensor.value, kSelect) == nullptr) {
+      return tensor.value.getDefiningOp() == site_.scores;
+    }
+    return llvm::any_of(llvm::seq(1U, 3U), [&](unsigned side) {
+      return IsLowest(Operand(tensor, side).value) &&
+             Operand(tensor, 3 - side).value.getDefiningOp() == site_.scores &&
+             !parts_.inside.contains(Operand(tensor, 0).value.getDefiningOp());
+    });
+  }
+
   const char* ReadProduct() {
     std::vector<Labeled> seen = {parts_.logits};
     for (size_t i = 0; i < seen.size() && i < 8 * kMostOps; ++i) {
@@ -362,6 +374,7 @@ class Dissector {
       }
     }
     parts_.has_other_users = false;
+    parts_.ignores_row_shift = parts_.subtracts_maximum && IsMaskedProduct(Core(parts_.logits));
     return nullptr;
   }
 

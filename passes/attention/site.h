@@ -42,6 +42,8 @@ struct AttentionParts {
   // What the softmax is taken of: elementwise ops on `product`.
   Labeled logits;
   bool subtracts_maximum = false;
+  // Whether a number added to a whole row of `product` leaves the probabilities as they are.
+  bool ignores_row_shift = false;
   bool zero_masked_rows = false;
   // If set, rows in which it equals `zeroed_when` for every key have probabilities of 0.
   Labeled zeroed;

@@ -28,6 +28,8 @@ struct Extents {
     if (problem.has_attention()) {
       smaller = problem.attention().queries();
       larger = problem.attention().value_size();
+      strided_inputs = llvm::count_if(problem.attention().score().inputs(),
+                                      [](const auto& input) { return input.column_stride() > 1; });
       return;
     }
     smaller = std::min(problem.gemm().m(), problem.gemm().n());
@@ -37,12 +39,14 @@ struct Extents {
 
   bool Keeps(const Extents& before, int64_t enough) const {
     return smaller >= std::min(before.smaller, enough) &&
-           larger >= std::min(before.larger, enough) && packs_b >= before.packs_b;
+           larger >= std::min(before.larger, enough) && packs_b >= before.packs_b &&
+           strided_inputs <= before.strided_inputs;
   }
 
   int64_t smaller = 0;
   int64_t larger = 0;
   bool packs_b = false;
+  int64_t strided_inputs = 0;
 };
 
 class Dropper {
@@ -134,7 +138,7 @@ class Dropper {
       const absl::StatusOr<Extents> after = ExtentsOf(op);
       if (!after.ok()) return std::string(after.status().message());
       const bool efficient = before.ok() && after->Keeps(*before, kEfficientExtent);
-      return efficient ? "" : "the strides would cut the product into many thin ones";
+      return efficient ? "" : "the product would be slow with those strides";
     }
     return NeedsDenseOperands(op) && !view->IsWholeBase() ? "its user needs dense memory" : "";
   }

@@ -110,6 +110,20 @@ class Inserter {
                      {.operands = {batch + m + k, batch + k + n}, .result = batch + m + n});
   }
 
+  // The kernel reads a mask or a bias a vector of keys at a time.
+  void LayKeysInnermost(mlir::OpOperand& input, const AttentionTensors& tensors,
+                        const Labels& rows) {
+    const Labeled source = Peel({input.get(), tensors.scores});
+    const Labels keys = tensors.keys();
+    if (Intersect(source.labels, keys).empty() || source.labels.ends_with(keys)) return;
+    GraphBuilder builder = rewriter_.Before(input.getOwner());
+    const LabelSizes sizes = tensors.sizes();
+    const Labels order = Intersect(rows, source.labels) + keys;
+    const Value arranged = builder.Arrange(source, order, sizes);
+    const Value dense = builder.Create<ContiguousOp>(arranged.getType(), arranged);
+    rewriter_.SetOperand(input, builder.Arrange({dense, order}, tensors.scores, sizes));
+  }
+
   bool MakeDense(AttentionOp attention) {
     const AttentionTensors tensors(attention);
     const Labels queries = tensors.queries();
@@ -121,6 +135,9 @@ class Inserter {
     const auto order = [&](const Labeled& tensor, const Labels& matrix) {
       return Intersect(batch, tensor.labels) + matrix;
     };
+    for (mlir::OpOperand& input : attention.getInputsMutable()) {
+      LayKeysInnermost(input, tensors, batch + queries);
+    }
     return MakeDense(
         attention, {tensors.query, tensors.key, tensors.value},
         {.operands = {order(tensors.query, queries + summed), order(tensors.key, keys + summed),

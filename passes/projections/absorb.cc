@@ -1,4 +1,6 @@
+#include <cmath>
 #include <string>
+#include <utility>
 
 #include "llvm/Support/FormatVariadic.h"
 #include "passes/attention/site.h"
@@ -54,6 +56,26 @@ std::optional<Chain> FindChain(GemmOp outer, int side, const Labels& keys) {
   return chain;
 }
 
+// The added mask that alone decides which scores are -inf, given finite factors. Its value is null
+// if there is no mask.
+std::optional<Labeled> OnlyMask(const AttentionParts& parts) {
+  GemmOp product = parts.product;
+  Value logits = parts.logits.value;
+  while (mlir::Operation* convert = DefinedBy(logits, Elementwise::kConvert)) {
+    if (!Widens(ElementOf(convert->getOperand(0)), ElementOf(logits))) return std::nullopt;
+    logits = convert->getOperand(0);
+  }
+  if (logits != product || !product.getEpilogue().empty()) return std::nullopt;
+  if (product.getNumOperands() == 2) return Labeled();
+  // In f16 a finite mask can round to -inf.
+  const Value mask = product.getC();
+  if (!mask || product.getBias() || !product.getBeta().isExactlyValue(1) ||
+      ElementOf(product).isF16() || ElementOf(mask) != ElementOf(product)) {
+    return std::nullopt;
+  }
+  return Peel({mask, parts.product_labels});
+}
+
 class Absorber {
  public:
   Absorber(mlir::func::FuncOp function, const PassEnvironment& environment)
@@ -67,8 +89,6 @@ class Absorber {
       absorbed_.insert(site->exponential);
       const AttentionParts parts = TakeApart(*site);
       if (!parts.obstacle.empty() && !parts.has_other_users) return false;
-      const bool rows_sum_to_one = parts.factors.empty() && !parts.zeroed.value &&
-                                   !parts.zero_masked_rows && parts.output.value == mix;
       // The same letters stand at the same places in the first product's own equation.
       const GemmTensors product(parts.product);
       const Labels keys = GemmTensors(mix).summed();
@@ -77,10 +97,12 @@ class Absorber {
         own_keys += product.result.labels[position];
       }
       const int key_side = Intersect(product.lhs.labels, own_keys).empty() ? 1 : 0;
+      const std::optional<Labeled> mask = OnlyMask(parts);
       const bool divided_after = parts.output.value != mix;
-      bool changed = AbsorbKeys(FindChain(parts.product, key_side, own_keys));
+      bool changed =
+          AbsorbKeys(FindChain(parts.product, key_side, own_keys), parts.ignores_row_shift);
       if (!divided_after) {
-        changed |= AbsorbValues(FindChain(mix, 1 - site->side, keys), rows_sum_to_one);
+        changed |= AbsorbValues(FindChain(mix, 1 - site->side, keys), parts, mask);
       }
       return changed;
     });
@@ -109,21 +131,18 @@ class Absorber {
     return true;
   }
 
-  // Replaces the outer gemm by `(other . first) . second`, plus `addend` if there is one.
-  bool Reassociate(Chain chain, const Labeled& first, const Labeled& second,
-                   llvm::function_ref<Labeled(GraphBuilder&)> addend) {
+  // The two gemms of `(other . first) . second`, which lack only the projection's bias.
+  std::optional<std::pair<Labeled, GemmOp>> Reassociate(Chain chain, const Labeled& first,
+                                                        const Labeled& second) {
     const Labels both = Union(chain.other.labels, first.labels);
     const Labels middle =
         Intersect(Union(chain.result, both), Intersect(both, chain.result + second.labels));
-    if (!Pays(chain, first, middle, second)) return false;
+    if (!Pays(chain, first, middle, second)) return std::nullopt;
     GraphBuilder builder = rewriter_.Before(chain.outer);
     const bool fast_math = chain.outer.getFastMath() && chain.projection.getFastMath();
     // Not in f16: nothing keeps this product in range, as training did for K and V.
     const mlir::Type element = AccumulatorType(chain.projection);
     const Labeled product{builder.Gemm(chain.other, first, middle, element, fast_math), middle};
-    const Value bias = chain.bias.value
-                           ? builder.Arrange(addend(builder), chain.result, chain.sizes)
-                           : chain.outer.getBias();
     auto outer = mlir::cast<GemmOp>(builder.clone(*chain.outer));
     outer.getLhsMutable().assign(product.value);
     outer.getRhsMutable().assign(second.value);
@@ -132,35 +151,66 @@ class Absorber {
                           .ToString());
     outer.setAlpha(chain.outer.getAlpha() * chain.projection.getAlpha());
     outer.setFastMath(fast_math);
-    if (bias) outer.getBiasMutable().assign(bias);
-    return rewriter_.Replace(chain.outer, outer.getResult());
+    return std::pair(product, outer);
   }
 
-  bool AbsorbKeys(const std::optional<Chain>& chain) {
-    if (!chain || (chain->bias.value && GemmOp(chain->outer).getBias())) return false;
+  // K's bias adds one number to all the scores of a query.
+  bool AbsorbKeys(std::optional<Chain> chain, bool shift_cancels) {
+    if (!chain || (chain->bias.value && chain->outer.getBias())) return false;
     if (!Intersect(chain->summed, chain->source.labels).empty()) return false;
-    return Reassociate(*chain, chain->weights, chain->source, [&](GraphBuilder& builder) {
-      // One number for each query. A softmax ignores it, but another user of the scores would not.
-      const Labels order = Union(chain->bias.labels, chain->summed);
+    const auto gemms = Reassociate(*chain, chain->weights, chain->source);
+    if (!gemms) return false;
+    auto [queries, scores] = *gemms;
+    const Labeled& bias = chain->bias;
+    auto first = queries.value.getDefiningOp<GemmOp>();
+    GraphBuilder builder = rewriter_.Before(first);
+    if (bias.value && shift_cancels &&
+        Without(bias.labels, queries.labels + chain->summed).empty()) {
+      // Only whether it is finite still matters. This is 0 if it is, and otherwise NaN.
+      const Value zeros = builder.Scale(builder.Convert(bias.value, ElementOf(first)), 0);
+      const Labeled trace = builder.Reduce(
+          {zeros, bias.labels}, Intersect(bias.labels, chain->summed), Elementwise::kAdd);
+      first.getBiasMutable().assign(builder.Arrange(trace, queries.labels, chain->sizes));
+    } else if (bias.value) {
+      const Labels order = Union(bias.labels, chain->summed);
       const Labels rows = Intersect(chain->result, chain->other.labels + order);
-      GemmOp outer = chain->outer;
-      GemmOp shift =
-          builder.Gemm(chain->other, {builder.Arrange(chain->bias, order, chain->sizes), order},
-                       rows, AccumulatorType(outer), outer.getFastMath());
-      shift.setAlpha(outer.getAlpha());
-      return Labeled{shift, rows};
-    });
+      GemmOp shift = builder.Gemm(chain->other, {builder.Arrange(bias, order, chain->sizes), order},
+                                  rows, AccumulatorType(scores), scores.getFastMath());
+      shift.setAlpha(chain->outer.getAlpha());
+      scores.getBiasMutable().assign(builder.Arrange({shift, rows}, chain->result, chain->sizes));
+    }
+    return rewriter_.Replace(chain->outer, scores.getResult());
   }
 
-  bool AbsorbValues(const std::optional<Chain>& chain, bool rows_sum_to_one) {
+  // V's bias counts once for each row that sums to 1, and not at all for one that is zeroed.
+  bool AbsorbValues(std::optional<Chain> chain, const AttentionParts& parts,
+                    const std::optional<Labeled>& mask) {
     if (!chain) return false;
-    GemmOp mix = chain->outer;
+    const bool sums_known =
+        parts.factors.empty() && !parts.zeroed.value && (!parts.zero_masked_rows || mask);
     if (chain->bias.value &&
-        (!rows_sum_to_one || mix.getBias() || !mix.getAlpha().isExactlyValue(1))) {
+        (!sums_known || chain->outer.getBias() || !chain->outer.getAlpha().isExactlyValue(1))) {
       return HoldBack(*chain, "V has a bias, and the weights of a row may not sum to 1");
     }
-    return Reassociate(*chain, chain->source, chain->weights,
-                       [&](GraphBuilder&) { return chain->bias; });
+    const auto gemms = Reassociate(*chain, chain->source, chain->weights);
+    if (!gemms) return false;
+    GemmOp output = gemms->second;
+    if (!chain->bias.value) return rewriter_.Replace(chain->outer, output.getResult());
+
+    GraphBuilder builder = rewriter_.Before(output);
+    Value bias = builder.Arrange(chain->bias, chain->result, chain->sizes);
+    if (parts.zero_masked_rows && mask->value) {
+      const Value kept = builder.Create<stablehlo::CompareOp>(
+          mask->value, builder.Splat(TypeOf(mask->value), -INFINITY),
+          stablehlo::ComparisonDirection::NE);
+      Labeled sums = builder.Reduce({kept, mask->labels}, Intersect(mask->labels, chain->summed),
+                                    Elementwise::kOr);
+      sums.value = builder.Convert(sums.value, ElementOf(bias));
+      bias = builder.Apply(Elementwise::kMultiply,
+                           {bias, builder.Arrange(sums, chain->result, chain->sizes)});
+    }
+    output.getBiasMutable().assign(bias);
+    return rewriter_.Replace(chain->outer, output.getResult());
   }
 
   const PassEnvironment& environment_;

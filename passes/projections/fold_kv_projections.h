@@ -16,7 +16,7 @@ void HoistProjections(mlir::func::FuncOp function, const PassEnvironment& enviro
 // Never forms K or V, where that takes far fewer multiplications (EL-Attention, Yan et al. 2021).
 //
 //   before:  scores = q . (E Wk + bk)^T           out = p . (E Wv + bv)
-//   after:   scores = (q Wk^T) . E^T + q . bk     out = (p . E) Wv + bv
+//   after:   scores = (q Wk^T) . E^T              out = (p . E) Wv + bv
 void AbsorbProjections(mlir::func::FuncOp function, const PassEnvironment& environment);
 
 // Makes one gemm of those that multiply one value by different weights.

@@ -209,3 +209,23 @@ def test_cuda_keeps_large_scores_in_chunks():
     assert counts["gemms"] == 16
     assert counts["arena_bytes"] < 300 << 20
     assert stats("model.mlir", "--threads=2")["arena_bytes"] < 64 << 20
+
+
+@pytest.mark.parametrize(("mask", "absorbed"), [(None, 2), ("add", 2), ("select", 1)])
+def test_the_bias_of_absorbed_values_stays_out_of_zeroed_rows(mask, absorbed):
+    g = Graph({"h": 2, "q": 2, "k": 64, "x": 32, "d": 16, "e": 16})
+    states = g.argument("kx")
+    k = g.apply("add", g.dot(states, g.argument("xhd"), "x"), g.argument("hd"))
+    v = g.apply("add", g.dot(states, g.argument("xhe"), "x"), g.argument("he"))
+    s = g.dot(g.argument("hqd"), k, "d")
+    keep = g.compare("GT", g.arrange(g.iota("q"), "qk"), g.iota("k"))
+    if mask == "add":
+        s = g.apply("add", s, g.select(keep, g.argument("qk"), INFINITY["f32"]))
+    elif mask == "select":
+        s = g.select(keep, s, INFINITY["f32"])
+    e = g.apply("exponential", g.apply("subtract", s, g.reduce("maximum", s, "k")))
+    any_kept = g.reduce("or", g.compare("NE", s, INFINITY["f32"]), "k")
+    p = g.select(any_kept, g.apply("divide", e, g.reduce("add", e, "k")), 0.0)
+    Path("model.mlir").write_text(g.text(g.dot(p, v, "k")))
+    explained = opt_tool("model.mlir", "--verify", "--explain").stderr
+    assert explained.count("fold-kv-projections: absorbed:") == absorbed

@@ -75,6 +75,11 @@ func.func private @weigh(%q: !q, %k: !kv) -> !s {
   %raw = stablehlo.dot_general %q, %k, batching_dims = [0] x [1], contracting_dims = [1] x [2] : (!q, !kv) -> !s
   %scale = stablehlo.constant dense<0.05> : !s
   %s = stablehlo.multiply %raw, %scale : !s
+  %p = call @normalise(%s) : (!s) -> !s
+  return %p : !s
+}
+
+func.func private @normalise(%s: !s) -> !s {
   %e = stablehlo.exponential %s : !s
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
   %sum = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [1] : (!s, tensor<f32>) -> tensor<2xf32>
@@ -96,6 +101,28 @@ func.func @absorbs(%q: !q, %e: !e, %wk: !heads, %bk: !bias, %wv: !heads, %bv: !b
   %k = call @heads(%e, %wk, %bk) : (!e, !heads, !bias) -> !kv
   %v = call @heads(%e, %wv, %bv) : (!e, !heads, !bias) -> !kv
   %p = call @weigh(%q, %k) : (!q, !kv) -> !s
+  %o = call @mix(%p, %v) : (!s, !kv) -> !q
+  return %o : !q
+}
+
+// Once a maximum is subtracted, K's bias needs no product of its own. Its NaNs still come out.
+// CHECK-LABEL: case key_bias_cancels:
+// CHECK-COUNT-4: gemmsmith.gemm
+// CHECK-NOT: gemmsmith.gemm
+// CHECK: return
+func.func @key_bias_cancels(%q: !q, %e: !e, %wk: !heads, %b: !bias, %wv: !heads, %bv: !bias) -> !q {
+  %head = stablehlo.iota dim = 0 : !bias
+  %root = stablehlo.negate %head : !bias
+  %nan_in_one_head = stablehlo.sqrt %root : !bias
+  %bk = stablehlo.add %b, %nan_in_one_head : !bias
+  %k = call @heads(%e, %wk, %bk) : (!e, !heads, !bias) -> !kv
+  %v = call @heads(%e, %wv, %bv) : (!e, !heads, !bias) -> !kv
+  %s = stablehlo.dot_general %q, %k, batching_dims = [0] x [1], contracting_dims = [1] x [2] : (!q, !kv) -> !s
+  %lowest = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %top = stablehlo.reduce(%s init: %lowest) applies stablehlo.maximum across dimensions = [1] : (!s, tensor<f32>) -> tensor<2xf32>
+  %tops = stablehlo.broadcast_in_dim %top, dims = [0] : (tensor<2xf32>) -> !s
+  %shifted = stablehlo.subtract %s, %tops : !s
+  %p = call @normalise(%shifted) : (!s) -> !s
   %o = call @mix(%p, %v) : (!s, !kv) -> !q
   return %o : !q
 }
