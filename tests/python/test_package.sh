@@ -27,7 +27,8 @@ for source; do
   (
     cd "$scratch"
     PATH=$scratch/$source/bin:$PATH
-    if ldd "$source"/lib/*/site-packages/gemmsmith/{_native*.so,bin/*} | grep -E '=> /(usr/)?lib.*(LLVM|MLIR|absl|protobuf)'; then
+    ldd "$source"/lib/*/site-packages/gemmsmith/{_native*.so,bin/*} >libraries.txt
+    if grep -E '=> /(usr/)?lib.*(LLVM|MLIR|absl|protobuf)' libraries.txt; then
       echo "the package loads the libraries above from outside itself" >&2 && exit 1
     fi
     opt-tool encoder_decoder.mlir --autotune-log=log -o tuned.mlir --emit-executable=model.gsx
