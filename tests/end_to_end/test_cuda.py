@@ -119,12 +119,18 @@ def test_dumped_ptx_assembles_without_spills(target: str) -> None:
 
 
 def test_a_kernel_may_have_more_operands_than_fit_in_4_kib() -> None:
-    count = 600
-    arguments = ", ".join(f"%x{i}: tensor<2xf32>" for i in range(count))
-    text = f"""func.func @main({arguments}) -> tensor<{2 * count}xf32> {{
-      %0 = stablehlo.concatenate {", ".join(f"%x{i}" for i in range(count))}, dim = 0
-          : ({", ".join(["tensor<2xf32>"] * count)}) -> tensor<{2 * count}xf32>
-      return %0 : tensor<{2 * count}xf32>
+    # One op cannot be split between kernels, and this one has 260 inputs and as many results.
+    each = range(260)
+    names, inputs = ", ".join(f"%x{i}" for i in each), ", ".join("tensor<2xf32>" for _ in each)
+    scalars = ", ".join("tensor<f32>" for _ in each)
+    text = f"""func.func @main({", ".join(f"%x{i}: tensor<2xf32>" for i in each)}) -> ({scalars}) {{
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %r:260 = "stablehlo.reduce"({names}, {", ".join("%zero" for _ in each)}) ({{
+      ^body({", ".join(f"%{side}{i}: tensor<f32>" for side in "ab" for i in each)}):
+        {" ".join(f"%s{i} = stablehlo.add %a{i}, %b{i} : tensor<f32>" for i in each)}
+        stablehlo.return {", ".join(f"%s{i}" for i in each)} : {scalars}
+      }}) {{dimensions = array<i64: 0>}} : ({inputs}, {scalars}) -> ({scalars})
+      return {", ".join(f"%r#{i}" for i in each)} : {scalars}
     }}"""
     opt_tool("-", "--device=cuda", "--run", "--verify", "--dump-ptx=ptx", stdin=text)
     assert ".version 8.1" in Path("ptx/module0.ptx").read_text()
