@@ -91,8 +91,9 @@ class Computation {
 
   bool Take(absl::StatusOr<Tensor> made, Tensor& tensor) {
     status_.Update(made.status());
-    if (made.ok()) tensor = *std::move(made);
-    return made.ok();
+    if (!made.ok()) return false;
+    tensor = *std::move(made);
+    return true;
   }
   bool Make(ElementType type, llvm::ArrayRef<int64_t> shape, Tensor& tensor) {
     return Take(Tensor::Allocate({type, shape.vec()}), tensor);

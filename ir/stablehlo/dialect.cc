@@ -23,7 +23,6 @@ namespace {
 using mlir::failure;
 using mlir::OpAsmParser;
 using mlir::ParseResult;
-using mlir::success;
 
 // Attributes that no supported op reads stay text, so that an op is refused by its own name.
 mlir::Attribute ParseAttribute(const mlir::Dialect& dialect, mlir::DialectAsmParser& parser,
