@@ -24,7 +24,7 @@ from benchmarks import report, workloads
 from benchmarks.engines import Array, Setup
 from benchmarks.report import Measurement, Row
 from benchmarks.worker import Worker, WorkerError
-from benchmarks.workloads import ENGINES, INFORMATIONAL, WORKLOADS, Workload
+from benchmarks.workloads import ENGINES, INFORMATIONAL, REWRITES, WITHOUT, WORKLOADS, Workload
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -96,8 +96,10 @@ def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: fl
 
 
 def check(row: Row, answers: dict[str, list[Array]], tolerance: float) -> None:
-    """The reference is PyTorch's answer, or else another peer's."""
-    reference = next((name for name in ("torch", *ENGINES[1:]) if name in answers), None)
+    """The reference is PyTorch's answer, or else another peer's, or else our own."""
+    reference = next(
+        (name for name in ("torch", *ENGINES[1:], ENGINES[0]) if name in answers), None
+    )
     for name, answer in answers.items():
         if reference and (fault := difference(answer, answers[reference], tolerance)):
             row.engines[name].failure = f"beside {report.LABELS[reference]}'s, {fault}"
@@ -105,6 +107,7 @@ def check(row: Row, answers: dict[str, list[Array]], tolerance: float) -> None:
 
 def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
     engines = [name for name in workload.engines if name in options.engines]
+    engines += [WITHOUT + rewrite for rewrite in REWRITES if options.rewrites]
     row = Row(workload.name, workload.title, workload.target)
     progress(f"{workload.name}: exporting")
     folder = prepare(workload, engines, options)
@@ -121,7 +124,8 @@ def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
                 continue
             row.engines[name] = Measurement(facts["version"], facts["compile_seconds"])
             row.engines[name].cached = name == "torch.compile" and options.reuse_inductor
-            row.flops = max(row.flops, facts["flops"])
+            if name == "gemmsmith":
+                row.flops = facts["flops"]
             answers[name] = comparable(workload, results)
             written = sum(result.nbytes for result in results)
         check(row, answers, options.tolerance)
@@ -184,6 +188,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--weight-args", default="", metavar="argI-argJ", help="a file's weights")
     add("--engines", type=lambda text: text.split(","), default=ENGINES, help=",".join(ENGINES))
+    add("--rewrites", action="store_true", help="also time Gemmsmith without each rewrite")
     add("--threads", type=int, default=2, help="default %(default)s")
     add("--rounds", type=int, default=7, help="turns for each engine; default %(default)s")
     add("--seconds", type=float, default=0.5, help="of a turn; default %(default)s")

@@ -20,6 +20,7 @@ class Setup:
     folder: Path
     threads: int
     autotune_level: int
+    disabled_passes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def _gemmsmith(setup: Setup) -> Engine:
         device="cpu",
         threads=setup.threads,
         autotune_level=setup.autotune_level,
+        disable_passes=setup.disabled_passes,
     )
     flops = model.stats["flops_per_call"]
     return Engine(lambda: model(*inputs), gemmsmith.__version__, started, flops)

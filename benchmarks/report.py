@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.workloads import ENGINES, INFORMATIONAL
+from benchmarks.workloads import ENGINES, INFORMATIONAL, REWRITES, WITHOUT
 
 LABELS = {
     "gemmsmith": "Gemmsmith",
@@ -50,7 +50,8 @@ class Row:
     roofline_seconds: float = 0
 
     def timed(self) -> dict[str, Measurement]:
-        return {name: m for name, m in self.engines.items() if m.rounds and not m.failure}
+        engines = {name: m for name, m in self.engines.items() if name in ENGINES}
+        return {name: m for name, m in engines.items() if m.rounds and not m.failure}
 
     def fastest_peer(self) -> str | None:
         peers = {k: m for k, m in self.timed().items() if k not in ("gemmsmith", INFORMATIONAL)}
@@ -87,13 +88,28 @@ def _details(row: Row, engine: str) -> str:
     return f"{time}, {m.compile_seconds:.1f} s{' cached' * m.cached}, {m.peak_bytes >> 20} MiB"
 
 
+def _gain(row: Row, rewrite: str) -> str:
+    ours, without = row.timed().get("gemmsmith"), row.engines[WITHOUT + rewrite]
+    return f"{without.seconds / ours.seconds:.2f}x" if ours and not without.failure else "failed"
+
+
+def _gains(rows: Sequence[Row]) -> str:
+    cells = [
+        [row.title, *(_gain(row, rewrite) for rewrite in REWRITES)]
+        for row in rows
+        if WITHOUT + REWRITES[0] in row.engines
+    ]
+    caption = "\nTime without each rewrite, over the time with all of them:\n\n"
+    return caption + _table(["Workload", *REWRITES], cells) if cells else ""
+
+
 def tables(rows: Sequence[Row]) -> str:
     engines = [name for name in ENGINES if any(name in row.engines for row in rows)]
     versions = {name: m.version for row in rows for name, m in row.timed().items()}
     columns = ["Workload", "Gemmsmith, ms", "Fastest peer, ms", "Ratio", "Target", "Roofline, ms"]
     header = ["Workload", *(f"{LABELS[name]} {versions.get(name, '')}" for name in engines)]
     failures = [
-        f"\n{row.name}, {LABELS[name]}: {m.failure}\n"
+        f"\n{row.name}, {LABELS.get(name, name)}: {m.failure}\n"
         for row in rows
         for name, m in row.engines.items()
         if m.failure
@@ -102,6 +118,7 @@ def tables(rows: Sequence[Row]) -> str:
         _table([*columns, "Of roofline", "GFLOP/s"], map(_summary, rows))
         + "\nMedian time and half its interquartile range, compile time, and peak memory:\n\n"
         + _table(header, ([row.title, *(_details(row, e) for e in engines)] for row in rows))
+        + _gains(rows)
         + "".join(failures)
     )
 

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.engines import SET_UP, Array, Setup
+from benchmarks.workloads import WITHOUT
 
 
 class WorkerError(Exception):
@@ -68,7 +70,10 @@ def _serve(name: str, setup: Setup) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     sys.stdin.readline()
-    engine = SET_UP[name](setup)
+    if name.startswith(WITHOUT):
+        engine = SET_UP["gemmsmith"](replace(setup, disabled_passes=(name.removeprefix(WITHOUT),)))
+    else:
+        engine = SET_UP[name](setup)
     results = [np.asarray(result) for result in engine.call()]
     facts = {
         "version": engine.version,

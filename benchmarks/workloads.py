@@ -8,6 +8,18 @@ ENGINES = ("gemmsmith", "xla", "torch", "torch.compile", "onnxruntime", "ctransl
 # It searches in its own way, so it is timed but never counts as the fastest peer.
 INFORMATIONAL = "ctranslate2"
 
+REWRITES = (
+    "share-beams",
+    "fuse-baddbmm",
+    "fold-kv-projections",
+    "fuse-attention",
+    "batch-small-ops",
+    "fuse-epilogues",
+    "drop-contiguous",
+)
+# With a rewrite's name after it, an engine: Gemmsmith with that rewrite disabled.
+WITHOUT = "gemmsmith-without-"
+
 BEAMS = 4
 GENERATED_LENGTH = 16
 
