@@ -24,6 +24,8 @@ absl::Status Emit(mlir::ModuleOp module, const std::string& name,
     EmitTileKernel(module, name, spec.tile(), bytes);
   } else if (spec.has_softmax()) {
     EmitSoftmaxKernel(module, name, spec.softmax(), bytes);
+  } else if (spec.has_panel()) {
+    EmitPanelKernel(module, name, spec.panel(), bytes);
   } else {
     EmitPeakKernel(module, name, spec.peak(), bytes);
   }

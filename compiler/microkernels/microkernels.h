@@ -16,6 +16,9 @@ void EmitTileKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::Ti
 void EmitSoftmaxKernel(mlir::ModuleOp module, llvm::StringRef name,
                        const proto::SoftmaxKernelSpec& spec, int vector_bytes);
 
+void EmitPanelKernel(mlir::ModuleOp module, llvm::StringRef name,
+                     const proto::PanelKernelSpec& spec, int vector_bytes);
+
 void EmitPeakKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::PeakKernelSpec& spec,
                     int vector_bytes);
 

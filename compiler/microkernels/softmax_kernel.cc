@@ -4,45 +4,14 @@
 
 #include <cfloat>
 #include <cmath>
-#include <numbers>
 
-#include "compiler/kernels/math/functions.h"
+#include "compiler/microkernels/exponential.h"
 #include "compiler/microkernels/microkernels.h"
 #include "ir/types.h"
-#include "llvm/ADT/Sequence.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
 namespace {
-
-// An exponential is a chain of some 40 cycles, and a core looks only two or three of them ahead.
-// So this many are written as one long vector, whose parts LLVM then takes in turn at each step.
-constexpr int kChains = 4;
-
-// exp(x) for an x that is at most 0 or NaN, as 2^(x log2 e). In f32 it is within about 2 ULP of
-// that power, in 11 operations, and results that would be subnormal may be 0.
-Val Term(Val x) {
-  if (x.bits() == 64) return ExpOfNonPositive(x);
-  // Adding this leaves the nearest integer, with the exponent's bias, in the lowest bits.
-  constexpr double kRounder = 0x1.8p23 + 127;
-  const Val bounded = Max(-88.0, x);  // Its integer is -127, whose power has the bits of 0.
-  const Val rounded = Fma(bounded, std::numbers::log2e, kRounder);
-  const Val fraction = Fma(bounded, std::numbers::log2e, kRounder - rounded);
-  // The minimax polynomial for 2^f on [-1/2, 1/2] that is exact at 0.
-  Val power = 0.00132647273;
-  for (double c : {0.00967151299, 0.0555073358, 0.240222424, 0.693147004, 1.0}) {
-    power = Fma(power, fraction, c);
-  }
-  return power * Bitcast(Bitcast(rounded, x.code().Int(32)) << 23, x.element());
-}
-
-// Combines halves until `lanes` are left.
-Val Fold(Val vector, int lanes, Val (*combine)(Val, Val)) {
-  for (int half = vector.lanes() / 2; half >= lanes; half /= 2) {
-    vector = combine(Lanes(vector, 0, half), Lanes(vector, half, half));
-  }
-  return vector;
-}
 
 // `count` vectors of scores, which lie `stride` elements apart.
 class VectorRun {
@@ -84,14 +53,6 @@ class VectorRun {
     const Val whole = count_ & -kChains;
     code_.For(0, whole, kChains, [&](Val i) { body(At(first_, i), kChains); });
     code_.For(whole, count_, 1, [&](Val i) { body(At(first_, i), 1); });
-  }
-
-  // `count` is a power of two.
-  static Val Join(int count, llvm::function_ref<Val(int)> part) {
-    if (count == 1) return part(0);
-    const Val low = Join(count / 2, part);
-    const Val high = Join(count / 2, [&](int i) { return part(count / 2 + i); });
-    return Shuffle(low, high, llvm::to_vector(llvm::seq(2 * low.lanes())));
   }
 
   Val At(Val first, Val vector) const { return code_.Address(first, type_, vector * stride_); }

@@ -2,11 +2,13 @@
 // which it should run, and the sums are loop-carried values, so LLVM only allocates registers.
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <optional>
 #include <vector>
 
 #include "compiler/kernels/storage.h"
+#include "compiler/microkernels/exponential.h"
 #include "compiler/microkernels/microkernels.h"
 #include "ir/types.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -70,7 +72,8 @@ class TileEmitter {
       a_ = Cursor(offsetof(TileArguments, a));
       b_ = Cursor(offsetof(TileArguments, b));
       if (spec_.prefetches_out()) PrefetchOut();
-      Finish(spec_.dot_product() ? DotProducts() : OuterProducts());
+      const Tile sums = spec_.dot_product() ? DotProducts() : OuterProducts();
+      spec_.exponentiates() ? WritePowers(sums) : Finish(sums);
     });
   }
 
@@ -191,9 +194,21 @@ class TileEmitter {
         sum.Set(MultiplyAdd(held[i], streamed, sum.Get()));
       }
     }
-    // No instruction, but it keeps LLVM from hoisting the next step's loads and spilling sums.
+    EndStep();
+  }
+
+  // No instruction, but it keeps LLVM from hoisting the next step's loads and spilling sums.
+  void EndStep() {
     mlir::LLVM::FenceOp::create(code_.builder(), code_.location(),
                                 mlir::LLVM::AtomicOrdering::acq_rel, "singlethread");
+  }
+
+  // From the start of a row of B to one of its vectors.
+  int64_t PositionInB(int vector) const {
+    const int64_t column = int64_t{vector} * lanes_;
+    if (spec_.b_panel_stride() == 0) return column;
+    const int64_t panel = spec_.b().row_stride();
+    return column / panel * spec_.b_panel_stride() + column % panel;
   }
 
   void OuterStep(const std::vector<Cell>& sums, Val a, Val b, int step) {
@@ -202,7 +217,7 @@ class TileEmitter {
     };
     const auto read_b = [&](int vector) {
       const int count = spec_.b_padded() ? lanes_ : ColumnsIn(vector);
-      return Read(At(b, spec_.b(), step, vector * lanes_), spec_.b(), /*stride=*/1, count);
+      return Read(At(b, spec_.b(), step, PositionInB(vector)), spec_.b(), /*stride=*/1, count);
     };
     Accumulate(sums, /*holds_a=*/spec_.rows() < vectors_, read_a, read_b);
   }
@@ -340,6 +355,26 @@ class TileEmitter {
       Write(sums[row * vectors_ + vector].Get(), At(out, spec_.out(), row, vector * lanes_),
             ColumnsIn(vector));
     });
+  }
+
+  void WritePowers(const Tile& tile) {
+    const Val out = Cursor(offsetof(TileArguments, out));
+    const Val totals = Pointer(offsetof(TileArguments, totals));
+    for (int vector = 0; vector < vectors_; ++vector) {
+      const Val total = code_.Address(totals, type_, vector * lanes_);
+      for (int row = 0; row < spec_.rows();) {
+        const auto count =
+            static_cast<int>(std::bit_floor<unsigned>(std::min(kChains, spec_.rows() - row)));
+        const Val powers = BoundedPowerOfTwo(
+            Join(count, [&](int i) { return tile[(row + i) * vectors_ + vector]; }));
+        for (int i = 0; i < count; ++i, ++row) {
+          Write(Lanes(powers, i * lanes_, lanes_), At(out, spec_.out(), row, vector * lanes_),
+                ColumnsIn(vector));
+        }
+        code_.Store(code_.Load(type_, total, lanes_) + Fold(powers, lanes_, operator+), total);
+        EndStep();
+      }
+    }
   }
 
   Code& code_;

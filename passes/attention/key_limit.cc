@@ -11,7 +11,7 @@ using mlir::Operation;
 using mlir::Value;
 using enum Elementwise;
 
-constexpr int64_t kFewestKeys = 256;
+constexpr int64_t kFewestKeys = 128;
 constexpr int64_t kFewestQueries = 16;
 // A mask that changes with each call is worth reading twice only if this many scores share each
 // of its elements.

@@ -27,7 +27,7 @@ constexpr std::chrono::microseconds kSpinTime{1000};
 constexpr int kPausesPerYield = 1024;
 
 // A share holds its two ends in one 64-bit word.
-constexpr int64_t kMaxTasks = int64_t{1} << 31;
+constexpr int64_t kMaxParts = int64_t{1} << 31;
 
 void Pause() {
 #if defined(__x86_64__)
@@ -48,22 +48,31 @@ bool Spin(Condition done) {
   return false;
 }
 
-// The tasks that one worker has yet to start.
+// Some parts of one task. Parts are counted through all the tasks of a loop.
+struct Piece {
+  uint32_t first;
+  uint32_t count;
+};
+
+// The parts that one worker has yet to start.
 class alignas(kCacheLine) Share {
  public:
   void Reset(uint64_t begin, uint64_t end) {
     ends_.store(end << 32 | begin, std::memory_order_relaxed);
   }
 
-  std::optional<int64_t> Take(bool front) {
+  // Takes a task, or half of what is left if that is less.
+  std::optional<Piece> Take(bool front, uint32_t parts) {
     uint64_t ends = ends_.load(std::memory_order_relaxed);
     while (true) {
-      const uint64_t begin = ends & UINT32_MAX;
-      const uint64_t end = ends >> 32;
+      const auto begin = static_cast<uint32_t>(ends);
+      const auto end = static_cast<uint32_t>(ends >> 32);
       if (begin == end) return std::nullopt;
-      const uint64_t rest = front ? ends + 1 : ends - (uint64_t{1} << 32);
+      const uint32_t in_task = front ? parts - begin % parts : (end - 1) % parts + 1;
+      const uint32_t count = std::clamp((end - begin) / 2, 1U, in_task);
+      const uint64_t rest = front ? ends + count : ends - (uint64_t{count} << 32);
       if (ends_.compare_exchange_weak(ends, rest, std::memory_order_relaxed)) {
-        return front ? begin : end - 1;
+        return Piece{front ? begin : end - count, count};
       }
     }
   }
@@ -82,11 +91,15 @@ class alignas(kCacheLine) Loop {
     return state_.compare_exchange_strong(unowned, kOwned, std::memory_order_acquire);
   }
 
-  void Open(int64_t first, int64_t count, const ThreadPool::Task& task) {
+  void Open(int64_t first, int64_t count, int parts, const ThreadPool::Parts& run) {
     first_ = first;
-    task_ = &task;
+    parts_ = parts;
+    run_ = &run;
     const uint64_t threads = shares_.size();
-    auto start = [&](uint64_t worker) { return (count * worker + threads - 1) / threads; };
+    // With fewer tasks than workers, each starts on a part.
+    const uint64_t unit = count < std::ssize(shares_) ? 1 : parts;
+    const uint64_t units = count * parts / unit;
+    auto start = [&](uint64_t worker) { return (units * worker + threads - 1) / threads * unit; };
     for (uint64_t w = 0; w < threads; ++w) shares_[w].Reset(start(w), start(w + 1));
     state_.store(kOwned | kOpen, std::memory_order_release);
   }
@@ -119,15 +132,18 @@ class alignas(kCacheLine) Loop {
   void Work(int worker) {
     for (size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(worker + i) % shares_.size()];
-      while (const std::optional<int64_t> task = share.Take(/*front=*/i == 0)) {
-        (*task_)(first_ + *task, worker);
+      while (const std::optional<Piece> piece = share.Take(/*front=*/i == 0, parts_)) {
+        const auto part = static_cast<int>(piece->first % parts_);
+        (*run_)(first_ + piece->first / parts_, part, part + static_cast<int>(piece->count),
+                worker);
       }
     }
   }
 
   std::atomic<uint32_t> state_{0};
   int64_t first_ = 0;
-  const ThreadPool::Task* task_ = nullptr;
+  uint32_t parts_ = 1;
+  const ThreadPool::Parts* run_ = nullptr;
   std::vector<Share> shares_;
 };
 
@@ -141,8 +157,6 @@ int Forks() {
 // The threads of one process.
 class Crew {
  public:
-  using Task = ThreadPool::Task;
-
   explicit Crew(int threads) {
     // With more callers than this, every core has a caller of its own.
     for (int i = 0; i < threads; ++i) loops_.push_back(std::make_unique<Loop>(threads));
@@ -162,10 +176,10 @@ class Crew {
   bool in_this_process() const { return forks_ == Forks(); }
 
   // False, with nothing run, if every place is taken.
-  bool TryRun(int64_t first, int64_t count, const Task& task) {
+  bool TryRun(int64_t first, int64_t count, int parts, const ThreadPool::Parts& run) {
     for (const std::unique_ptr<Loop>& loop : loops_) {
       if (!loop->Claim()) continue;
-      loop->Open(first, count, task);
+      loop->Open(first, count, parts, run);
       Announce();
       loop->Finish();
       return true;
@@ -253,10 +267,18 @@ std::shared_ptr<ThreadPool> ThreadPool::Shared(int threads) {
 }
 
 void ThreadPool::ParallelFor(int64_t count, Task task) {
-  for (int64_t first = 0; first < count; first += kMaxTasks) {
-    const int64_t round = std::min(kMaxTasks, count - first);
-    if (size_ > 1 && round > 1 && workers_->crew().TryRun(first, round, task)) continue;
-    for (int64_t i = 0; i < round; ++i) task(first + i, 0);
+  ParallelFor(count, /*parts=*/1, [task](int64_t index, int /*first*/, int /*end*/, int worker) {
+    task(index, worker);
+  });
+}
+
+void ThreadPool::ParallelFor(int64_t count, int parts, Parts run) {
+  const int64_t most = kMaxParts / parts;
+  for (int64_t first = 0; first < count; first += most) {
+    const int64_t round = std::min(most, count - first);
+    const bool shared = size_ > 1 && round * parts > 1;
+    if (shared && workers_->crew().TryRun(first, round, parts, run)) continue;
+    for (int64_t i = 0; i < round; ++i) run(first + i, 0, parts, 0);
   }
 }
 

@@ -17,6 +17,9 @@ class ThreadPool {
   // can index scratch memory that belongs to the loop.
   using Task = absl::FunctionRef<void(int64_t task, int worker)>;
 
+  // The same for parts `first` to `end` - 1 of a task.
+  using Parts = absl::FunctionRef<void(int64_t task, int first, int end, int worker)>;
+
   // `threads` counts the caller, so one fewer are started.
   explicit ThreadPool(int threads);
   ~ThreadPool();
@@ -31,6 +34,10 @@ class ThreadPool {
   // others' shares. A late worker's share is done without it, so a task must never wait for
   // another. Any number of threads, and tasks themselves, may call this at once.
   void ParallelFor(int64_t count, Task task);
+
+  // The same for tasks that can each be cut into `parts`. They run whole until a share is nearly
+  // done, and then in ever fewer parts, so that the workers finish together.
+  void ParallelFor(int64_t count, int parts, Parts run);
 
  private:
   class Workers;

@@ -50,11 +50,15 @@ absl::Status AttentionRoutine::Run(Stream& stream, std::span<void* const> buffer
     ResetScratch(scratch(slot));
   }
   const int64_t blocks = CeilDiv(queries_, block_queries_);
-  RunTasks(stream, threads_, batch_.size() * blocks, [&](int64_t task, int slot) {
+  const auto run = [&](int64_t task, int first_part, int end_part, int slot) {
     const int64_t first = task % blocks * block_queries_;
-    RunBlock({batch_.Locate(task / blocks, buffers), first,
-              std::min(block_queries_, queries_ - first), scratch(slot)});
-  });
+    const int64_t extent = std::min(block_queries_, queries_ - first);
+    const int64_t start = cuts_.Start(first_part, extent);
+    const int64_t queries = cuts_.Start(end_part, extent) - start;
+    if (queries == 0) return;
+    RunBlock({batch_.Locate(task / blocks, buffers), first + start, queries, scratch(slot)});
+  };
+  RunTasks(stream, threads_, batch_.size() * blocks, cuts_, run);
   return absl::OkStatus();
 }
 

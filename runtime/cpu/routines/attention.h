@@ -47,6 +47,11 @@ class AttentionRoutine : public CpuRoutine {
   AttentionRoutine(const proto::AttentionProblem& problem, int64_t block_queries, int threads,
                    const CpuInfo& cpu);
 
+  // Lets the threads share out the last blocks, in multiples of so many queries.
+  void AllowCuts(int64_t queries) {
+    cuts_ = Cuts(block_queries_, queries, keys_ * (key_size_ + value_size_));
+  }
+
   // Called once `scratch_` has all its parts.
   void PlanWorkspace() { memory_.workspace_bytes = threads_ * scratch_.bytes(); }
 
@@ -65,6 +70,7 @@ class AttentionRoutine : public CpuRoutine {
 
  private:
   int threads_;
+  Cuts cuts_;
   bool has_limit_;
   Matrix limit_;
   BatchIndex batch_;

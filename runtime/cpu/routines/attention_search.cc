@@ -104,7 +104,7 @@ class Search {
     const int64_t quarter = cpu_.l2_bytes / 4 / (head_ * width_);
     blocked.set_block_queries(BlockQueries(quarter, width, blocked.threads()));
     const int64_t in_first_cache = cpu_.l1_bytes / ((head_ + width) * width_);
-    const int64_t most_keys = std::min(quarter, std::max<int64_t>(in_first_cache, 72));
+    const int64_t most_keys = std::min(quarter, std::max<int64_t>(in_first_cache, 128));
     blocked.set_block_keys(std::min(keys_, EvenBlock(keys_, std::max(most_keys, 4 * rows), rows)));
     // A copy pays if many panels read it, and the rows would otherwise crowd a few cache sets.
     const bool dense = problem_.k().row_stride() == problem_.key_size() &&

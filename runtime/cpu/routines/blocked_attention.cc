@@ -2,67 +2,37 @@
 // O^T = V^T.P^T, in panels that are one register tile wide. Each query then has a lane of its own,
 // so the softmax never adds across lanes, K and V can be read where they lie, and a head size such
 // as 40 wastes no part of a vector.
+//
+// Subtracting the maximum only keeps exp in range. Where the norms of Q and K show that it is in
+// range anyway, the tiles of the first product exponentiate their own sums, and nothing is
+// rescaled.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <new>
+#include <numbers>
 #include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "runtime/cpu/routines/attention.h"
 #include "runtime/cpu/routines/gemm_loops.h"
 #include "runtime/cpu/routines/kernel_abi.h"
+#include "runtime/cpu/routines/panels.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
 
-// Multiplies rows of a matrix by a dense panel, into another.
-class PanelProduct {
- public:
-  PanelProduct() = default;
+// With terms from 2^-64 to 2^64, values in this range give products that are normal numbers, and
+// sums that are finite.
+constexpr float kLargestPower = 64;
+constexpr float kLeastValue = 0x1p-60;
+constexpr float kLargestSumOfValues = 0x1p60;
 
-  // A call may cover all `rows`, or any part of them that starts and ends at whole tiles.
-  PanelProduct(const Matrix& a, const Matrix& panel, int64_t rows, int64_t tile_rows, bool rescales,
-               KernelTable& kernels)
-      : kernels_(&kernels),
-        tile_rows_(tile_rows),
-        a_step_(a.Offset(tile_rows, 0)),
-        out_step_(panel.Offset(tile_rows, 0)) {
-    proto::TileKernelSpec spec;
-    spec.set_columns(panel.row_stride);
-    *spec.mutable_a() = a.ToProto();
-    *spec.mutable_b() = *spec.mutable_out() = panel.ToProto();
-    spec.set_accumulates(rescales);
-    spec.set_rescales(rescales);
-    spec.set_rows(tile_rows);
-    if (rows >= tile_rows) whole_ = kernels.Add(spec);
-    spec.set_rows(rows % tile_rows);
-    if (spec.rows() > 0) edge_ = kernels.Add(spec);
-  }
-
-  // With `factors`, adds to `out` after multiplying each of its columns by one.
-  void Run(const char* a, const char* panel, char* out, int64_t rows, int64_t depth,
-           const void* factors = nullptr) const {
-    TileArguments call = {.tiles = rows / tile_rows_,
-                          .depth = depth,
-                          .accumulate = factors != nullptr,
-                          .a = {a, a_step_},
-                          .b = {panel, 0},
-                          .out = {out, out_step_},
-                          .factors = factors};
-    if (call.tiles > 0) kernels_->Get<TileKernel>(whole_)(&call);
-    if (call.tiles * tile_rows_ == rows) return;
-    call.a.first = a + call.tiles * a_step_;
-    call.out.first = out + call.tiles * out_step_;
-    call.tiles = 1;
-    kernels_->Get<TileKernel>(edge_)(&call);
-  }
-
- private:
-  const KernelTable* kernels_ = nullptr;
-  int64_t tile_rows_ = 1, a_step_ = 0, out_step_ = 0;
-  int whole_ = 0, edge_ = 0;
-};
+// Measuring a key and its value costs about as much as 100 queries gain.
+constexpr int64_t kFewestQueriesToMeasure = 160;
 
 template <typename Real>
 class BlockedAttention final : public AttentionRoutine {
@@ -75,39 +45,61 @@ class BlockedAttention final : public AttentionRoutine {
         block_keys_(std::min(keys_, EvenBlock(keys_, algorithm.block_keys(), tile_rows_))),
         packs_(algorithm.pack_keys_and_values()),
         zero_masked_rows_(problem.zero_masked_rows()),
-        scale_(static_cast<Real>(problem.scale())),
+        scale_(problem.scale()),
         panel_(accumulator_, width_, 1),
         read_k_(packs_ ? Matrix(accumulator_, key_size_, 1) : k_),
         read_v_(packs_ ? Matrix::Padded(accumulator_, value_size_) : v_),
-        scores_(read_k_, panel_, keys_, tile_rows_, /*rescales=*/false, kernels_),
+        scores_(read_k_, panel_, keys_, tile_rows_, Ending::kStores, kernels_),
         values_(read_v_.Transposed(), panel_, value_size_, EvenBlock(value_size_, tile_rows_, 1),
-                /*rescales=*/true, kernels_) {
+                Ending::kRescalesAndAdds, kernels_),
+        queries_in_(q_, key_size_, width_, /*fills=*/true, kernels_),
+        results_out_(o_, value_size_, width_, /*fills=*/false, kernels_) {
     proto::SoftmaxKernelSpec softmax;
     softmax.set_type(accumulator_);
     softmax.set_panel_columns(width_);
     softmax_ = kernels_.Add(softmax);
-    if (problem.has_score()) PlanScoreFunction(problem.score());
+    if (problem.has_score()) {
+      PlanScoreFunction(problem.score());
+    } else if (std::is_same_v<Real, float> && queries_ >= kFewestQueriesToMeasure) {
+      powers_.emplace(read_k_, panel_, keys_, tile_rows_, Ending::kExponentiates, kernels_);
+      measured_offset_ = scratch_.Reserve(sizeof(Measured));
+    }
 
     const int64_t panels = CeilDiv(block_queries_, width_);
     panel_bytes_ = RoundUp(panel_.Offset(key_size_ + value_size_ + kStateRows, 0), kCacheLineBytes);
     panels_offset_ = scratch_.Reserve(panels * panel_bytes_);
-    limits_offset_ = scratch_.Reserve(panels * sizeof(int64_t));
+    plans_offset_ = scratch_.Reserve(panels * sizeof(Plan));
     scores_offset_ = scratch_.Reserve(panel_.Offset(block_keys_, 0));
     if (packs_) {
       k_offset_ = scratch_.Reserve(read_k_.Offset(block_keys_, 0));
       v_offset_ = scratch_.Reserve(read_v_.Offset(block_keys_, 0));
     }
+    AllowCuts(width_);
     PlanWorkspace();
   }
 
  private:
+  using Ending = PanelProduct::Ending;
+
   static constexpr int64_t kStateRows = 3;  // As PanelSoftmaxKernel has them.
+
+  struct Plan {
+    int64_t keys;  // How many the panel needs.
+    bool bounded;  // Whether its scores are exponentiated as they are.
+  };
+
+  // The K and V that a thread measured last.
+  struct Measured {
+    const char* keys = nullptr;
+    const char* values = nullptr;
+    float longest_key = 0;  // Infinite if the values are out of range.
+  };
 
   // The queries of one register tile, and what is known of them so far. Each is a column.
   struct Panel {
     int64_t first;
     int64_t queries;
-    int64_t& keys;  // How many it needs.
+    Plan& plan;
     Real* q;
     Real* o;
     Real* state;
@@ -138,10 +130,14 @@ class BlockedAttention final : public AttentionRoutine {
     auto* q = reinterpret_cast<Real*>(block.scratch + panels_offset_ + index * panel_bytes_);
     return {.first = block.first + index * width_,
             .queries = std::min(width_, block.queries - index * width_),
-            .keys = reinterpret_cast<int64_t*>(block.scratch + limits_offset_)[index],
+            .plan = reinterpret_cast<Plan*>(block.scratch + plans_offset_)[index],
             .q = q,
             .o = q + key_size_ * width_,
             .state = q + (key_size_ + value_size_) * width_};
+  }
+
+  void ResetScratch(char* scratch) const override {
+    if (powers_) new (scratch + measured_offset_) Measured;
   }
 
   void RunBlock(const Block& block) const override {
@@ -149,8 +145,9 @@ class BlockedAttention final : public AttentionRoutine {
     int64_t needed = 0;
     for (int64_t index = 0; index < panels; ++index) {
       const Panel panel = PanelOf(block, index);
-      Start(block, panel);
-      needed = std::max(needed, panel.keys);
+      const int64_t keys = RoundUp(KeysNeeded(block, panel.first, panel.queries), tile_rows_);
+      panel.plan.keys = std::min(keys_, keys);
+      needed = std::max(needed, panel.plan.keys);
     }
     for (int64_t key = 0; key < needed; key += block_keys_) {
       const char* k = block.matrices[1] + k_.Offset(key, 0);
@@ -164,45 +161,85 @@ class BlockedAttention final : public AttentionRoutine {
       }
       for (int64_t index = 0; index < panels; ++index) {
         const Panel panel = PanelOf(block, index);
-        if (key < panel.keys) Attend(block, panel, key, k, v);
+        if (key >= panel.plan.keys) continue;
+        if (key == 0) Start(block, panel);
+        Attend(block, panel, key, k, v);
+        if (key + block_keys_ >= panel.plan.keys) Finish(block, panel);
       }
     }
-    for (int64_t index = 0; index < panels; ++index) Finish(block, PanelOf(block, index));
+  }
+
+  // Infinite if the values are out of range.
+  float LongestKey(const Block& block) const {
+    auto& measured = *reinterpret_cast<Measured*>(block.scratch + measured_offset_);
+    if (measured.keys == block.matrices[1] && measured.values == block.matrices[2]) {
+      return measured.longest_key;
+    }
+    measured = {block.matrices[1], block.matrices[2], INFINITY};
+    const Magnitudes values = MagnitudesOf(block.matrices[2], v_, keys_, value_size_);
+    if (values.least >= kLeastValue &&
+        values.longest_row * static_cast<float>(keys_) <= kLargestSumOfValues) {
+      measured.longest_key = MagnitudesOf(block.matrices[1], k_, keys_, key_size_).longest_row;
+    }
+    return measured.longest_key;
+  }
+
+  // Returns whether the scores are now powers of two that are in range. None exceeds the product of
+  // its query's length and its key's.
+  bool FillBounded(const Block& block, const Panel& panel) const {
+    // A length that has underflowed was less than this.
+    constexpr double kShort = 0x1p-50;
+    const double longest_query = kLargestPower / (LongestKey(block) + kShort) - kShort;
+    if (longest_query <= 0) return false;
+    Fill(block, panel, scale_ * std::numbers::log2e);
+    const auto limit = static_cast<Real>(longest_query * longest_query);
+    return std::all_of(panel.state, panel.state + width_, [=](Real sum) { return sum <= limit; });
+  }
+
+  // Leaves each query's squared length in the first row of the state.
+  void Fill(const Block& block, const Panel& panel, double scale) const {
+    Real* factors = panel.state + width_;
+    std::fill_n(factors, width_, static_cast<Real>(scale));
+    queries_in_.Fill(block.matrices[0] + q_.Offset(panel.first, 0), panel.queries, panel.q, factors,
+                     panel.state);
   }
 
   void Start(const Block& block, const Panel& panel) const {
-    const int64_t needed = KeysNeeded(block, panel.first, panel.queries);
-    panel.keys = std::min(keys_, RoundUp(needed, tile_rows_));
-    PackPanels(block.matrices[0] + q_.Offset(panel.first, 0), q_.Transposed(), Bytes(panel.q),
-               panel_, /*panel_bytes=*/0, key_size_, panel.queries);
-    if (const Real scale = scale_; scale != 1) {
-      std::for_each(panel.q, panel.o, [=](Real& value) { value *= scale; });
-    }
+    panel.plan.bounded = powers_ && FillBounded(block, panel);
+    if (!panel.plan.bounded) Fill(block, panel, scale_);
     std::fill_n(panel.state, width_, std::numeric_limits<Real>::lowest());
     std::fill_n(panel.state + width_, width_, 0);
+    std::fill_n(panel.state + 2 * width_, width_, 1);
   }
 
   void Attend(const Block& block, const Panel& panel, int64_t key, const char* k,
               const char* v) const {
-    const int64_t count = std::min(block_keys_, panel.keys - key);
+    const int64_t count = std::min(block_keys_, panel.plan.keys - key);
     char* scores = block.scratch + scores_offset_;
-    scores_.Run(k, Bytes(panel.q), scores, count, key_size_);
-    if (score_) {
-      Pointers inputs;
-      for (size_t i = 0; i < inputs_.size(); ++i) {
-        const Input& input = inputs_[i];
-        char* source = block.matrices[inputs_index_ + i] + input.source.Offset(key, panel.first);
-        inputs.push_back(input.staged ? block.scratch + input.offset : source);
-        if (!input.staged) continue;
-        CopyMatrix(source, input.source, inputs.back(), *input.staged,
-                   input.source.row_stride == 0 ? 1 : count, panel.queries);
-      }
-      score_->Apply(scores, width_, scores, width_, {.rows = count, .columns = panel.queries},
-                    inputs.data());
+    if (panel.plan.bounded) {
+      powers_->Run(k, Bytes(panel.q), scores, count, key_size_, panel.state + width_);
+    } else {
+      scores_.Run(k, Bytes(panel.q), scores, count, key_size_);
+      if (score_) ApplyScoreFunction(block, panel, key, count, scores);
+      kernels_.Get<PanelSoftmaxKernel>(softmax_)(scores, count, panel.state);
     }
-    kernels_.Get<PanelSoftmaxKernel>(softmax_)(scores, count, panel.state);
-    values_.Run(v, scores, Bytes(panel.o), value_size_, count,
-                key == 0 ? nullptr : panel.state + 2 * width_);
+    values_.Run(v, scores, Bytes(panel.o), value_size_, count, panel.state + 2 * width_,
+                /*adds=*/key > 0);
+  }
+
+  void ApplyScoreFunction(const Block& block, const Panel& panel, int64_t key, int64_t count,
+                          char* scores) const {
+    Pointers inputs;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Input& input = inputs_[i];
+      char* source = block.matrices[inputs_index_ + i] + input.source.Offset(key, panel.first);
+      inputs.push_back(input.staged ? block.scratch + input.offset : source);
+      if (!input.staged) continue;
+      CopyMatrix(source, input.source, inputs.back(), *input.staged,
+                 input.source.row_stride == 0 ? 1 : count, panel.queries);
+    }
+    score_->Apply(scores, width_, scores, width_, {.rows = count, .columns = panel.queries},
+                  inputs.data());
   }
 
   void Finish(const Block& block, const Panel& panel) const {
@@ -210,26 +247,25 @@ class BlockedAttention final : public AttentionRoutine {
     for (int64_t c = 0; c < width_; ++c) {
       factors[c] = factors[c] == 0 && zero_masked_rows_ ? 0 : 1 / factors[c];
     }
-    for (int64_t row = 0; row < value_size_; ++row) {
-      Real* __restrict sums = panel.o + row * width_;
-      for (int64_t c = 0; c < width_; ++c) sums[c] *= factors[c];
-    }
-    CopyMatrix(Bytes(panel.o), panel_.Transposed(),
-               block.matrices.back() + o_.Offset(panel.first, 0), o_, panel.queries, value_size_);
+    results_out_.Empty(panel.o, factors, block.matrices.back() + o_.Offset(panel.first, 0),
+                       panel.queries);
   }
 
   int64_t tile_rows_;
   int64_t width_;  // Of a panel.
   int64_t block_keys_;
   bool packs_, zero_masked_rows_;
-  Real scale_;
+  double scale_;
   Matrix panel_, read_k_, read_v_;
   PanelProduct scores_, values_;
+  PanelMover<Real> queries_in_, results_out_;
+  std::optional<PanelProduct> powers_;
   int softmax_ = 0;
   std::optional<Epilogue> score_;
   std::vector<Input> inputs_;
   int64_t panel_bytes_ = 0;
-  int64_t panels_offset_ = 0, limits_offset_ = 0, scores_offset_ = 0, k_offset_ = 0, v_offset_ = 0;
+  int64_t panels_offset_ = 0, plans_offset_ = 0, measured_offset_ = 0;
+  int64_t scores_offset_ = 0, k_offset_ = 0, v_offset_ = 0;
 };
 
 }  // namespace

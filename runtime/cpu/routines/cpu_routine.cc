@@ -17,6 +17,10 @@ constexpr int kMaxThreads = 4096;
 // Claiming a task costs an atomic operation, so very many small ones are claimed in groups.
 constexpr int64_t kMaxClaimsPerThread = 256;
 
+// A part lasts a few microseconds at least, and the last task is halved at most three times.
+constexpr double kLeastProductsInPart = 1 << 17;
+constexpr int64_t kMostParts = 8;
+
 void Transpose(proto::MatrixLayout* layout) {
   const int64_t row_stride = layout->row_stride();
   layout->set_row_stride(layout->column_stride());
@@ -38,6 +42,12 @@ int KernelTable::Add(const proto::TileKernelSpec& tile) {
 int KernelTable::Add(const proto::SoftmaxKernelSpec& softmax) {
   proto::CpuKernelSpec spec;
   *spec.mutable_softmax() = softmax;
+  return Add(std::move(spec));
+}
+
+int KernelTable::Add(const proto::PanelKernelSpec& panel) {
+  proto::CpuKernelSpec spec;
+  *spec.mutable_panel() = panel;
   return Add(std::move(spec));
 }
 
@@ -150,6 +160,24 @@ absl::Status CheckThreads(int threads) {
   if (threads >= 1 && threads <= kMaxThreads) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
       "the algorithm asks for %d threads, but may use 1 to %d", threads, kMaxThreads));
+}
+
+Cuts::Cuts(int64_t extent, int64_t unit, int64_t products)
+    : units_(CeilDiv(extent, unit)), unit_(unit) {
+  const double worthwhile =
+      static_cast<double>(extent) * static_cast<double>(products) / kLeastProductsInPart;
+  const auto most = static_cast<double>(std::min(units_, kMostParts));
+  parts_ = static_cast<int>(std::clamp(worthwhile, 1.0, most));
+}
+
+void RunTasks(Stream& stream, int threads, int64_t count, const Cuts& cuts,
+              absl::FunctionRef<void(int64_t task, int first, int end, int slot)> run) {
+  ThreadPool& pool = CpuStream::PoolOf(stream);
+  if (threads >= pool.size() && count <= threads * kMaxClaimsPerThread) {
+    return pool.ParallelFor(count, cuts.parts(), run);
+  }
+  RunTasks(stream, threads, count,
+           [&](int64_t task, int slot) { run(task, 0, cuts.parts(), slot); });
 }
 
 void RunTasks(Stream& stream, int threads, int64_t count,

@@ -3,7 +3,9 @@
 #ifndef GEMMSMITH_RUNTIME_CPU_ROUTINES_CPU_ROUTINE_H_
 #define GEMMSMITH_RUNTIME_CPU_ROUTINES_CPU_ROUTINE_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -28,6 +30,7 @@ class KernelTable {
   // Each returns an index for Get.
   int Add(const proto::TileKernelSpec& tile);
   int Add(const proto::SoftmaxKernelSpec& softmax);
+  int Add(const proto::PanelKernelSpec& panel);
   int Add(const proto::ScalarFunction& elementwise);
 
   const std::vector<proto::CpuKernelSpec>& specs() const { return specs_; }
@@ -147,6 +150,32 @@ absl::Status CheckThreads(int threads);
 // one. Tasks that run at the same time have different slots, which are below `threads`.
 void RunTasks(Stream& stream, int threads, int64_t count,
               absl::FunctionRef<void(int64_t task, int slot)> run);
+
+// How a task may be cut, so that the threads can share the last ones out evenly.
+class Cuts {
+ public:
+  Cuts() = default;
+
+  // For tasks that cover up to `extent` rows or columns, each of which takes `products`
+  // multiply-adds. Cuts fall on multiples of `unit`.
+  Cuts(int64_t extent, int64_t unit, int64_t products);
+
+  int parts() const { return parts_; }
+
+  // Where a part starts, in a task that covers `extent`.
+  int64_t Start(int part, int64_t extent) const {
+    return std::min(extent, CeilDiv(units_ * part, parts_) * unit_);
+  }
+
+ private:
+  int parts_ = 1;
+  int64_t units_ = 1;
+  int64_t unit_ = std::numeric_limits<int64_t>::max();
+};
+
+// The same, for tasks that may be run in parts: from `first` to `end` - 1.
+void RunTasks(Stream& stream, int threads, int64_t count, const Cuts& cuts,
+              absl::FunctionRef<void(int64_t task, int first, int end, int slot)> run);
 
 }  // namespace gemmsmith
 

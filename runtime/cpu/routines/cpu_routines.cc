@@ -112,9 +112,12 @@ std::string TileOf(const GeneratedGemm& gemm) {
 }
 
 std::string PackingOf(const GeneratedGemm& gemm) {
-  return absl::StrCat(gemm.a() == GeneratedGemm::PACKED ? " packed A" : "",
-                      gemm.b() == GeneratedGemm::PACKED ? " packed B" : "",
-                      gemm.b() == GeneratedGemm::PREPACKED ? " prepacked B" : "");
+  return absl::StrCat(
+      gemm.a() == GeneratedGemm::PACKED ? " packed A" : "",
+      gemm.b() == GeneratedGemm::PACKED ? " packed B" : "",
+      gemm.b() == GeneratedGemm::PREPACKED ? " prepacked B" : "",
+      gemm.panel_columns() > 0 ? absl::StrCat(" in panels of ", gemm.panel_columns()) : "",
+      gemm.widens_b() ? " widened" : "");
 }
 
 std::string OnThreads(const std::string& summary, int threads) {

@@ -47,14 +47,49 @@ int64_t BlockExtent(int64_t extent, int64_t limit, int64_t tile) {
   return std::min(extent, EvenBlock(extent, limit, tile));
 }
 
+// With 32 registers LLVM spills from 31 on, and two are no loss.
+int64_t UsableRegisters(const CpuInfo& cpu) {
+  return cpu.vector_registers - (cpu.vector_registers >= 32 ? 2 : 0);
+}
+
+proto::ScalarFunction Conversion(ElementType from, ElementType to) {
+  proto::ScalarFunction function;
+  function.set_mlir(absl::StrFormat(R"(func.func @main(%%0: tensor<%1$s>) -> tensor<%2$s> {
+  %%1 = stablehlo.convert %%0 : (tensor<%1$s>) -> tensor<%2$s>
+  return %%1 : tensor<%2$s>
+})",
+                                    ElementTypeName(from), ElementTypeName(to)));
+  return function;
+}
+
+absl::Status CheckPanelsInTile(const GeneratedGemm& algorithm, int64_t lanes, const CpuInfo& cpu) {
+  const int64_t panel = algorithm.panel_columns();
+  if (algorithm.b() != GeneratedGemm::PREPACKED || algorithm.walk() != GeneratedGemm::ACROSS ||
+      algorithm.widens_b()) {
+    return absl::InvalidArgumentError(
+        "a tile can read several panels only of a prepacked B, as it is stored, going across");
+  }
+  if (panel < 1 || panel % lanes != 0 || algorithm.tile_columns() % panel != 0 ||
+      algorithm.tile_columns() / panel >
+          MaxPanelsInTile(algorithm.tile_rows(), panel / lanes, cpu)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a %dx%d tile on panels of %d does not fit %d registers of %d lanes", algorithm.tile_rows(),
+        algorithm.tile_columns(), panel, cpu.vector_registers, lanes));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 int64_t MaxOuterProductRows(int64_t vectors, const CpuInfo& cpu) {
   // A row of B and one value of A are held too. One row alone uses each vector of B only once.
   if (vectors > cpu.vector_registers / 2) return 0;
-  // With 32 registers LLVM spills from 31 on, and two are no loss.
-  const int64_t spare = cpu.vector_registers >= 32 ? 2 : 0;
-  return std::max<int64_t>(1, (cpu.vector_registers - spare - vectors - 1) / vectors);
+  return std::max<int64_t>(1, (UsableRegisters(cpu) - vectors - 1) / vectors);
+}
+
+int64_t MaxPanelsInTile(int64_t rows, int64_t vectors, const CpuInfo& cpu) {
+  // A column of A and one vector of B are held too.
+  return (UsableRegisters(cpu) - rows - 1) / (rows * vectors);
 }
 
 int64_t MaxDotProductRows(int64_t columns, const CpuInfo& cpu) {
@@ -91,7 +126,10 @@ absl::Status GemmLoops::Check(const proto::GemmProblem& problem, const Generated
   }
   const bool dot = algorithm.form() == GeneratedGemm::DOT_PRODUCT;
   const ElementType accumulator = AccumulatorType(problem);
-  if (!dot) {
+  if (algorithm.panel_columns() != 0) {
+    GS_RETURN_IF_ERROR(
+        CheckPanelsInTile(algorithm, cpu.vector_bytes / ByteWidth(accumulator), cpu));
+  } else if (!dot) {
     GS_RETURN_IF_ERROR(CheckOuterProductTile(rows, columns, accumulator, cpu));
   } else if (rows > MaxDotProductRows(columns, cpu)) {
     return fail(absl::StrFormat("a %dx%d tile of dot products does not fit %d registers", rows,
@@ -106,6 +144,10 @@ absl::Status GemmLoops::Check(const proto::GemmProblem& problem, const Generated
   }
   if (algorithm.b() == GeneratedGemm::PREPACKED && (dot || !problem.b().constant())) {
     return fail("only a constant B can be prepacked, and only for outer products");
+  }
+  if (algorithm.widens_b() &&
+      (algorithm.b() != GeneratedGemm::PREPACKED || problem.b().type() == accumulator)) {
+    return fail("only a prepacked B of a narrow type can be widened");
   }
   if (algorithm.b() == GeneratedGemm::IN_PLACE &&
       (dot ? problem.b().row_stride() : problem.b().column_stride()) != 1) {
@@ -142,6 +184,9 @@ GemmLoops::GemmLoops(const proto::GemmProblem& problem, const GeneratedGemm& alg
   inputs_index_ = index;
   d_index_ = index + problem.epilogue().inputs_size();
   if (problem.has_epilogue()) epilogue_.emplace(problem.epilogue(), kernels);
+  if (algorithm.widens_b()) widen_.emplace(Conversion(source_b_.type, accumulator_), kernels);
+  const int64_t panel = algorithm.panel_columns() > 0 ? algorithm.panel_columns() : tile_columns_;
+  panel_ = Matrix(source_b_.type, RoundUp(std::min(panel, n_), lanes_), 1);
   PlanMemory(problem);
   PlanKernels(problem, cpu, kernels);
 }
@@ -150,23 +195,21 @@ void GemmLoops::PlanMemory(const proto::GemmProblem& problem) {
   a_ = source_a_;
   b_ = source_b_;
   b_tile_bytes_ = b_.Offset(0, tile_columns_);
-  if (a_packing_ == GeneratedGemm::PACKED || b_packing_ == GeneratedGemm::PACKED) {
-    scratch_.Reserve(sizeof(PackedParts));
-  }
+  if (copies()) scratch_.Reserve(sizeof(PackedParts));
   // The operand that stays in cache is packed a block at a time, and the other a tile at a time.
   if (a_packing_ == GeneratedGemm::PACKED) {
     a_ = Matrix::Padded(accumulator_, block_depth_);
     a_offset_ = scratch_.Reserve(a_.Offset(down_ ? block_rows_ : tile_rows_, 0));
   }
-  if (b_packing_ == GeneratedGemm::PREPACKED) {
-    b_ = Matrix(source_b_.type, RoundUp(tile_columns_, lanes_), 1);
-    b_tile_bytes_ = b_.Offset(k_, 0);
-  } else if (b_packing_ == GeneratedGemm::PACKED) {
+  if (copies_b()) {
     b_ = dot_ ? Matrix::Padded(accumulator_, block_depth_).Transposed()
-              : Matrix(accumulator_, RoundUp(tile_columns_, lanes_), 1);
+              : Matrix(accumulator_, panel_columns(), 1);
     b_tile_bytes_ = dot_ ? b_.Offset(0, tile_columns_) : b_.Offset(block_depth_, 0);
     const int64_t tiles = down_ ? 1 : CeilDiv(block_columns_, tile_columns_);
     b_offset_ = scratch_.Reserve(tiles * b_tile_bytes_);
+  } else if (b_packing_ == GeneratedGemm::PREPACKED) {
+    b_ = panel_;
+    b_tile_bytes_ = CeilDiv(tile_columns_, panel_columns()) * panel_bytes();
   }
   sums_in_d_ = d_.type == accumulator_ && d_.column_stride == 1;
   sums_ = sums_in_d_ ? d_ : Matrix::Padded(accumulator_, block_columns_);
@@ -183,7 +226,7 @@ void GemmLoops::PlanStreaming(proto::TileKernelSpec& spec) {
   const int64_t length = dot_ ? block_depth_ : block_columns_;
   const bool dense = (dot_ ? b_.column_stride : b_.row_stride) == length;
   if (b_packing_ == GeneratedGemm::PREPACKED || (!dot_ && dense && n_ == tile_columns_)) {
-    return spec.set_interleaves(true);
+    return spec.set_interleaves(spec.b_panel_stride() == 0);
   }
   if (length * b_.width >= kStreamBytes || (dense && m_ == 1)) return;
   if (dense && !down_) {
@@ -213,11 +256,9 @@ void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo&
   const bool large_a = batch * m_ * k_ * a_.width > cpu.l2_bytes / 2;
   const bool large_b = problem.b().constant() || batch * n_ * k_ * b_.width > cpu.l2_bytes / 2;
 
-  if (m_ == tile_rows_ && large_b && b_packing_ != GeneratedGemm::PACKED) {
-    return PlanStreaming(spec);
-  }
+  if (m_ == tile_rows_ && large_b && !copies_b()) return PlanStreaming(spec);
   // With narrower vectors the prefetches cost more issue slots than they save.
-  if (!dot_ && cpu.vector_bytes >= kCacheLineBytes &&
+  if (!dot_ && cpu.vector_bytes >= kCacheLineBytes && spec.b_panel_stride() == 0 &&
       block_depth_ * b_.Offset(1, 0) > cpu.l1_bytes / 2) {
     spec.set_b_near_lookahead(kNearSteps * b_.row_stride);
   }
@@ -226,12 +267,13 @@ void GemmLoops::PlanPrefetches(const proto::GemmProblem& problem, const CpuInfo&
     // several lines, each is from a stream of its own.
     background_ = Background::kNextPanelOfB;
     const int64_t run = block_rows_ / tile_rows_;
-    const int64_t streams = CeilDiv(b_.Offset(kStepsPerRound, 0), run * kCacheLineBytes);
-    arguments_.background_round_step = CeilDiv(b_.Offset(kStepsPerRound, 0), run * streams);
+    const int64_t round_bytes = panel_.Offset(kStepsPerRound, 0);
+    const int64_t streams = CeilDiv(round_bytes, run * kCacheLineBytes);
+    arguments_.background_round_step = CeilDiv(round_bytes, run * streams);
     spec.set_background_lines(streams);
-    if (streams > 1) spec.set_background_stride(b_.Offset(block_depth_, 0) / streams);
+    if (streams > 1) spec.set_background_stride(panel_.Offset(block_depth_, 0) / streams);
   } else if (large_a && a_packing_ == GeneratedGemm::IN_PLACE && a_.column_stride == 1 &&
-             (!down_ || panels() == 1)) {
+             (!down_ || n_ == tile_columns_)) {
     // The tiles on one set of rows share out the reading of the next set.
     background_ = Background::kNextRowsOfA;
     const int64_t rows =
@@ -256,6 +298,7 @@ void GemmLoops::PlanKernels(const proto::GemmProblem& problem, const CpuInfo& cp
   spec.set_accumulates(block_depth_ < k_);
   spec.set_scales(problem.alpha() != 1);
   spec.set_b_padded(!dot_ && b_packing_ != GeneratedGemm::IN_PLACE);
+  if (tile_columns_ > panel_columns()) spec.set_b_panel_stride(k_ * panel_columns());
   spec.set_prefetches_out(sums_in_d_ && !dot_ && block_depth_ >= kPrefetchOutDepth);
   PlanPrefetches(problem, cpu, spec);
 
@@ -288,15 +331,13 @@ void GemmLoops::PlanKernels(const proto::GemmProblem& problem, const CpuInfo& cp
 }
 
 void GemmLoops::ResetScratch(char* scratch) const {
-  if (a_packing_ == GeneratedGemm::PACKED || b_packing_ == GeneratedGemm::PACKED) {
-    new (scratch) PackedParts;
-  }
+  if (copies()) new (scratch) PackedParts;
 }
 
 void GemmLoops::Prepack(const char* b, char* packed, int64_t first_panel, int64_t count) const {
-  const int64_t column = first_panel * tile_columns_;
-  PackPanels(b + source_b_.Offset(0, column), source_b_, packed + first_panel * b_tile_bytes_, b_,
-             b_tile_bytes_, k_, std::min(count * tile_columns_, n_ - column));
+  const int64_t column = first_panel * panel_columns();
+  PackPanels(b + source_b_.Offset(0, column), source_b_, packed + first_panel * panel_bytes(),
+             panel_, panel_bytes(), k_, std::min(count * panel_columns(), n_ - column));
 }
 
 // The work on one block of D. A strip is a row or a column of its tiles.
@@ -355,12 +396,20 @@ class GemmLoops::BlockRun {
   }
 
   const char* ReadyB(const Rectangle& part) const {
-    if (loops_.b_packing_ == GeneratedGemm::PREPACKED) return Prepacked(k_, part.column);
-    const char* source = matrices_[1] + loops_.source_b_.Offset(k_, part.column);
-    if (loops_.b_packing_ == GeneratedGemm::IN_PLACE) return source;
+    const char* source = loops_.b_packing_ == GeneratedGemm::PREPACKED
+                             ? Prepacked(k_, part.column)
+                             : matrices_[1] + loops_.source_b_.Offset(k_, part.column);
+    if (!loops_.copies_b()) return source;
     char* copy = scratch_ + loops_.b_offset_;
     if (!packed().b.Become({source, part.columns, arguments_.depth})) return copy;
-    if (loops_.dot_) {
+    if (loops_.widen_) {
+      // Each panel is one long row.
+      const int64_t width = loops_.panel_columns();
+      loops_.widen_->Apply(
+          source, loops_.k_ * width, copy, loops_.block_depth_ * width,
+          {.rows = CeilDiv(part.columns, width), .columns = arguments_.depth * width},
+          /*inputs=*/nullptr);
+    } else if (loops_.dot_) {
       CopyMatrix(source, loops_.source_b_, copy, loops_.b_, arguments_.depth, part.columns);
     } else {
       PackPanels(source, loops_.source_b_, copy, loops_.b_, loops_.b_tile_bytes_, arguments_.depth,
@@ -370,8 +419,8 @@ class GemmLoops::BlockRun {
   }
 
   const char* Prepacked(int64_t k, int64_t column) const {
-    return matrices_[1] + column / loops_.tile_columns_ * loops_.b_tile_bytes_ +
-           loops_.b_.Offset(k, 0);
+    return matrices_[1] + column / loops_.panel_columns() * loops_.panel_bytes() +
+           loops_.panel_.Offset(k, 0);
   }
 
   // After a block's last panel comes, most likely, the block to its right.

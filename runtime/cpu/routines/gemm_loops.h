@@ -19,6 +19,9 @@ namespace gemmsmith {
 int64_t MaxOuterProductRows(int64_t vectors, const CpuInfo& cpu);
 int64_t MaxDotProductRows(int64_t columns, const CpuInfo& cpu);
 
+// The most panels of `vectors` vectors that a tile with so few rows can read side by side.
+int64_t MaxPanelsInTile(int64_t rows, int64_t vectors, const CpuInfo& cpu);
+
 absl::Status CheckOuterProductTile(int64_t rows, int64_t columns, ElementType accumulator,
                                    const CpuInfo& cpu);
 
@@ -34,6 +37,7 @@ class GemmLoops {
 
   int64_t block_rows() const { return block_rows_; }
   int64_t block_columns() const { return block_columns_; }
+  int64_t tile_rows() const { return tile_rows_; }
   int64_t tile_columns() const { return tile_columns_; }
 
   // Scratch memory keeps the blocks that were packed last. It must be reset before its first use,
@@ -41,10 +45,10 @@ class GemmLoops {
   int64_t scratch_bytes() const { return scratch_.bytes(); }
   void ResetScratch(char* scratch) const;
 
-  // A prepacked B is a sequence of panels, each with all the rows of one tile's columns.
-  int64_t panels() const { return CeilDiv(n_, tile_columns_); }
-  int64_t panel_columns() const { return b_.row_stride; }
-  int64_t panel_bytes() const { return b_tile_bytes_; }
+  // A prepacked B is a sequence of panels, each with all the rows of some columns.
+  int64_t panels() const { return CeilDiv(n_, panel_columns()); }
+  int64_t panel_columns() const { return panel_.row_stride; }
+  int64_t panel_bytes() const { return panel_.Offset(k_, 0); }
   void Prepack(const char* b, char* packed, int64_t first_panel, int64_t count) const;
 
   // Computes one block of D, from the first `depth` terms of each sum. `matrices` are in the
@@ -59,6 +63,9 @@ class GemmLoops {
   class BlockRun;
 
   enum class Background : uint8_t { kNone, kNextPanelOfB, kNextRowsOfA, kLaterInB };
+
+  bool copies_b() const { return b_packing_ == proto::GeneratedGemm::PACKED || widen_; }
+  bool copies() const { return a_packing_ == proto::GeneratedGemm::PACKED || copies_b(); }
 
   void PlanMemory(const proto::GemmProblem& problem);
   void PlanStreaming(proto::TileKernelSpec& spec);
@@ -78,6 +85,9 @@ class GemmLoops {
   // The problem's matrices, and the positions of those that may be absent.
   Matrix source_a_, source_b_, c_, bias_, d_;
   int c_index_ = -1, bias_index_ = -1, inputs_index_ = 0, d_index_ = 0;
+
+  Matrix panel_;                   // Of a prepacked or packed B.
+  std::optional<Epilogue> widen_;  // Turns prepacked panels into packed ones.
 
   // As the kernels see them.
   Matrix a_, b_, sums_;

@@ -26,6 +26,10 @@ constexpr int64_t kTasksPerThread = 32;
 // What one core gets from memory.
 constexpr double kBytesPerCycle = 6;
 
+// A core reads fastest from this many places at once, and loses these bytes as it starts on each.
+constexpr int64_t kStreams = 4;
+constexpr double kStreamStartBytes = 1200;
+
 // Sums `tile(rows, columns)` over the whole and the partial tiles of a matrix.
 template <typename Cost>
 double OverTiles(int64_t rows, int64_t columns, int64_t tile_rows, int64_t tile_columns,
@@ -90,11 +94,11 @@ class Search {
         for (auto b : {GeneratedGemm::PREPACKED, GeneratedGemm::IN_PLACE, GeneratedGemm::PACKED}) {
           gemm.set_a(a);
           gemm.set_b(b);
-          if (!GemmLoops::Check(problem_, gemm, cpu_).ok()) continue;
-          const double cycles = Cycles(gemm);
           gemm.set_walk(Walk(gemm));
-          gemm.set_threads(UsefulThreads(cycles, threads));
-          list.push_back({Blocked(gemm, cycles, {}), cycles});
+          for (bool widens : {false, true}) {
+            gemm.set_widens_b(widens);
+            Add(gemm, threads, list);
+          }
         }
       }
     }
@@ -156,6 +160,46 @@ class Search {
     int64_t tile;
     int64_t block = extent;
   };
+
+  void Add(GeneratedGemm gemm, int threads, std::vector<EstimatedGemm>& list) const {
+    if (!GemmLoops::Check(problem_, gemm, cpu_).ok()) return;
+    const double cycles = Cycles(gemm);
+    gemm.set_threads(UsefulThreads(cycles, threads));
+    const std::vector<GeneratedGemm> readings = Readings(gemm);
+    double least = StreamingTime(gemm);
+    for (const GeneratedGemm& reading : readings) least = std::min(least, StreamingTime(reading));
+    for (const GeneratedGemm& reading : readings) {
+      list.push_back({Blocked(reading, cycles, {}), cycles * StreamingTime(reading) / least});
+    }
+  }
+
+  // The algorithm itself, and if one tile holds all the rows, those that read several of its
+  // panels side by side.
+  std::vector<GeneratedGemm> Readings(GeneratedGemm gemm) const {
+    std::vector<GeneratedGemm> readings = {gemm};
+    const int64_t width = gemm.tile_columns();
+    if (m_ > gemm.tile_rows()) return readings;
+    gemm.set_panel_columns(width);
+    for (int64_t panels = kStreams - 1; panels <= std::min(kStreams, n_ / width); ++panels) {
+      gemm.set_tile_columns(panels * width);
+      if (GemmLoops::Check(problem_, gemm, cpu_).ok()) readings.push_back(gemm);
+    }
+    return readings;
+  }
+
+  // To read a prepacked B, over the least time that it could take. Each stream takes a while to get
+  // up to speed, and wide tiles may give the threads uneven shares.
+  double StreamingTime(const GeneratedGemm& gemm) const {
+    const int64_t width = gemm.panel_columns() > 0 ? gemm.panel_columns() : gemm.tile_columns();
+    const int64_t panels = gemm.tile_columns() / width;
+    const auto panel_bytes = static_cast<double>(k_ * width * ByteWidth(problem_.b().type()));
+    const double start = kStreamStartBytes / (panels > 1 ? panel_bytes : panel_bytes / kStreams);
+    const int64_t tiles = batch_ * CeilDiv(n_, gemm.tile_columns());
+    const auto covered = static_cast<double>(RoundUp(tiles, gemm.threads()) * gemm.tile_columns());
+    const double idle = covered / static_cast<double>(batch_ * n_) - 1;
+    // An idle thread leaves more of the bandwidth to the others.
+    return 1 + std::min(start, 0.15) + idle / 2;
+  }
 
   // For each width, as many rows as the registers hold, evened out over M.
   std::vector<GeneratedGemm> Tiles() const {
@@ -233,7 +277,10 @@ class Search {
       if (n_ % lanes_ != 0) cycles += m * k / gemm.tile_rows();
     }
     if (!dot && gemm.b() != GeneratedGemm::PACKED && b.width != width_) {
-      cycles += 0.25 * CeilDiv(m_, gemm.tile_rows()) * CeilDiv(n_, lanes_) * k;  // To widen B.
+      // To widen a vector of B: in memory, or in registers for each tile.
+      const double each =
+          gemm.widens_b() ? 2.5 * (1 + m / 512) : 0.5 * CeilDiv(m_, gemm.tile_rows());
+      cycles += each * CeilDiv(n_, lanes_) * k;
     }
     // A packed block streams from the second cache, and a taller tile makes more of each row.
     if (!dot && gemm.b() == GeneratedGemm::PACKED) cycles *= 1 + 0.1 / gemm.tile_rows();

@@ -18,6 +18,9 @@ using proto::GeneratedGemm;
 // Enough panels that a task reads a row-major source in runs of a kilobyte or more.
 constexpr int64_t kPanelsPerPackingTask = 8;
 
+// The elements in a run of a kilobyte or so, which a core's prefetcher can follow.
+constexpr int64_t kLongRun = 256;
+
 class GeneratedGemmRoutine final : public CpuRoutine {
  public:
   // `problem` has already been transposed, if the algorithm asks for that.
@@ -34,6 +37,7 @@ class GeneratedGemmRoutine final : public CpuRoutine {
         down_(algorithm.walk() == GeneratedGemm::DOWN),
         threads_(algorithm.threads()) {
     if (algorithm.b() == GeneratedGemm::PREPACKED) PlanPrepacking(problem);
+    PlanCuts(algorithm);
     batch_ = BatchIndexOf(problem);
     memory_.workspace_bytes = threads_ * loops_.scratch_bytes();
   }
@@ -60,10 +64,13 @@ class GeneratedGemmRoutine final : public CpuRoutine {
     };
     for (int slot = 0; slot < threads_; ++slot) loops_.ResetScratch(scratch(slot));
     const int64_t blocks = row_blocks_ * column_blocks_;
-    RunTasks(stream, threads_, batch_.size() * blocks, [&](int64_t task, int slot) {
+    const auto run = [&](int64_t task, int first, int end, int slot) {
+      const Rectangle part = PartOf(Block(blocks == 1 ? 0 : task % blocks), first, end);
+      if (part.rows == 0 || part.columns == 0) return;
       const Pointers matrices = batch_.Locate(blocks == 1 ? task : task / blocks, ordered);
-      loops_.RunBlock(matrices.data(), Block(blocks == 1 ? 0 : task % blocks), k_, scratch(slot));
-    });
+      loops_.RunBlock(matrices.data(), part, k_, scratch(slot));
+    };
+    RunTasks(stream, threads_, batch_.size() * blocks, cuts_, run);
     return absl::OkStatus();
   }
 
@@ -79,6 +86,26 @@ class GeneratedGemmRoutine final : public CpuRoutine {
     block.rows = std::min(loops_.block_rows(), m_ - block.row);
     block.columns = std::min(loops_.block_columns(), n_ - block.column);
     return block;
+  }
+
+  Rectangle PartOf(Rectangle block, int first, int end) const {
+    if (end - first == cuts_.parts()) return block;
+    int64_t& extent = cuts_rows_ ? block.rows : block.columns;
+    const int64_t start = cuts_.Start(first, extent);
+    (cuts_rows_ ? block.row : block.column) += start;
+    extent = cuts_.Start(end, extent) - start;
+    return block;
+  }
+
+  // Cuts the side that passes through the cache, unless it has only a few tiles.
+  void PlanCuts(const GeneratedGemm& algorithm) {
+    const bool reads_rows_of_b = algorithm.form() == GeneratedGemm::OUTER_PRODUCT &&
+                                 algorithm.b() == GeneratedGemm::IN_PLACE;
+    const int64_t width = RoundUp(reads_rows_of_b ? kLongRun : 1, loops_.tile_columns());
+    const Cuts rows(loops_.block_rows(), loops_.tile_rows(), loops_.block_columns() * k_);
+    const Cuts columns(loops_.block_columns(), width, loops_.block_rows() * k_);
+    cuts_rows_ = down_ ? rows.parts() > 2 * columns.parts() : columns.parts() <= 2 * rows.parts();
+    cuts_ = cuts_rows_ ? rows : columns;
   }
 
   // Gives B the batch strides of its packed form, in which a broadcast matrix is held once.
@@ -110,6 +137,8 @@ class GeneratedGemmRoutine final : public CpuRoutine {
   int64_t row_blocks_, column_blocks_;
   bool transposed_, down_;
   int threads_;
+  Cuts cuts_;
+  bool cuts_rows_ = false;
   BatchIndex batch_;
   BatchIndex distinct_b_;  // Over B and its packed form.
 };

@@ -22,6 +22,7 @@ struct TileCursor {
 //   sum = A.B
 //   if (accumulate) sum += out, times the column's factor if the kernel rescales
 //   if (finish) sum = alpha * sum + beta * C + bias, each where the kernel has it
+//   if the kernel exponentiates: sum = 2^sum, which is also added to its column's total
 //   out = sum
 struct TileArguments {
   int64_t tiles = 0;
@@ -40,6 +41,8 @@ struct TileArguments {
   // Only prefetched, so it may be any address. It also advances with each round.
   TileCursor background;
   int64_t background_round_step = 0;
+
+  void* totals = nullptr;  // The same for every tile. It holds whole vectors.
 };
 using TileKernel = void (*)(const TileArguments*);
 
@@ -50,6 +53,11 @@ using PanelSoftmaxKernel = void (*)(void* scores, int64_t rows, void* state);
 
 // Replaces each row by its softmax. Rows have room for a whole number of vectors.
 using RowSoftmaxKernel = void (*)(void* scores, int64_t row_stride, int64_t rows, int64_t columns);
+
+// Each row of the matrix is multiplied by its factor on the way. Filling the panel also gives the
+// sum of each new row's squares, in which the last few may count twice.
+using PanelKernel = void (*)(void* matrix, void* panel, const void* factors, void* squares);
+inline constexpr int kPanelKernelLeastColumns = 4;
 
 // Strides count elements. `in` and `out` may be the same memory.
 using ElementwiseKernel = void (*)(const void* in, int64_t in_row_stride, void* out,

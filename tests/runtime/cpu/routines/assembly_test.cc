@@ -62,13 +62,14 @@ class Assembly : public testing::TestWithParam<Processor> {
                                    .vector_registers = processor.vector_registers});
     std::vector<proto::Algorithm> algorithms = *routines.Candidates(problem, /*exhaustive=*/false);
     algorithms.resize(std::min(candidates, algorithms.size()));
-    std::map<std::tuple<bool, int, int, bool>, proto::CpuKernelSpec> specs;
+    std::map<std::tuple<bool, int, int, bool, bool>, proto::CpuKernelSpec> specs;
     for (const proto::Algorithm& algorithm : algorithms) {
       const auto required = routines.RequiredKernels(problem, algorithm);
       for (const proto::CpuKernelSpec& spec : *required) {
         const proto::TileKernelSpec& t = spec.tile();
         if (spec.has_tile())
-          specs.insert({{t.dot_product(), t.rows(), t.columns(), t.rescales()}, spec});
+          specs.insert(
+              {{t.dot_product(), t.rows(), t.columns(), t.rescales(), t.exponentiates()}, spec});
       }
     }
     ASSERT_FALSE(specs.empty());

@@ -13,7 +13,8 @@ namespace {
 proto::Problem RandomAttention(Dice& dice) {
   const ElementType type =
       dice.Among({proto::F32, proto::F32, proto::F16, proto::BF16, proto::F64});
-  const int64_t queries = dice.OneIn(3) ? dice.Between(1, 5) : dice.Between(6, 50);
+  const int64_t queries =
+      dice.Among({dice.Between(1, 5), dice.Between(6, 50), dice.Between(160, 200)});
   const int64_t keys = dice.Between(1, 90), key_size = dice.Between(1, 24);
   const int64_t value_size = dice.Between(1, 24);
   proto::Problem problem = DenseAttention(type, queries, keys, key_size, value_size, dice.OneIn(2));
@@ -54,12 +55,15 @@ class AttentionCase {
     return o;
   }
 
-  void Check(const CpuRoutines& routines, const proto::Algorithm& algorithm) const {
+  // `size` scales the tolerance, for values or scores that are larger or smaller than usual.
+  void Check(const CpuRoutines& routines, const proto::Algorithm& algorithm,
+             double size = 1) const {
     SCOPED_TRACE(problem_.ShortDebugString() + "\n" + algorithm.ShortDebugString());
     const TestMatrix o = Run(routines, algorithm);
     // Values are at most 2. The scores' rounding adds to that of the result.
     const double tolerance =
-        Epsilon(p_.o().type()) + 40 * (p_.o().type() == proto::F64 ? DBL_EPSILON : FLT_EPSILON);
+        size *
+        (Epsilon(p_.o().type()) + 40 * (p_.o().type() == proto::F64 ? DBL_EPSILON : FLT_EPSILON));
     std::vector<double> weights;
     int wrong = 0;
     o.ForEach([&](int64_t item, int64_t query, int64_t column) {
@@ -141,6 +145,68 @@ TEST(Attention, MaskedRowsAndNaNsComeOutAsWritten) {
     attention.v.Set(1, 60, 2, NAN);
     for (const auto& algorithm : BothForms(routines, problem)) attention.Check(routines, algorithm);
   }
+}
+
+// Many queries and no mask: the blocked form leaves out the maximum wherever that is safe.
+class UnmaskedAttention : public testing::Test {
+ protected:
+  static proto::Problem Problem() { return DenseAttention(proto::F32, 170, 61, 9, 7, false); }
+
+  // Every score is then close to `score`, and the norms bound it tightly.
+  void MakeScores(double score) {
+    attention_.q.Fill([&] { return score / 3; });
+    attention_.k.Fill([&] { return 1 + static_cast<double>(dice_.Between(-8, 0)) / 512; });
+  }
+
+  void ScaleValues(double factor) {
+    attention_.v.Fill([&] { return factor * static_cast<double>(dice_.Between(-64, 64)) / 32; });
+  }
+
+  void CheckBothForms(double size = 1) {
+    for (const auto& form : BothForms(routines_, Problem()))
+      attention_.Check(routines_, form, size);
+  }
+
+  const CpuRoutines routines_{3, SmallCpu(32, 16)};
+  Dice dice_{1};
+  AttentionCase attention_{Problem(), dice_};
+};
+
+TEST_F(UnmaskedAttention, TakesAnyScoresWithAnyValues) {
+  for (const double score : {-300, -95, -44, 0, 44, 95, 300}) {
+    MakeScores(score);
+    for (const double factor : {0x1p-110, 0x1p-54, 1.0, 0x1p50, 0x1p110}) {
+      SCOPED_TRACE(testing::Message() << score << " " << factor);
+      ScaleValues(factor);
+      CheckBothForms(factor * std::max(1.0, std::abs(score) / 50));
+    }
+  }
+}
+
+TEST_F(UnmaskedAttention, OneLongQueryOrKeyIsNoticed) {
+  for (const int query : {0, 40, 169}) attention_.q.Set(0, query, 8, 4096);
+  attention_.k.Set(1, 60, 8, -4096);
+  CheckBothForms(/*size=*/100);
+}
+
+TEST_F(UnmaskedAttention, KeepsNaNs) {
+  attention_.q.Set(0, 3, 8, NAN);
+  attention_.q.Set(0, 169, 0, HUGE_VAL);
+  CheckBothForms();
+  attention_.k.Set(0, 60, 8, NAN);
+  attention_.v.Set(1, 0, 6, NAN);
+  CheckBothForms();
+}
+
+TEST(Attention, BlocksThatThreadsShareAreRight) {
+  const CpuRoutines routines(3);
+  Dice dice(1);
+  const proto::Problem problem = DenseAttention(proto::F32, 203, 100, 24, 24, /*masked=*/false);
+  proto::Algorithm algorithm = BothForms(routines, problem)[0];
+  if (!algorithm.cpu().has_blocked_attention()) algorithm = BothForms(routines, problem)[1];
+  algorithm.mutable_cpu()->mutable_blocked_attention()->set_block_queries(150);
+  algorithm.mutable_cpu()->mutable_blocked_attention()->set_threads(3);
+  AttentionCase(problem, dice).Check(routines, algorithm);
 }
 
 class CausalAttention : public testing::Test {

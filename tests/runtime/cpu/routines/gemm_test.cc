@@ -136,6 +136,8 @@ proto::Algorithm RandomAlgorithm(const CpuRoutines& routines, const proto::Probl
     gemm.set_b(static_cast<GeneratedGemm::Packing>(dice.Between(0, 2)));
     gemm.set_walk(dice.Among({GeneratedGemm::DOWN, GeneratedGemm::ACROSS}));
     gemm.set_threads(dice.Between(1, 4));
+    gemm.set_widens_b(dice.OneIn(2));
+    if (dice.OneIn(2)) gemm.set_panel_columns(8 * dice.Between(1, 2));
     if (routines.Plan(problem, algorithm).ok()) return algorithm;
   }
 }
@@ -176,6 +178,39 @@ TEST(Gemm, EveryCandidateIsExactAndKeepsNaNs) {
   ASSERT_GE(candidates.size(), 4);
   EXPECT_EQ(candidates[0].DebugString(), routines.DefaultAlgorithm(problem).DebugString());
   for (const proto::Algorithm& algorithm : candidates) gemm.Check(routines, algorithm);
+}
+
+TEST(Gemm, EveryWayToReadPrepackedPanelsIsExact) {
+  const CpuRoutines routines(3, SmallCpu(32, 16));
+  Dice dice(1);
+  for (const ElementType type : {proto::BF16, proto::F16}) {
+    proto::Problem problem = DenseGemm(9, 133, 43, /*weights=*/true);
+    problem.mutable_gemm()->mutable_b()->set_type(type);
+    GemmCase gemm(problem, dice);
+    for (const std::string way : {"tile_rows: 1 tile_columns: 96 panel_columns: 24 walk: ACROSS",
+                                  "tile_rows: 4 tile_columns: 24 widens_b: true walk: ACROSS",
+                                  "tile_rows: 4 tile_columns: 24 widens_b: true walk: DOWN"}) {
+      gemm.Check(routines, Parse("generated { b: PREPACKED block_rows: 9 block_columns: 96 "
+                                 "block_depth: 24 threads: 3 " +
+                                 way + "}"));
+    }
+  }
+}
+
+// These blocks are large enough to be cut, and the last ones are short.
+TEST(Gemm, BlocksThatThreadsShareAreExact) {
+  const CpuRoutines routines(3, SmallCpu(32, 16));
+  Dice dice(1);
+  GemmCase gemm(DenseGemm(101, 290, 90, /*weights=*/true), dice);
+  for (const std::string way :
+       {"b: PREPACKED block_rows: 101 block_columns: 48",
+        "b: PREPACKED a: PACKED block_rows: 60 block_columns: 200",
+        "b: PACKED walk: ACROSS block_rows: 60 block_columns: 200",
+        "walk: ACROSS block_rows: 8 block_columns: 290", "block_rows: 101 block_columns: 290"}) {
+    gemm.Check(routines, Parse("generated { tile_rows: 4 tile_columns: 24 block_depth: 64 "
+                               "threads: 3 " +
+                               way + "}"));
+  }
 }
 
 TEST(Gemm, OneDnnIsExactInEveryOrientation) {
@@ -239,6 +274,8 @@ TEST(Gemm, UnsafeAlgorithmsAreRefused) {
   EXPECT_THAT(refusal("generated { threads: 0 }"), HasSubstr("0 threads"));
   EXPECT_THAT(refusal("generated { walk: 7 }"), HasSubstr("unknown form, walk or packing"));
   EXPECT_THAT(refusal("generated { b: PREPACKED }"), HasSubstr("only a constant B"));
+  EXPECT_THAT(refusal("generated { widens_b: true }"), HasSubstr("only a prepacked B"));
+  EXPECT_THAT(refusal("generated { panel_columns: 8 }"), HasSubstr("only of a prepacked B"));
   EXPECT_THAT(refusal("generated { transposed: true }"), HasSubstr("unit stride"));
   EXPECT_THAT(refusal("eigh { threads: 1 }"), HasSubstr("another kind of op"));
   problem.mutable_gemm()->mutable_a()->set_type(proto::BF16);
