@@ -16,6 +16,7 @@
 #include "google/protobuf/text_format.h"
 #include "runtime/files/file.h"
 #include "runtime/files/tensor_file.h"
+#include "runtime/pages.h"
 #include "runtime/status_macros.h"
 
 struct gemmsmith_compilation {
@@ -229,6 +230,7 @@ gemmsmith_error* gemmsmith_compilation_load(gemmsmith_compilation* compilation,
                                             gemmsmith_executable** executable) {
   return Guard({{compilation, "compilation"}, {executable, "executable"}}, [&] {
     GS_ASSIGN_OR_RETURN(gemmsmith::Executable loaded, compilation->compilation.Load());
+    gemmsmith::DropCompilerPages();
     *executable = new gemmsmith_executable(std::move(loaded), compilation->device);
     return absl::OkStatus();
   });

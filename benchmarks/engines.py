@@ -1,9 +1,13 @@
-"""Sets up one engine on a prepared workload. Each imports only what it needs itself."""
+"""Sets up one engine on a prepared workload. Each imports only what it needs itself.
+
+As in a server, a model is ready before its inputs come.
+"""
 
 import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Call = Callable[[], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Engine:
-    call: Callable[[], Sequence[Any]]  # Waits for its results.
+    # Takes the inputs, and returns a call that waits for its results.
+    bind: Callable[[list[Array]], Call]
     version: str
     started: float  # When, by time.perf_counter, the model began to be compiled or loaded.
     flops: int = 0
@@ -42,7 +48,6 @@ def load_inputs(folder: Path) -> list[Array]:
 def _gemmsmith(setup: Setup) -> Engine:
     import gemmsmith
 
-    inputs = load_inputs(setup.folder)
     os.environ.pop("GEMMSMITH_CACHE_DIR", None)
     started = time.perf_counter()
     model = gemmsmith.compile(
@@ -54,7 +59,7 @@ def _gemmsmith(setup: Setup) -> Engine:
         disable_passes=setup.disabled_passes,
     )
     flops = model.stats["flops_per_call"]
-    return Engine(lambda: model(*inputs), gemmsmith.__version__, started, flops)
+    return Engine(lambda inputs: partial(model, *inputs), gemmsmith.__version__, started, flops)
 
 
 def _xla(setup: Setup) -> Engine:
@@ -74,9 +79,7 @@ def _xla(setup: Setup) -> Engine:
 
     with safe_open(setup.folder / "weights.safetensors", "numpy") as file:
         positions = sorted(int(key.removeprefix("arg")) for key in list(file.keys()))
-    arguments = jax.block_until_ready(jax.device_put(load_inputs(setup.folder)))
-    for position in positions:
-        arguments.insert(position, read(f"arg{position}"))
+    weights = {position: read(f"arg{position}") for position in positions}
     # JAX does this when it lowers an eigh, a step that a file skips.
     _lapack.initialize()
 
@@ -91,9 +94,14 @@ def _xla(setup: Setup) -> Engine:
         executable_devices=xla_client.DeviceList(tuple(client.local_devices()[:1])),
         compile_options=jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1),
     )
-    return Engine(
-        lambda: jax.block_until_ready(executable.execute(arguments)), version("jaxlib"), started
-    )
+
+    def bind(inputs: list[Array]) -> Call:
+        arguments = jax.block_until_ready(jax.device_put(inputs))
+        for position, weight in weights.items():
+            arguments.insert(position, weight)
+        return lambda: jax.block_until_ready(executable.execute(arguments))
+
+    return Engine(bind, version("jaxlib"), started)
 
 
 def _torch(setup: Setup, compiled: bool = False) -> Engine:
@@ -106,16 +114,16 @@ def _torch(setup: Setup, compiled: bool = False) -> Engine:
     torch.set_num_threads(setup.threads)
     torch.set_grad_enabled(False)
     module: Callable[..., Any] = cases.build(setup.workload).module
-    inputs = [torch.from_numpy(x) for x in load_inputs(setup.folder)]
     started = time.perf_counter()
     module = torch.compile(module) if compiled else torch.inference_mode()(module)
-    return Engine(lambda: module(*inputs), version("torch"), started)
+    return Engine(
+        lambda inputs: partial(module, *map(torch.from_numpy, inputs)), version("torch"), started
+    )
 
 
 def _onnxruntime(setup: Setup) -> Engine:
     import onnxruntime
 
-    inputs = {f"input{i}": x for i, x in enumerate(load_inputs(setup.folder))}
     started = time.perf_counter()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = setup.threads
@@ -123,8 +131,12 @@ def _onnxruntime(setup: Setup) -> Engine:
     session = onnxruntime.InferenceSession(
         setup.folder / "model.onnx", options, providers=["CPUExecutionProvider"]
     )
-    feed = {used.name: inputs[used.name] for used in session.get_inputs()}
-    return Engine(lambda: session.run(None, feed), version("onnxruntime"), started)
+
+    def bind(inputs: list[Array]) -> Call:
+        names = [used.name for used in session.get_inputs()]
+        return partial(session.run, None, {x: inputs[int(x.removeprefix("input"))] for x in names})
+
+    return Engine(bind, version("onnxruntime"), started)
 
 
 def _ctranslate2(setup: Setup) -> Engine:
@@ -132,14 +144,12 @@ def _ctranslate2(setup: Setup) -> Engine:
 
     from benchmarks.workloads import BEAMS, GENERATED_LENGTH
 
-    tokens, mask = load_inputs(setup.folder)
-    sources = [list(map(str, row[keep != 0])) for row, keep in zip(tokens, mask, strict=True)]
     started = time.perf_counter()
     translator = ctranslate2.Translator(
         str(setup.folder / "ctranslate2"), compute_type="float32", intra_threads=setup.threads
     )
 
-    def call() -> list[Array]:
+    def call(sources: list[list[str]]) -> list[Array]:
         steps = GENERATED_LENGTH - 1
         # It must have an end token, so it gets the padding token, which is never the best.
         found = translator.translate_batch(
@@ -151,7 +161,12 @@ def _ctranslate2(setup: Setup) -> Engine:
         )
         return [np.array([[2, *map(int, result.hypotheses[0])] for result in found], np.int32)]
 
-    return Engine(call, version("ctranslate2"), started)
+    def bind(inputs: list[Array]) -> Call:
+        return partial(
+            call, [[*map(str, row[keep != 0])] for row, keep in zip(*inputs, strict=True)]
+        )
+
+    return Engine(bind, version("ctranslate2"), started)
 
 
 SET_UP: dict[str, Callable[[Setup], Engine]] = {

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.engines import SET_UP, Array, Setup
+from benchmarks.engines import SET_UP, Array, Setup, load_inputs
 from benchmarks.workloads import WITHOUT
 
 
@@ -74,10 +74,13 @@ def _serve(name: str, setup: Setup) -> None:
         engine = SET_UP["gemmsmith"](replace(setup, disabled_passes=(name.removeprefix(WITHOUT),)))
     else:
         engine = SET_UP[name](setup)
-    results = [np.asarray(result) for result in engine.call()]
+    ready = time.perf_counter()
+    call = engine.bind(load_inputs(setup.folder))
+    bound = time.perf_counter()
+    results = [np.asarray(result) for result in call()]
     facts = {
         "version": engine.version,
-        "compile_seconds": time.perf_counter() - engine.started,
+        "compile_seconds": ready - engine.started + time.perf_counter() - bound,
         "flops": engine.flops,
     }
     # bf16 has no name in this format.
@@ -87,12 +90,12 @@ def _serve(name: str, setup: Setup) -> None:
     print(json.dumps(facts), file=replies)
 
     for line in sys.stdin:
-        engine.call()  # The others have had the caches.
+        call()  # The others have had the caches.
         times: list[float] = []
         deadline = time.perf_counter() + float(line)
         while not times or time.perf_counter() < deadline:
             start = time.perf_counter()
-            engine.call()
+            call()
             times.append(time.perf_counter() - start)
         print(json.dumps({"times": times, "peak_bytes": _peak_bytes()}), file=replies)
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "runtime/loaded_program.h"
+#include "runtime/pages.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -65,12 +66,19 @@ class WeightStage {
       status.Update(executor_.Synchronize());
       GS_RETURN_IF_ERROR(status);
       ForEachArgument(step, [&](int argument) {
-        if (last_reader[argument] == &step && !OutlivesStage(argument)) {
-          Release(Program::ArgumentBlock(argument));
-        }
+        if (last_reader[argument] == &step) FinishReading(argument);
       });
     }
     return absl::OkStatus();
+  }
+
+  // Of a table that is packed and also looked up, the calls may read only a few rows.
+  void FinishReading(int argument) {
+    const int block = Program::ArgumentBlock(argument);
+    if (!OutlivesStage(argument)) return Release(block);
+    if (program_.device().shares_host_memory()) {
+      DropFilePages(executor_.addresses()[block], program_.blocks()[block].bytes);
+    }
   }
 
   bool OutlivesStage(int argument) const {

@@ -1,5 +1,7 @@
 #include "compiler/lowering/lower.h"
 
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -158,10 +160,15 @@ class Lowering {
       described.set_name(argument.name);
       described.set_stage(static_cast<proto::Stage>(argument.role));
       described.set_donor(argument.donor);
-      proto::ThunkList& out = EnterStage(ArgumentStage(function, i));
+      EnterStage(ArgumentStage(function, i));
       refs_[function.getArgument(i)] = {
           buffers_.AddFixed(argument.spec.bytes(), proto::Slice::ARGUMENT, static_cast<int>(i))};
-      Pack(function.getArgument(i), out);
+    }
+    // An argument and its packed form are in memory together for a moment, so the largest go first.
+    auto arguments = llvm::to_vector(function.getArguments());
+    std::ranges::stable_sort(arguments, std::greater(), BytesOf);
+    for (const mlir::BlockArgument argument : arguments) {
+      Pack(argument, EnterStage(ArgumentStage(function, argument.getArgNumber())));
     }
   }
 

@@ -13,6 +13,7 @@
 #include "passes/autotune/problem_info.h"
 #include "passes/autotune/stopwatch.h"
 #include "passes/autotune/test_bench.h"
+#include "runtime/pages.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -37,11 +38,26 @@ constexpr double kHopelessRatio = 4;
 constexpr double kLeastMargin = 0.01;
 constexpr double kMostMargin = 0.25;
 
+constexpr int64_t kLargeProblemBytes = 32 << 20;
+constexpr size_t kLikelyCandidates = 16;
+
 // Caches do not evict strictly by age, so the copies of a weight outgrow the last one by half.
 int64_t ColdBytes(const Device& device, const RaceOptions& options) {
   if (!options.cold_weights && device.shares_host_memory()) return 0;
   const int64_t share = std::min(options.memory_budget_bytes, device.memory_bytes() / 2) / 16;
   return std::min(device.cache_bytes() * 3 / 2, share);
+}
+
+// A problem's buffers come on top of the compiler's memory, unless its code is generated first.
+void MakeRoom(Device& device, const proto::Problem& problem,
+              std::span<const proto::Algorithm> candidates, const RaceOptions& options) {
+  if (!device.shares_host_memory() || TrafficOf(problem) < kLargeProblemBytes) return;
+  const size_t count = std::min<size_t>(
+      {candidates.size(), kLikelyCandidates, static_cast<size_t>(options.effort.candidates)});
+  for (const proto::Algorithm& algorithm : candidates.first(count)) {
+    device.Prepare(problem, algorithm).IgnoreError();  // The race meets and reports any failure.
+  }
+  DropCompilerPages();
 }
 
 // All CPU devices share the host's cores.
@@ -302,6 +318,7 @@ absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem
   const std::lock_guard lock(TimingMutex(device));
   const Stopwatch stopwatch;
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
+  MakeRoom(device, problem, candidates, options);
   TuningContext context(device, *stream, options.memory_budget_bytes);
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<TestBench> bench,
                       TestBench::Create(context, problem, options.level, ColdBytes(device, options),

@@ -19,6 +19,7 @@
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/files/file.h"
 #include "runtime/host.h"
+#include "runtime/pages.h"
 #include "runtime/profile.h"
 #include "runtime/saved/format.h"
 #include "runtime/signature.h"
@@ -45,6 +46,26 @@ TEST(ThreadPoolTest, RunsEachTaskOnceAndNeverSharesAWorker) {
         --inside[worker];
       });
       EXPECT_THAT(runs, Each(1));
+    }
+  }
+}
+
+TEST(ThreadPoolTest, RunsEachPartOnceAndCutsOnlyTheLastTasks) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    for (const int64_t count : {1, 2, 3, 64}) {
+      for (const int parts : {3, 8}) {
+        std::vector<int> runs(count * parts);
+        std::atomic<int> whole = 0;
+        pool.ParallelFor(count, parts, [&](int64_t task, int first, int end, int /*worker*/) {
+          ASSERT_TRUE(0 <= first && first < end && end <= parts);
+          for (int part = first; part < end; ++part) ++runs.at(task * parts + part);
+          whole += end - first == parts;
+        });
+        EXPECT_THAT(runs, Each(1));
+        EXPECT_GE(whole, threads == 1 ? count : count - threads);
+        EXPECT_TRUE(threads == 1 || whole < count);
+      }
     }
   }
 }
@@ -117,6 +138,33 @@ TEST(ThreadPoolTest, UsersOfOneSizeShareAPool) {
   const std::shared_ptr<ThreadPool> pool = ThreadPool::Shared(2);
   EXPECT_EQ(ThreadPool::Shared(2), pool);
   EXPECT_EQ(ThreadPool::Shared(3)->size(), 3);
+}
+
+TEST(PagesTest, DropsOnlyUnchangedPagesOfAFile) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const std::string path = testing::TempDir() + "/pages";
+  ASSERT_TRUE(WriteFile(path, std::string(8 * page, 'f')).ok());
+  const MappedFile file = *MappedFile::Open(path);
+  auto* data = const_cast<char*>(file.bytes().data());
+  ASSERT_EQ(std::count(data, data + 8 * page, 'f'), 8 * page);
+  data[3 * page] = 'w';
+  const std::string anonymous(8 * page, 'a');
+
+  DropFilePages(data + 1, 7 * page);
+  DropFilePages(anonymous.data(), 8 * page);
+  std::array<uint64_t, 8> entries = {};
+  std::ifstream map("/proc/self/pagemap", std::ios::binary);
+  map.seekg(
+      static_cast<std::streamoff>(reinterpret_cast<uintptr_t>(data) / page * sizeof(uint64_t)));
+  if (!map.read(reinterpret_cast<char*>(entries.data()), sizeof entries)) {
+    GTEST_SKIP() << "the system does not tell which pages are resident";
+  }
+  std::string resident;
+  for (const uint64_t entry : entries) resident += entry >> 63 != 0 ? 'x' : '.';
+  EXPECT_EQ(resident, "x..x...x");
+  EXPECT_EQ(data[3 * page], 'w');
+  EXPECT_EQ(std::count(data, data + 8 * page, 'f'), 8 * page - 1);
+  EXPECT_EQ(std::ranges::count(anonymous, 'a'), 8 * page);
 }
 
 TEST(HostTest, TakesTheTightestLimitOfAGroupAndItsAncestors) {

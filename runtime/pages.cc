@@ -1,0 +1,70 @@
+#include "runtime/pages.h"
+
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+
+namespace gemmsmith {
+namespace {
+
+// In an entry of /proc/self/pagemap.
+constexpr uint64_t kPresent = uint64_t{1} << 63;
+constexpr uint64_t kOfFile = uint64_t{1} << 61;
+
+bool IsFilePage(uint64_t entry) { return (entry & kPresent) != 0 && (entry & kOfFile) != 0; }
+
+int DropIfCompiler(dl_phdr_info* object, size_t /*size*/, void* /*unused*/) {
+  const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
+  const uintptr_t here = reinterpret_cast<uintptr_t>(&DropCompilerPages) - object->dlpi_addr;
+  const bool ours = std::ranges::any_of(segments, [&](const auto& segment) {
+    return segment.p_type == PT_LOAD && here - segment.p_vaddr < segment.p_memsz;
+  });
+  if (!ours && !absl::StrContains(object->dlpi_name, "/libLLVM") &&
+      !absl::StrContains(object->dlpi_name, "/libMLIR")) {
+    return 0;
+  }
+  for (const auto& segment : segments) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+    DropFilePages(reinterpret_cast<void*>(object->dlpi_addr + segment.p_vaddr),
+                  static_cast<int64_t>(segment.p_memsz));
+  }
+  return 0;
+}
+
+}  // namespace
+
+void DropFilePages(const void* data, int64_t bytes) {
+  const int map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (map < 0) return;
+  const absl::Cleanup closer = [map] { close(map); };
+  const uintptr_t page_bytes = sysconf(_SC_PAGESIZE);
+  const auto begin = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t end_page = (begin + bytes) / page_bytes;
+  std::array<uint64_t, 4096> entries;
+  for (uintptr_t page = (begin + page_bytes - 1) / page_bytes; page < end_page;) {
+    const size_t wanted = std::min<size_t>(entries.size(), end_page - page) * sizeof(uint64_t);
+    const ssize_t got =
+        pread(map, entries.data(), wanted, static_cast<off_t>(page * sizeof(uint64_t)));
+    if (got <= 0) return;
+    const std::span read(entries.data(), got / sizeof(uint64_t));
+    for (auto run = read.begin(); run != read.end();) {
+      const auto first = std::find_if(run, read.end(), IsFilePage);
+      run = std::find_if_not(first, read.end(), IsFilePage);
+      madvise(reinterpret_cast<void*>((page + (first - read.begin())) * page_bytes),
+              (run - first) * page_bytes, MADV_DONTNEED);
+    }
+    page += read.size();
+  }
+}
+
+void DropCompilerPages() { dl_iterate_phdr(DropIfCompiler, nullptr); }
+
+}  // namespace gemmsmith

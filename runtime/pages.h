@@ -1,0 +1,21 @@
+// Takes pages that are copies of a file out of the process. The system keeps them cached while it
+// has room, and maps them again if they are touched, so this changes only the resident memory.
+
+#ifndef GEMMSMITH_RUNTIME_PAGES_H_
+#define GEMMSMITH_RUNTIME_PAGES_H_
+
+#include <cstdint>
+
+namespace gemmsmith {
+
+// Leaves alone any page in the range that has been written to, or that has no file behind it.
+// Nothing may be writing to the range.
+void DropFilePages(const void* data, int64_t bytes);
+
+// The same for the code and constants of Gemmsmith, MLIR and LLVM, of which a compilation leaves 40
+// to 90 MiB resident.
+void DropCompilerPages();
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_RUNTIME_PAGES_H_
