@@ -249,6 +249,7 @@ gemmsmith_error* gemmsmith_compilation_output(gemmsmith_compilation* compilation
     if (!compilation->outputs.contains(kind)) {
       GS_ASSIGN_OR_RETURN(compilation->outputs[kind],
                           gemmsmith::MakeOutput(compilation->compilation, kind));
+      gemmsmith::DropCompilerPages();
     }
     *bytes = compilation->outputs[kind].c_str();
     *size = compilation->outputs[kind].size();

@@ -13,6 +13,10 @@
 
 namespace gemmsmith {
 
+// The blocked form prefetches each block of keys during the one before. With more queries than
+// this, waiting for them takes less time than that would.
+inline constexpr int64_t kMostQueriesToStream = 48;
+
 absl::StatusOr<std::unique_ptr<CpuRoutine>> CreateBlockedAttention(
     const proto::AttentionProblem& problem, const proto::BlockedAttention& algorithm,
     const CpuInfo& cpu);

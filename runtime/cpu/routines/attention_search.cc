@@ -1,6 +1,7 @@
 // Which algorithms are worth trying for attention, ranked by a rough count of cycles.
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,9 @@ constexpr double kSoftmaxCycles = 7;
 
 // To transpose and scale one element of Q or O.
 constexpr double kTransposeCycles = 0.9;
+
+// Addresses this far apart share a set of the first cache.
+constexpr int64_t kCacheWayBytes = 4096;
 
 constexpr int64_t kTasksPerThread = 4;
 
@@ -104,13 +108,23 @@ class Search {
     const int64_t quarter = cpu_.l2_bytes / 4 / (head_ * width_);
     blocked.set_block_queries(BlockQueries(quarter, width, blocked.threads()));
     const int64_t in_first_cache = cpu_.l1_bytes / ((head_ + width) * width_);
-    const int64_t most_keys = std::min(quarter, std::max<int64_t>(in_first_cache, 128));
+    // Nothing prefetches the first block, so it is short where that tells.
+    const int64_t most_keys = std::min(quarter, queries_ <= kMostQueriesToStream && keys_ > 128
+                                                    ? 64
+                                                    : std::max<int64_t>(in_first_cache, 128));
     blocked.set_block_keys(std::min(keys_, EvenBlock(keys_, std::max(most_keys, 4 * rows), rows)));
     // A copy pays if many panels read it, and the rows would otherwise crowd a few cache sets.
     const bool dense = problem_.k().row_stride() == problem_.key_size() &&
                        problem_.v().row_stride() == problem_.value_size();
-    const bool shared = blocked.block_queries() >= 12 * width;
-    blocked.set_pack_keys_and_values(MustPack() || (shared && !dense));
+    const int64_t panels = CeilDiv(blocked.block_queries(), width);
+    const int64_t period = std::gcd(problem_.v().row_stride() * width_, kCacheWayBytes);
+    const bool crowded = blocked.block_keys() * period > cpu_.l1_bytes;
+    blocked.set_pack_keys_and_values(MustPack() || (panels >= 12 && !dense) ||
+                                     (panels >= 4 && crowded) || rows * period > cpu_.l1_bytes);
+    // Each panel is one thread's work.
+    const int64_t tasks = batch_ * CeilDiv(queries_, width);
+    if (tasks < blocked.threads())
+      estimated.cycles *= static_cast<double>(blocked.threads()) / static_cast<double>(tasks);
     return estimated;
   }
 

@@ -49,9 +49,12 @@ class BlockedAttention final : public AttentionRoutine {
         panel_(accumulator_, width_, 1),
         read_k_(packs_ ? Matrix(accumulator_, key_size_, 1) : k_),
         read_v_(packs_ ? Matrix::Padded(accumulator_, value_size_) : v_),
-        scores_(read_k_, panel_, keys_, tile_rows_, Ending::kStores, kernels_),
+        streams_(Streams(problem, cpu)),
+        scores_(read_k_, panel_, keys_, tile_rows_, Ending::kStores,
+                Ahead(k_, key_size_, CeilDiv(block_keys_, tile_rows_), key_size_), kernels_),
         values_(read_v_.Transposed(), panel_, value_size_, EvenBlock(value_size_, tile_rows_, 1),
-                Ending::kRescalesAndAdds, kernels_),
+                Ending::kRescalesAndAdds,
+                Ahead(v_, value_size_, CeilDiv(value_size_, tile_rows_), block_keys_), kernels_),
         queries_in_(q_, key_size_, width_, /*fills=*/true, kernels_),
         results_out_(o_, value_size_, width_, /*fills=*/false, kernels_) {
     proto::SoftmaxKernelSpec softmax;
@@ -61,7 +64,8 @@ class BlockedAttention final : public AttentionRoutine {
     if (problem.has_score()) {
       PlanScoreFunction(problem.score());
     } else if (std::is_same_v<Real, float> && queries_ >= kFewestQueriesToMeasure) {
-      powers_.emplace(read_k_, panel_, keys_, tile_rows_, Ending::kExponentiates, kernels_);
+      powers_.emplace(read_k_, panel_, keys_, tile_rows_, Ending::kExponentiates,
+                      /*ahead=*/std::nullopt, kernels_);
       measured_offset_ = scratch_.Reserve(sizeof(Measured));
     }
 
@@ -113,6 +117,20 @@ class BlockedAttention final : public AttentionRoutine {
   };
 
   static char* Bytes(Real* values) { return reinterpret_cast<char*>(values); }
+
+  // With few queries, K and V come from memory as fast as they are used. The tiles read them out of
+  // order, which a core's own prefetcher does not follow.
+  bool Streams(const proto::AttentionProblem& problem, const CpuInfo& cpu) const {
+    const int64_t bytes =
+        BatchSize(problem) * keys_ * (key_size_ * k_.width + value_size_ * v_.width);
+    return queries_ <= kMostQueriesToStream && keys_ > block_keys_ && bytes > cpu.l2_bytes;
+  }
+
+  std::optional<PanelProduct::Ahead> Ahead(const Matrix& matrix, int64_t columns, int64_t tiles,
+                                           int64_t depth) const {
+    if (!streams_ || matrix.column_stride != 1) return std::nullopt;
+    return PanelProduct::Ahead{matrix, block_keys_, columns, tiles, depth};
+  }
 
   void PlanScoreFunction(proto::ScalarFunction function) {
     for (proto::MatrixLayout& layout : *function.mutable_inputs()) {
@@ -216,14 +234,17 @@ class BlockedAttention final : public AttentionRoutine {
               const char* v) const {
     const int64_t count = std::min(block_keys_, panel.plan.keys - key);
     char* scores = block.scratch + scores_offset_;
+    const int64_t next = key + count < keys_ ? key + count : key;
+    const char* next_k = block.matrices[1] + k_.Offset(next, 0);
+    const char* next_v = block.matrices[2] + v_.Offset(next, 0);
     if (panel.plan.bounded) {
-      powers_->Run(k, Bytes(panel.q), scores, count, key_size_, panel.state + width_);
+      powers_->Run(k, Bytes(panel.q), scores, count, key_size_, next_k, panel.state + width_);
     } else {
-      scores_.Run(k, Bytes(panel.q), scores, count, key_size_);
+      scores_.Run(k, Bytes(panel.q), scores, count, key_size_, next_k);
       if (score_) ApplyScoreFunction(block, panel, key, count, scores);
       kernels_.Get<PanelSoftmaxKernel>(softmax_)(scores, count, panel.state);
     }
-    values_.Run(v, scores, Bytes(panel.o), value_size_, count, panel.state + 2 * width_,
+    values_.Run(v, scores, Bytes(panel.o), value_size_, count, next_v, panel.state + 2 * width_,
                 /*adds=*/key > 0);
   }
 
@@ -257,6 +278,7 @@ class BlockedAttention final : public AttentionRoutine {
   bool packs_, zero_masked_rows_;
   double scale_;
   Matrix panel_, read_k_, read_v_;
+  bool streams_;
   PanelProduct scores_, values_;
   PanelMover<Real> queries_in_, results_out_;
   std::optional<PanelProduct> powers_;

@@ -211,6 +211,11 @@ void GemmLoops::PlanMemory(const proto::GemmProblem& problem) {
     b_ = panel_;
     b_tile_bytes_ = CeilDiv(tile_columns_, panel_columns()) * panel_bytes();
   }
+  last_b_ = b_;
+  // Gaps in a narrow panel would take up cache, and the prefetcher would fetch them.
+  if (b_packing_ == GeneratedGemm::PACKED && !dot_ && n_ % tile_columns_ != 0) {
+    last_b_.row_stride = RoundUp(n_ % tile_columns_, lanes_);
+  }
   sums_in_d_ = d_.type == accumulator_ && d_.column_stride == 1;
   sums_ = sums_in_d_ ? d_ : Matrix::Padded(accumulator_, block_columns_);
   if (!sums_in_d_) sums_offset_ = scratch_.Reserve(sums_.Offset(block_rows_, 0));
@@ -310,6 +315,7 @@ void GemmLoops::PlanKernels(const proto::GemmProblem& problem, const CpuInfo& cp
       proto::TileKernelSpec tile = spec;
       tile.set_rows(rows[r]);
       tile.set_columns(columns[c]);
+      if (c == 1) *tile.mutable_b() = last_b_.ToProto();
       if (down_ && r == 1) {  // The whole tiles above it have done the prefetching.
         tile.clear_background_lines();
         tile.clear_background_stride();
@@ -412,8 +418,13 @@ class GemmLoops::BlockRun {
     } else if (loops_.dot_) {
       CopyMatrix(source, loops_.source_b_, copy, loops_.b_, arguments_.depth, part.columns);
     } else {
+      const int64_t tiles = part.columns / loops_.tile_columns_;
+      const int64_t whole = tiles * loops_.tile_columns_;
       PackPanels(source, loops_.source_b_, copy, loops_.b_, loops_.b_tile_bytes_, arguments_.depth,
-                 part.columns);
+                 whole);
+      PackPanels(source + loops_.source_b_.Offset(0, whole), loops_.source_b_,
+                 copy + tiles * loops_.b_tile_bytes_, loops_.last_b_, /*panel_bytes=*/0,
+                 arguments_.depth, part.columns - whole);
     }
     return copy;
   }

@@ -91,6 +91,7 @@ class GemmLoops {
 
   // As the kernels see them.
   Matrix a_, b_, sums_;
+  Matrix last_b_;             // For the columns after the last whole tile.
   int64_t b_tile_bytes_ = 0;  // From one tile's columns to the next one's.
 
   bool sums_in_d_ = false;

@@ -6,9 +6,15 @@
 #include "runtime/cpu/routines/kernel_abi.h"
 
 namespace gemmsmith {
+namespace {
+
+// Each costs a load in every round.
+constexpr int64_t kMostRowsAhead = 16;
+
+}  // namespace
 
 PanelProduct::PanelProduct(const Matrix& a, const Matrix& panel, int64_t rows, int64_t tile_rows,
-                           Ending ending, KernelTable& kernels)
+                           Ending ending, const std::optional<Ahead>& ahead, KernelTable& kernels)
     : kernels_(&kernels),
       tile_rows_(tile_rows),
       a_step_(a.Offset(tile_rows, 0)),
@@ -20,6 +26,14 @@ PanelProduct::PanelProduct(const Matrix& a, const Matrix& panel, int64_t rows, i
   spec.set_exponentiates(ending == Ending::kExponentiates);
   spec.set_accumulates(ending == Ending::kRescalesAndAdds);
   spec.set_rescales(ending == Ending::kRescalesAndAdds);
+  if (ahead) {
+    const int64_t lines = std::min(CeilDiv(ahead->rows, ahead->tiles), kMostRowsAhead);
+    spec.set_background_lines(lines);
+    spec.set_background_stride(ahead->matrix.Offset(1, 0));
+    ahead_step_ = ahead->matrix.Offset(lines, 0);
+    ahead_round_step_ =
+        CeilDiv(ahead->matrix.Offset(0, ahead->columns), CeilDiv(ahead->depth, kStepsPerRound));
+  }
   spec.set_rows(tile_rows);
   if (rows >= tile_rows) whole_ = kernels.Add(spec);
   spec.set_rows(rows % tile_rows);
@@ -27,7 +41,7 @@ PanelProduct::PanelProduct(const Matrix& a, const Matrix& panel, int64_t rows, i
 }
 
 void PanelProduct::Run(const char* a, const char* panel, char* out, int64_t rows, int64_t depth,
-                       void* columns, bool adds) const {
+                       const char* ahead, void* columns, bool adds) const {
   TileArguments call = {.tiles = rows / tile_rows_,
                         .depth = depth,
                         .accumulate = adds,
@@ -35,11 +49,14 @@ void PanelProduct::Run(const char* a, const char* panel, char* out, int64_t rows
                         .b = {panel, 0},
                         .out = {out, out_step_},
                         .factors = columns,
+                        .background = {ahead, ahead_step_},
+                        .background_round_step = ahead_round_step_,
                         .totals = columns};
   if (call.tiles > 0) kernels_->Get<TileKernel>(whole_)(&call);
   if (call.tiles * tile_rows_ == rows) return;
   call.a.first = a + call.tiles * a_step_;
   call.out.first = out + call.tiles * out_step_;
+  call.background.first = ahead + call.tiles * ahead_step_;
   call.tiles = 1;
   kernels_->Get<TileKernel>(edge_)(&call);
 }

@@ -16,17 +16,25 @@ class PanelProduct {
  public:
   enum class Ending : uint8_t { kStores, kExponentiates, kRescalesAndAdds };
 
+  // Rows that a call prefetches while it works, spread evenly over so many tiles of this depth.
+  struct Ahead {
+    Matrix matrix;
+    int64_t rows, columns;
+    int64_t tiles, depth;
+  };
+
   // A call may cover all `rows`, or any part of them that starts and ends at whole tiles.
   PanelProduct(const Matrix& a, const Matrix& panel, int64_t rows, int64_t tile_rows, Ending ending,
-               KernelTable& kernels);
+               const std::optional<Ahead>& ahead, KernelTable& kernels);
 
   // `columns` holds a total or a factor for each column, where the ending needs one.
   void Run(const char* a, const char* panel, char* out, int64_t rows, int64_t depth,
-           void* columns = nullptr, bool adds = false) const;
+           const char* ahead, void* columns = nullptr, bool adds = false) const;
 
  private:
   const KernelTable* kernels_;
   int64_t tile_rows_, a_step_, out_step_;
+  int64_t ahead_step_ = 0, ahead_round_step_ = 0;
   int whole_ = 0, edge_ = 0;
 };
 
