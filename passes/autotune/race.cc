@@ -38,6 +38,9 @@ constexpr double kHopelessRatio = 4;
 constexpr double kLeastMargin = 0.01;
 constexpr double kMostMargin = 0.25;
 
+// The median of this many outlasts two interruptions.
+constexpr size_t kFewestSamplesToLose = 5;
+
 constexpr int64_t kLargeProblemBytes = 32 << 20;
 constexpr size_t kLikelyCandidates = 16;
 
@@ -113,6 +116,7 @@ class Race {
   void Run() {
     for (ProbeAll(); !runners_.empty(); ProbeAll()) {
       RunFinals();
+      RunOff();
       if (!runners_.empty()) Decide();
       if (outcome_.winner) return;
       Restart();
@@ -211,6 +215,21 @@ class Race {
         (runner++)->samples.push_back(*seconds);
       }
       if (effort.drops && round >= 2 && !runners_.empty()) RetireBeaten(round);
+    }
+  }
+
+  // Long runs leave time for few rounds, in which one interruption could put the default behind.
+  void RunOff() {
+    if (runners_.empty() || runners_.front().index != 0) return;
+    Runner& first = runners_.front();
+    while (first.samples.size() < kFewestSamplesToLose && Trails(first, Fastest())) {
+      Runner& leader = *std::ranges::min_element(runners_, {}, &Runner::Median);
+      for (Runner* runner : {&first, &leader}) {
+        if (stopwatch_.Seconds() > options_.budget_seconds) return;
+        const absl::StatusOr<double> seconds = bench_.Time(runner->contender, runner->runs);
+        if (!seconds.ok()) return;  // The winner is checked again in any case.
+        runner->samples.push_back(*seconds);
+      }
     }
   }
 

@@ -173,6 +173,12 @@ TEST(Race, ABusyMomentDoesNotPutTheDefaultOut) {
   EXPECT_EQ(Race(device).winner, 0);
 }
 
+TEST(Race, OneRoundDoesNotPutTheDefaultBehind) {
+  FakeDevice device({{"default", std::vector(100, 0.1)}, {"rival", {0.11}}});
+  std::fill_n(device.candidates[0].seconds.begin(), 3, 0.15);
+  EXPECT_EQ(Race(device, {.effort = {.rounds = 1}}).winner, 0);
+}
+
 TEST(Race, ASlowFirstRunDoesNotCount) {
   for (const double seconds : {1e-5, 1e-3, 0.1}) {
     FakeDevice device({{"eager", {1.5 * seconds}}, {"lazy", std::vector(5000, seconds)}});
