@@ -297,6 +297,37 @@ TEST(SampleTest, AVersionOneFileForAvx2StillRuns) {
   EXPECT_THAT(y, ElementsAre(14, 1, 32, 0));
 }
 
+// Made in the same way from attention.mlir. Its kernels take most kinds of arguments.
+TEST(SampleTest, AVersionOneFileWithAttentionStillRuns) {
+  const Result<Executable> saved = Executable::LoadFile("tests/api/attention_v1_avx2.gsx");
+  if (!saved &&
+      std::string_view(saved.error().message()).find("this one lacks") != std::string_view::npos) {
+    GTEST_SKIP() << saved.error().message();
+  }
+  // The first queries are short enough to need no maximum, and the others are not.
+  Floats x = Numbers(170 * kSize, 2);
+  for (int64_t i = 0; i < std::ssize(x); ++i) x[i] /= i < 80 * kSize ? 256 : 16;
+  const Floats w = Numbers(kSize * kSize, 1);
+  const Floats k = Numbers(150 * kSize, 3);
+  const Floats row = Numbers(kSize, 4);
+  const auto run = [&](const Executable& executable) {
+    std::array<Floats, 2> results = {Floats(x.size()), Floats(row.size())};
+    EXPECT_TRUE(
+        Must(executable.BindWeights({Matrix(w)}))
+            .Run({Matrix(x), Matrix(k), Matrix(row)}, {Matrix(results[0]), Matrix(results[1])}));
+    return results;
+  };
+  const Options options = {{"weight-args", "w"},
+                           {"device", "cpu"},
+                           {"autotune-level", "0"},
+                           {"disable-passes", "fuse-attention"}};
+  const auto expected =
+      run(Must(Must(Compilation::FromFile("tests/api/attention.mlir", options)).Load()));
+  const auto actual = run(Must(saved));
+  EXPECT_THAT(actual[0], testing::Pointwise(testing::FloatNear(1e-4), expected[0]));
+  EXPECT_EQ(actual[1], expected[1]);
+}
+
 TEST(CompilationTest, GivesItsLogAndReplaysItsChoices) {
   Compilation tuned = Compile({{"autotune-level", "4"}});
   ASSERT_TRUE(tuned.SetRole(0, GEMMSMITH_WEIGHT));

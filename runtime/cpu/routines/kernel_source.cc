@@ -12,6 +12,7 @@ std::string KernelSymbol(const proto::CpuKernelSpec& spec) {
     hash = (hash ^ static_cast<uint8_t>(byte)) * absl::MakeUint128(1 << 24, 0x13B);
   }
   std::string kind = "peak";
+  if (spec.has_panel()) kind = "panel";
   if (spec.has_softmax()) kind = "softmax";
   if (spec.has_elementwise()) kind = "elementwise";
   if (spec.has_tile()) {
