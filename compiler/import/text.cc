@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +10,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/MathExtras.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -51,7 +53,7 @@ absl::Status CheckFormat(StringRef bytes, StringRef name) {
   }
   return Refuse(name,
                 "is a binary file, not StableHLO text. Save jax.jit(f).lower(*args).as_text(); for "
-                "a PyTorch module, get f from torchax.extract_jax");
+                "a PyTorch module, use gemmsmith.export");
 }
 
 // Text starts with a byte-order mark or in ASCII, so its first bytes tell its encoding.
@@ -198,6 +200,36 @@ class Scanner {
     return named;
   }
 
+  // The elements of the type after `dense<"...">`, if that is a tensor of i1, or else 0.
+  uint64_t BooleansAfter(size_t from) const {
+    for (const char expected : {'>', ':'}) {
+      from = EndOfSpace(from);
+      if (At(from++) != expected) return 0;
+    }
+    StringRef type = StringRef(text_).substr(EndOfSpace(from));
+    if (!type.consume_front("tensor<")) return 0;
+    uint64_t count = 1;
+    for (uint64_t size = 0; !type.consumeInteger(10, size) && type.consume_front("x");) {
+      count = llvm::SaturatingMultiply(count, size);
+    }
+    return type.starts_with("i1>") ? count : 0;
+  }
+
+  // In hexadecimal, newer versions of MLIR give each boolean a byte, and ours gives it a bit.
+  void TakeString() {
+    const size_t start = std::exchange(at_, EndOfString(at_));
+    StringRef digits = StringRef(text_).slice(start, at_);
+    if (!digits.consume_front("\"0x") || !digits.consume_back("\"")) return;
+    const uint64_t count = BooleansAfter(at_);
+    std::string bytes;
+    if (count < 2 || digits.size() / 2 != count || !llvm::tryGetFromHex(digits, bytes)) return;
+    std::vector<uint8_t> bits((count + 7) / 8);
+    for (size_t i = 0; i < count; ++i) bits[i / 8] |= (bytes[i] != 0 ? 1 : 0) << i % 8;
+    std::string packed = "\"0x" + llvm::toHex(bits) + "\"";
+    packed.resize(at_ - start, ' ');
+    std::ranges::copy(packed, text_.begin() + static_cast<ptrdiff_t>(start));
+  }
+
   void StartLine() {
     ++line_;
     line_start_ = at_ + 1;
@@ -300,7 +332,7 @@ class Scanner {
     SkipSpace();
     if (at_ != start) return absl::OkStatus();
     if (c == '"') {
-      at_ = EndOfString(at_);
+      TakeString();
     } else if (c == '%' || c == '@' || c == '^') {
       if (c == '%') last_value_ = Here();
       at_ = EndOfWord(at_);
