@@ -274,6 +274,11 @@ absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statis
   return entries;
 }
 
+absl::StatusOr<std::vector<int>> Compilation::ResultsFromEigenvectors() {
+  GS_RETURN_IF_ERROR(Optimize());
+  return gemmsmith::ResultsFromEigenvectors(EntryFunction(*state_->module));
+}
+
 absl::StatusOr<Executable> Compilation::Load() {
   if (state_->device == nullptr) {
     return absl::FailedPreconditionError(absl::StrFormat(

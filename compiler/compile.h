@@ -91,6 +91,9 @@ class Compilation {
   // The entries of --stats, in a fixed order. Lowers the model, unless --passes left it unfit.
   absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Statistics();
 
+  // The positions of the results that may depend on an eigenvector, whose sign is arbitrary.
+  absl::StatusOr<std::vector<int>> ResultsFromEigenvectors();
+
   // The result does not need this object.
   absl::StatusOr<Executable> Load();
 

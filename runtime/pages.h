@@ -8,7 +8,7 @@
 
 namespace gemmsmith {
 
-// Leaves alone any page in the range that has been written to, or that has no file behind it.
+// Leaves alone any page that is the process's own, such as a changed page of a private mapping.
 // Nothing may be writing to the range.
 void DropFilePages(const void* data, int64_t bytes);
 

@@ -48,6 +48,13 @@ FlagReader ReadText(std::string& to) {
   };
 }
 
+FlagReader ReadEachText(std::vector<std::string>& to) {
+  return [&to](absl::string_view value) {
+    to.emplace_back(value);
+    return absl::OkStatus();
+  };
+}
+
 FlagReader ReadInteger(int& to, int lowest, int highest) {
   return [&to, lowest, highest](absl::string_view value) {
     if (absl::SimpleAtoi(value, &to) && to >= lowest && to <= highest) return absl::OkStatus();

@@ -21,6 +21,7 @@ using FlagReader = std::function<absl::Status(absl::string_view value)>;
 
 FlagReader ReadSwitch(bool& to);
 FlagReader ReadText(std::string& to);
+FlagReader ReadEachText(std::vector<std::string>& to);  // One for each time that the flag is given.
 FlagReader ReadInteger(int& to, int lowest, int highest);
 FlagReader ReadNumber(double& to);  // Finite, and not negative.
 FlagReader ReadBytes(int64_t& to);  // "1048576", "512M" or "4GiB".

@@ -77,18 +77,17 @@ absl::StatusOr<Inputs> Inputs::Open(const InputOptions& options, const Signature
   Inputs inputs;
   inputs.signature_ = signature;
   inputs.seed_ = options.seed;
-  if (!options.weights_file.empty()) {
-    GS_RETURN_IF_ERROR(inputs.AddWeights(options.weights_file, console));
-  }
-  Matches matches;
-  if (!options.inputs_file.empty()) {
-    GS_ASSIGN_OR_RETURN(matches, inputs.AddSafetensors(options.inputs_file, console));
+  GS_RETURN_IF_ERROR(inputs.AddWeights(options.weights_files, console));
+  std::vector<std::string> spares;
+  for (const std::string& path : options.inputs_files) {
+    GS_ASSIGN_OR_RETURN(const Matches matches, inputs.AddSafetensors(path, console));
+    if (!matches.other_keys.empty()) spares.push_back(UnusedKeys(path, matches.other_keys));
   }
   for (const auto& [key, path] : options.npy_files) GS_RETURN_IF_ERROR(inputs.AddNpy(key, path));
-  if (matches.other_keys.empty()) return inputs;
+  if (spares.empty()) return inputs;
 
   // JAX drops unused arguments, so a spare tensor is harmless unless it looks like a misspelling.
-  const std::string unused = UnusedKeys(options.inputs_file, matches.other_keys);
+  const std::string unused = absl::StrJoin(spares, "; ");
   if (const std::vector<int> missing = inputs.Missing(); !missing.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(unused, ", and there is no value for ",
                                                    DescribeArguments(signature, missing), "; ",
@@ -98,11 +97,17 @@ absl::StatusOr<Inputs> Inputs::Open(const InputOptions& options, const Signature
   return inputs;
 }
 
-absl::Status Inputs::AddWeights(const std::string& path, Console& console) {
-  GS_ASSIGN_OR_RETURN(Matches matches, AddSafetensors(path, console));
-  weights_ = std::move(matches.arguments);
-  if (matches.other_keys.empty()) return absl::OkStatus();
-  const std::string unused = UnusedKeys(path, matches.other_keys);
+absl::Status Inputs::AddWeights(std::span<const std::string> paths, Console& console) {
+  std::set<int> found;
+  std::vector<std::string> spares;
+  for (const std::string& path : paths) {
+    GS_ASSIGN_OR_RETURN(const Matches matches, AddSafetensors(path, console));
+    found.insert(matches.arguments.begin(), matches.arguments.end());
+    if (!matches.other_keys.empty()) spares.push_back(UnusedKeys(path, matches.other_keys));
+  }
+  weights_.assign(found.begin(), found.end());
+  if (spares.empty()) return absl::OkStatus();
+  const std::string unused = absl::StrJoin(spares, "; ");
   if (weights_.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(unused, "; ", KeyAdvice(signature_)));
   }
@@ -130,7 +135,7 @@ absl::StatusOr<Inputs::Matches> Inputs::AddSafetensors(const std::string& path, 
     GS_RETURN_IF_ERROR(Add(*argument, std::move(tensor), path));
   }
   if (!replaced.empty()) {
-    console.Warn(absl::StrCat(path, " replaces the weights file's ",
+    console.Warn(absl::StrCat(path, " replaces an earlier file's ",
                               DescribeArguments(signature_, replaced)));
   }
   matches.arguments.assign(found.begin(), found.end());

@@ -17,8 +17,8 @@
 namespace gemmsmith {
 
 struct InputOptions {
-  std::string weights_file;
-  std::string inputs_file;
+  std::vector<std::string> weights_files;
+  std::vector<std::string> inputs_files;
   std::vector<std::pair<std::string, std::string>> npy_files;  // An argument's key, and a path.
   int seed = 0;
 };
@@ -29,7 +29,7 @@ class Inputs {
   static absl::StatusOr<Inputs> Open(const InputOptions& options, const Signature& signature,
                                      Console& console);
 
-  // The arguments that the weights file holds.
+  // The arguments that the weights files hold.
   const std::vector<int>& weights() const { return weights_; }
 
   // Says which arguments will get random values, if any will.
@@ -49,7 +49,7 @@ class Inputs {
 
   std::vector<int> Missing() const;
   absl::StatusOr<Matches> AddSafetensors(const std::string& path, Console& console);
-  absl::Status AddWeights(const std::string& path, Console& console);
+  absl::Status AddWeights(std::span<const std::string> paths, Console& console);
   absl::Status AddNpy(const std::string& key, const std::string& path);
   absl::Status Add(int argument, Tensor value, const std::string& path);
 

@@ -51,8 +51,8 @@ void AddModelFlags(FlagSet& flags, OptFlags& to) {
   flags.Heading("The model");
   flags.Add("--weights=FILE.safetensors",
             "The arguments found in FILE are weights: they are merged and packed once, not on "
-            "every call. Keys are arg0, arg1, ... or the arguments' names.",
-            ReadText(to.run_flags.inputs.weights_file));
+            "every call. Keys are arg0, arg1, ... or the arguments' names. May be repeated.",
+            ReadEachText(to.run_flags.inputs.weights_files));
   flags.Add("--weight-args=ARGS",
             "The same, with no data. ARGS is names and ranges, such as arg0-arg199,lm_head.",
             ReadArguments(to.compile.weights));
@@ -148,7 +148,7 @@ absl::Status CheckCombination(const OptFlags& flags) {
   const CompileOptions& compile = flags.compile;
   const bool executes = flags.run || flags.verify;
   const auto& inputs = flags.run_flags.inputs;
-  if (!executes && (!inputs.inputs_file.empty() || !inputs.npy_files.empty() ||
+  if (!executes && (!inputs.inputs_files.empty() || !inputs.npy_files.empty() ||
                     !flags.run_flags.donate.empty())) {
     return absl::InvalidArgumentError("--inputs, --input and --donate need --run or --verify");
   }

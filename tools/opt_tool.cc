@@ -100,8 +100,8 @@ absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compila
   const Signature& signature = compilation.signature();
   if (const absl::Status status = compilation.MarkArguments(inputs.weights(), Role::kWeight);
       !status.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(flags.run_flags.inputs.weights_file, ": ", status.message()));
+    return absl::InvalidArgumentError(absl::StrCat(
+        absl::StrJoin(flags.run_flags.inputs.weights_files, ", "), ": ", status.message()));
   }
   if (signature.arguments.size() > 1 && !compilation.was_annotated() &&
       compilation.signature().WithRole(Role::kWeight).empty()) {
@@ -124,34 +124,38 @@ absl::Status WritePtx(const std::string& folder, Compilation& compilation) {
 
 // The check holds the reference's results, taken before a call can overwrite a donated argument.
 absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& inputs,
-                                         Compilation& compilation, bool has_eigh,
-                                         Console& console) {
+                                         Compilation& compilation, Console& console) {
   std::vector<int> all(compilation.signature().arguments.size());
   std::iota(all.begin(), all.end(), 0);
   console.Progress("evaluating the original graph");
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> arguments, inputs.Get(all));
   GS_ASSIGN_OR_RETURN(std::vector<Tensor> expected, compilation.Evaluate(arguments));
   if (!flags.run_flags.donate.empty()) GS_RETURN_IF_ERROR(Detach(expected));
+  GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, compilation.ResultsFromEigenvectors());
   const VerifyOptions options = {.tolerance = flags.verify_tolerance.value_or(DefaultTolerance(
                                      compilation.signature(), flags.compile.fast_math)),
-                                 .free_column_signs = has_eigh};
+                                 .free_column_signs = free_signs};
   return [expected = std::move(expected), options, &console](std::span<const Tensor> actual) {
     GS_ASSIGN_OR_RETURN(const double error, CompareResults(actual, expected, options));
-    console.Note(
-        absl::StrFormat("verified against the original graph: relative error %.2g, with "
-                        "a tolerance of %.2g",
-                        error, options.tolerance));
+    std::string note = absl::StrFormat(
+        "verified against the original graph: relative error %.2g, with a tolerance of %.2g", error,
+        options.tolerance);
+    if (!options.free_column_signs.empty()) {
+      absl::StrAppend(&note, ", ignoring the signs of the columns of result",
+                      absl::StrJoin(options.free_column_signs, ", result"));
+    }
+    console.Note(note);
     return absl::OkStatus();
   };
 }
 
 absl::StatusOr<std::string> Execute(const OptFlags& flags, Inputs inputs,
-                                    std::optional<Compilation> compilation, bool has_eigh,
-                                    OutputFiles& files, Console& console) {
+                                    std::optional<Compilation> compilation, OutputFiles& files,
+                                    Console& console) {
   inputs.ReportMissing(console);
   ResultCheck check;
   if (flags.verify) {
-    GS_ASSIGN_OR_RETURN(check, PrepareCheck(flags, inputs, *compilation, has_eigh, console));
+    GS_ASSIGN_OR_RETURN(check, PrepareCheck(flags, inputs, *compilation, console));
   }
   console.Progress("running");
   GS_ASSIGN_OR_RETURN(const Executable executable, compilation->Load());
@@ -208,8 +212,7 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
   if (!flags.ptx_folder.empty()) GS_RETURN_IF_ERROR(WritePtx(flags.ptx_folder, compilation));
   if (executes) {
     GS_ASSIGN_OR_RETURN(std::string summary,
-                        Execute(flags, std::move(inputs), std::move(compilation),
-                                Lookup(statistics, "eighs") > 0, files, console));
+                        Execute(flags, std::move(inputs), std::move(compilation), files, console));
     if (flags.run) report = std::move(summary);
   }
   console.Progress("");

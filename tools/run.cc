@@ -106,8 +106,8 @@ absl::StatusOr<Profile> TimeOps(const Caller& caller) {
 void AddRunFlags(FlagSet& flags, RunFlags& to) {
   flags.Add("--inputs=FILE.safetensors",
             "Values of the arguments, keyed arg0, arg1, ... or by name. An argument that is absent "
-            "gets seeded random values; integers are 0 or 1.",
-            ReadText(to.inputs.inputs_file));
+            "gets seeded random values; integers are 0 or 1. May be repeated.",
+            ReadEachText(to.inputs.inputs_files));
   flags.Add("--input=ARG=FILE.npy", "The value of one argument. May be repeated.",
             ReadNpyInput(to.inputs));
   flags.Add("--outputs=FILE.safetensors", "Write the results, keyed result0, result1, ...",

@@ -43,8 +43,9 @@ int Main(std::span<const std::string> words, Console& console) {
   RunFlags run;
   FlagSet flags(kIntroduction);
   flags.Heading("Running");
-  flags.Add("--weights=FILE.safetensors", "Values of the weights, keyed as for --inputs.",
-            ReadText(run.inputs.weights_file));
+  flags.Add("--weights=FILE.safetensors",
+            "Values of the weights, keyed as for --inputs. May be repeated.",
+            ReadEachText(run.inputs.weights_files));
   AddRunFlags(flags, run);
   flags.Heading("The device");
   AddDeviceFlags(flags, device, "auto, the default, is the kind that FILE was compiled for.");

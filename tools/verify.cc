@@ -107,8 +107,8 @@ absl::StatusOr<Tensor> AlignColumns(const Tensor& actual, const Tensor& expected
   return aligned;
 }
 
-absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected,
-                               const VerifyOptions& options) {
+absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected, double tolerance,
+                               bool free_column_signs) {
   const TensorSpec& spec = expected.spec();
   if (actual.spec() != spec) {
     return absl::DataLossError(
@@ -119,11 +119,11 @@ absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected,
     return 0.0;
   }
   const size_t rank = spec.shape.size();
-  if (options.free_column_signs && rank >= 2 && spec.shape[rank - 2] > 1) {
+  if (free_column_signs && rank >= 2 && spec.shape[rank - 2] > 1) {
     GS_ASSIGN_OR_RETURN(const Tensor aligned, AlignColumns(actual, expected));
-    return CompareByNorm(aligned, expected, options.tolerance);
+    return CompareByNorm(aligned, expected, tolerance);
   }
-  return CompareByNorm(actual, expected, options.tolerance);
+  return CompareByNorm(actual, expected, tolerance);
 }
 
 }  // namespace
@@ -149,7 +149,9 @@ absl::StatusOr<double> CompareResults(std::span<const Tensor> actual,
   }
   double largest = 0;
   for (size_t r = 0; r < actual.size(); ++r) {
-    const absl::StatusOr<double> error = Compare(actual[r], expected[r], options);
+    const bool free_signs = std::ranges::count(options.free_column_signs, static_cast<int>(r)) > 0;
+    const absl::StatusOr<double> error =
+        Compare(actual[r], expected[r], options.tolerance, free_signs);
     if (!error.ok()) {
       return absl::DataLossError(absl::StrCat(
           ResultKey(r), " differs from the original graph's: ", error.status().message()));

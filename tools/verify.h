@@ -4,6 +4,7 @@
 #define GEMMSMITH_TOOLS_VERIFY_H_
 
 #include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/signature.h"
@@ -15,8 +16,8 @@ struct VerifyOptions {
   // The largest error in the 2-norm, relative to the result's norm. The worst element may be five
   // times as far out, relative to the largest element.
   double tolerance = 0;
-  // Whether a column may be negated, as an eigenvector's may.
-  bool free_column_signs = false;
+  // The results in which a column may be negated, as an eigenvector's may.
+  std::vector<int> free_column_signs = {};
 };
 
 // Suits a whole model, whose precision is that of its narrowest floating-point argument or result.

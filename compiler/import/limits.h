@@ -1,4 +1,4 @@
-// How large a model may be. docs/input.md lists these beside the sizes of real models.
+// How large a model may be. docs/input.md lists these.
 
 #ifndef GEMMSMITH_COMPILER_IMPORT_LIMITS_H_
 #define GEMMSMITH_COMPILER_IMPORT_LIMITS_H_

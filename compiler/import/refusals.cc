@@ -47,7 +47,7 @@ const char* RemedyForOp(StringRef name) {
   if (dialect == "quant") return kFloatWeights;
   if (dialect != "stablehlo" && dialect != "chlo") {
     return "only StableHLO and CHLO are read. Save jax.jit(f).lower(*args).as_text(); for a "
-           "PyTorch module, get f from torchax.extract_jax";
+           "PyTorch module, use gemmsmith.export";
   }
   return llvm::StringSwitch<const char*>(op)
       .Cases(

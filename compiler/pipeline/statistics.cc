@@ -62,4 +62,24 @@ GraphStatistics CollectStatistics(mlir::ModuleOp module) {
   return statistics;
 }
 
+std::vector<int> ResultsFromEigenvectors(mlir::func::FuncOp function) {
+  llvm::DenseSet<mlir::Value> reached;
+  const auto is_reached = [&](mlir::Value value) { return reached.contains(value); };
+  mlir::Block& body = function.getBody().front();
+  for (Operation& op : body.without_terminator()) {
+    if (auto eigh = mlir::dyn_cast<EighOp>(op)) reached.insert(eigh.getVectors());
+    const mlir::WalkResult walk = op.walk([&](Operation* inner) {
+      const bool reads = llvm::any_of(inner->getOperands(), is_reached);
+      const bool makes = inner != &op && mlir::isa<EighOp>(inner);
+      return reads || makes ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+    });
+    if (walk.wasInterrupted()) reached.insert(op.result_begin(), op.result_end());
+  }
+  std::vector<int> positions;
+  for (auto [i, result] : llvm::enumerate(body.back().getOperands())) {
+    if (is_reached(result)) positions.push_back(static_cast<int>(i));
+  }
+  return positions;
+}
+
 }  // namespace gemmsmith

@@ -4,7 +4,9 @@
 #define GEMMSMITH_COMPILER_PIPELINE_STATISTICS_H_
 
 #include <cstdint>
+#include <vector>
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace gemmsmith {
@@ -20,6 +22,9 @@ struct GraphStatistics {
 };
 
 GraphStatistics CollectStatistics(mlir::ModuleOp module);
+
+// The positions of the results that may depend on an eigenvector, whose sign is arbitrary.
+std::vector<int> ResultsFromEigenvectors(mlir::func::FuncOp function);
 
 }  // namespace gemmsmith
 

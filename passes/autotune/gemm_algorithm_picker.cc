@@ -84,6 +84,7 @@ absl::Status CheckRecordedTarget(mlir::ModuleOp module, const Target& target) {
   return absl::FailedPreconditionError(
       absl::StrCat("the module was compiled for ", recorded.kind(), ", and the device is ",
                    target.description().kind(), "; pass --device=", recorded.kind(),
+                   recorded.kind() == "cpu" ? "" : " or --target=" + recorded.architecture(),
                    ", or compile the original model again"));
 }
 

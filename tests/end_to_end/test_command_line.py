@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -58,6 +59,30 @@ def test_takes_tensors_by_position_by_name_and_from_npy() -> None:
     save_file({"w": W}, "named.safetensors")
     np.save("x.npy", X)
     assert_same_bits(results("dot.mlir", "--weights=named.safetensors", "--input=x=x.npy"), [X @ W])
+
+
+def test_several_files_add_up() -> None:
+    save_file({"x": X}, "x.safetensors")
+    save_file({"w": W}, "w.safetensors")
+    for flag in ("--weights", "--inputs"):
+        files = [f"{flag}=x.safetensors", f"{flag}=w.safetensors"]
+        assert_same_bits(results("dot.mlir", *files), [X @ W])
+
+
+def test_verification_frees_only_the_signs_of_eigenvectors() -> None:
+    function = jax.jit(lambda x: (*jax.numpy.linalg.eigh(x), -x))
+    text = function.lower(np.zeros((2, 3, 3), np.float32)).as_text()
+    assert "the columns of result1\n" in opt_tool("-", "--verify", stdin=text).stderr
+
+
+def test_reads_booleans_in_hexadecimal_as_bits_or_as_bytes() -> None:
+    mask = np.tri(11, dtype=bool)
+    for packed in (np.packbits(mask, bitorder="little"), mask):
+        Path("mask.mlir").write_text(f"""func.func @main() -> tensor<11x11xi1> {{
+          %0 = stablehlo.constant dense<"0x{packed.tobytes().hex()}"> : tensor<11x11xi1>
+          return %0 : tensor<11x11xi1>
+        }}""")
+        assert_same_bits(results("mask.mlir"), [mask])
 
 
 def test_random_inputs_follow_the_seed() -> None:

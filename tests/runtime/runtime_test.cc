@@ -1,6 +1,7 @@
 // The parts of the runtime that stand alone. Whole programs run in tests/compiler and tests/api.
 
 #include <elf.h>
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -153,18 +154,18 @@ TEST(PagesTest, DropsOnlyUnchangedPagesOfAFile) {
   DropFilePages(data + 1, 7 * page);
   DropFilePages(anonymous.data(), 8 * page);
   std::array<uint64_t, 8> entries = {};
-  std::ifstream map("/proc/self/pagemap", std::ios::binary);
-  map.seekg(
-      static_cast<std::streamoff>(reinterpret_cast<uintptr_t>(data) / page * sizeof(uint64_t)));
-  if (!map.read(reinterpret_cast<char*>(entries.data()), sizeof entries)) {
-    GTEST_SKIP() << "the system does not tell which pages are resident";
-  }
+  const int map = open("/proc/self/pagemap", O_RDONLY);
+  const auto offset =
+      static_cast<off_t>(reinterpret_cast<uintptr_t>(data) / page * sizeof(uint64_t));
+  if (map >= 0) ASSERT_EQ(pread(map, entries.data(), sizeof entries, offset), sizeof entries);
+  close(map);
   std::string resident;
   for (const uint64_t entry : entries) resident += entry >> 63 != 0 ? 'x' : '.';
-  EXPECT_EQ(resident, "x..x...x");
   EXPECT_EQ(data[3 * page], 'w');
   EXPECT_EQ(std::count(data, data + 8 * page, 'f'), 8 * page - 1);
   EXPECT_EQ(std::ranges::count(anonymous, 'a'), 8 * page);
+  if (map < 0) GTEST_SKIP() << "the system does not tell which pages are resident";
+  EXPECT_EQ(resident, "x..x...x");
 }
 
 TEST(HostTest, TakesTheTightestLimitOfAGroupAndItsAncestors) {

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "compiler/compile.h"
@@ -120,13 +119,18 @@ constexpr const char* kLayer = R"(
   %d# = call @down(%g#, %dw#, %db#) : (tensor<BxLxFxT>, tensor<FxWxT>, tensor<WxT>) -> tensor<BxLxWxT>
   %x? = call @add_norm(%n#, %d#, %fg#, %fb#) : (tensor<BxLxWxT>, tensor<BxLxWxT>, tensor<WxT>, tensor<WxT>) -> tensor<BxLxWxT>)";
 
-absl::StatusOr<Executable> Compile(const std::shared_ptr<Device>& device, const std::string& text,
+absl::StatusOr<Compilation> Import(const std::shared_ptr<Device>& device, const std::string& text,
                                    const std::string& name, const std::string& weights = "") {
   CompileOptions options = {.open_device = device, .weights = weights};
   options.autotune.level = device->shares_host_memory() ? 0 : kHighestAutotuneLevel;
   // Otherwise a wrong candidate would only be passed over.
   options.autotune.crash_on_verification_failure = weights.empty();
-  GS_ASSIGN_OR_RETURN(Compilation compilation, Compilation::FromText(text, name, options));
+  return Compilation::FromText(text, name, options);
+}
+
+absl::StatusOr<Executable> Compile(const std::shared_ptr<Device>& device, const std::string& text,
+                                   const std::string& name, const std::string& weights = "") {
+  GS_ASSIGN_OR_RETURN(Compilation compilation, Import(device, text, name, weights));
   return compilation.Load();
 }
 
@@ -140,7 +144,9 @@ absl::StatusOr<Inputs> RandomInputs(const Signature& signature) {
 absl::StatusOr<double> CompareDevices(const std::shared_ptr<Device>& gpu,
                                       const std::shared_ptr<Device>& cpu, const std::string& text,
                                       const std::string& name) {
-  GS_ASSIGN_OR_RETURN(const Executable on_cpu, Compile(cpu, text, name));
+  GS_ASSIGN_OR_RETURN(Compilation for_cpu, Import(cpu, text, name));
+  GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, for_cpu.ResultsFromEigenvectors());
+  GS_ASSIGN_OR_RETURN(const Executable on_cpu, for_cpu.Load());
   GS_ASSIGN_OR_RETURN(const Executable on_gpu, Compile(gpu, text, name));
   const Signature& signature = on_cpu.signature();
   GS_ASSIGN_OR_RETURN(const Inputs inputs, RandomInputs(signature));
@@ -153,7 +159,7 @@ absl::StatusOr<double> CompareDevices(const std::shared_ptr<Device>& gpu,
                       on_gpu.BindWeights([&](int i) { return inputs.Get(i); }));
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> parameters, inputs.Get(model.parameters()));
   const VerifyOptions options = {.tolerance = DefaultTolerance(signature, /*fast_math=*/false),
-                                 .free_column_signs = absl::StrContains(name, "eigh")};
+                                 .free_column_signs = free_signs};
   double largest = 0;
   for (int call = 0; call < kCallsUntilReplay; ++call) {
     GS_ASSIGN_OR_RETURN(const std::vector<Tensor> actual, model.Run(parameters));

@@ -19,7 +19,7 @@ namespace {
 using proto::CpuAlgorithm;
 using proto::GeneratedGemm;
 
-// Raise the number when a change to the kernels or their loops makes earlier timings misleading.
+// Raise the number when a change to the kernels makes the last release's timings misleading.
 constexpr char kKernelsVersion[] = "Gemmsmith kernels 1";
 
 template <typename Problem>

@@ -198,6 +198,13 @@ TEST_F(UnmaskedAttention, KeepsNaNs) {
   CheckBothForms();
 }
 
+TEST_F(UnmaskedAttention, IsRightWithOtherVectors) {
+  for (const int bytes : {16, 64}) {
+    const CpuRoutines routines(3, SmallCpu(bytes, 32));
+    for (const auto& form : BothForms(routines, Problem())) attention_.Check(routines, form);
+  }
+}
+
 TEST(Attention, BlocksThatThreadsShareAreRight) {
   const CpuRoutines routines(3);
   Dice dice(1);
