@@ -132,7 +132,7 @@ double Epsilon(ElementType type) {
 
 double LoadElement(ElementType type, const void* data, int64_t index) {
   return WithType(type, [&](auto element) {
-    std::memcpy(&element, static_cast<const std::byte*>(data) + index * sizeof(element),
+    std::memcpy(&element, static_cast<const std::byte*>(data) + index * int64_t{sizeof(element)},
                 sizeof(element));
     return static_cast<double>(element);
   });
@@ -142,7 +142,8 @@ void StoreElement(ElementType type, void* data, int64_t index, double value) {
   if (type == proto::I1) value = value != 0 ? 1 : 0;
   WithType(type, [&](auto element) {
     element = FromDouble<decltype(element)>(value);
-    std::memcpy(static_cast<std::byte*>(data) + index * sizeof(element), &element, sizeof(element));
+    std::memcpy(static_cast<std::byte*>(data) + index * int64_t{sizeof(element)}, &element,
+                sizeof(element));
   });
 }
 
