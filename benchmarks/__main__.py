@@ -35,14 +35,20 @@ class Peak:
     bytes_per_second: float
 
 
-def measure_peak(threads: int) -> Peak:
+def measure_peak(threads: int, earlier: Peak) -> Peak:
+    """A shared machine's speed varies, so this keeps the most that has been seen."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "peak.textproto"
         words = ["peak", "--device=cpu", f"--threads={threads}", "--no-sweep", "-o", str(path)]
-        subprocess.run([ROOT / "bazel-bin/tools/autotune-tool", *words], check=True, stdout=2)
+        subprocess.run(
+            [ROOT / "bazel-bin/tools/autotune-tool", *words], check=True, stdout=subprocess.DEVNULL
+        )
         text = path.read_text()
     flops = re.findall(r"type: F32\s+flops_per_second: (\S+)", text)[0]
-    return Peak(float(flops), float(re.findall(r"bytes_per_second: (\S+)", text)[0]))
+    moved = re.findall(r"bytes_per_second: (\S+)", text)[0]
+    return Peak(
+        max(float(flops), earlier.flops_per_second), max(float(moved), earlier.bytes_per_second)
+    )
 
 
 def recipe(part: str) -> str:
@@ -105,7 +111,8 @@ def check(row: Row, answers: dict[str, list[Array]], tolerance: float) -> None:
             row.engines[name].failure = f"beside {report.LABELS[reference]}'s, {fault}"
 
 
-def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
+def measure(workload: Workload, options: argparse.Namespace) -> tuple[Row, int, int]:
+    """Also returns the FLOPs and the bytes that a call needs at least."""
     engines = [name for name in workload.engines if name in options.engines]
     engines += [WITHOUT + rewrite for rewrite in REWRITES if options.rewrites]
     row = Row(workload.name, workload.title, workload.target)
@@ -138,10 +145,10 @@ def measure(workload: Workload, peak: Peak, options: argparse.Namespace) -> Row:
     if set(workload.engines) - {INFORMATIONAL} - row.timed().keys():
         row.target = None  # The fastest peer may be one that did not run.
     moved = int((folder / "bytes.txt").read_text()) + written
-    row.roofline_seconds = max(row.flops / peak.flops_per_second, moved / peak.bytes_per_second)
+    flops = row.flops
     if "stablehlo.while" in (folder / "model.mlir").read_text():
         row.flops = 0  # A loop's body was counted once.
-    return row
+    return row, flops, moved
 
 
 def time_round(worker: Worker, measurement: Measurement, seconds: float) -> None:
@@ -221,10 +228,13 @@ def load(paths: Sequence[Path]) -> tuple[str, list[Row]]:
 def run(options: argparse.Namespace) -> tuple[str, list[Row]]:
     # XLA has no setting for its threads, but follows the cores that it may use.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
-    peak = measure_peak(options.threads)
-    machine, rows = describe_machine(options.threads, peak), []
+    peak, measured = measure_peak(options.threads, Peak(0, 0)), []
     for workload in options.workloads:
-        rows.append(measure(workload, peak, options))
+        measured.append(measure(workload, options))
+        peak = measure_peak(options.threads, peak)
+        for row, flops, moved in measured:
+            row.roofline_seconds = max(flops / peak.flops_per_second, moved / peak.bytes_per_second)
+        machine, rows = describe_machine(options.threads, peak), [row for row, _, _ in measured]
         if options.json:
             saved = {"version": 1, "machine": machine, "rows": [*map(dataclasses.asdict, rows)]}
             scratch = options.json.with_name(f".{options.json.name}.part")

@@ -1,5 +1,6 @@
 """The measurements, as tables and as a chart."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -67,13 +68,18 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
 
 
+def _times(ratio: float) -> str:
+    """Rounds down, so that a ratio never reads as a target that it missed."""
+    return f"{math.floor(ratio * 100) / 100:.2f}x"
+
+
 def _summary(row: Row) -> list[str]:
     if (ours := row.timed().get("gemmsmith")) is None:
         return [row.title, *[""] * 7]
     cells = [row.title, _milliseconds(ours.seconds), "", "", ""]
     if name := row.fastest_peer():
         ratio = row.engines[name].seconds / ours.seconds
-        cells[2:4] = f"{LABELS[name]} {_milliseconds(row.engines[name].seconds)}", f"{ratio:.2f}x"
+        cells[2:4] = f"{LABELS[name]} {_milliseconds(row.engines[name].seconds)}", _times(ratio)
         if row.target:
             cells[4] = f"{row.target:g}x, {'met' if ratio >= row.target else 'missed'}"
     rate = f"{row.flops / ours.seconds / 1e9:.0f}" if row.flops else ""
@@ -140,7 +146,7 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
         bars = axes.barh([LABELS[name] for name in timed], times, color=colours)
         labels = list(map(_milliseconds, times))
         if (peer := row.fastest_peer()) and "gemmsmith" in timed:
-            labels[0] += f"  ({timed[peer].seconds / times[0]:.2f}x)"
+            labels[0] += f"  ({_times(timed[peer].seconds / times[0])})"
         axes.bar_label(bars, labels, padding=3)
         axes.set(xticks=[], xlim=(0, 1.5 * max(times)), ylim=(4.5, -0.5))
         axes.set_title(row.title, loc="left", x=-0.3, fontsize=9, fontweight="bold")
