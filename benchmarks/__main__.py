@@ -24,7 +24,15 @@ from benchmarks import report, workloads
 from benchmarks.engines import Array, Setup
 from benchmarks.report import Measurement, Row
 from benchmarks.worker import Worker, WorkerError
-from benchmarks.workloads import ENGINES, INFORMATIONAL, REWRITES, WITHOUT, WORKLOADS, Workload
+from benchmarks.workloads import (
+    ENGINES,
+    INFORMATIONAL,
+    ONE_THREAD,
+    REWRITES,
+    WITHOUT,
+    WORKLOADS,
+    Workload,
+)
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -115,6 +123,7 @@ def measure(workload: Workload, options: argparse.Namespace) -> tuple[Row, int, 
     """Also returns the FLOPs and the bytes that a call needs at least."""
     engines = [name for name in workload.engines if name in options.engines]
     engines += [WITHOUT + rewrite for rewrite in REWRITES if options.rewrites]
+    engines += [ONE_THREAD] * options.scaling
     row = Row(workload.name, workload.title, workload.target)
     progress(f"{workload.name}: exporting")
     folder = prepare(workload, engines, options)
@@ -196,6 +205,7 @@ def parse_options() -> argparse.Namespace:
     add("--weight-args", default="", metavar="argI-argJ", help="a file's weights")
     add("--engines", type=lambda text: text.split(","), default=ENGINES, help=",".join(ENGINES))
     add("--rewrites", action="store_true", help="also time Gemmsmith without each rewrite")
+    add("--scaling", action="store_true", help="also time Gemmsmith on one thread")
     add("--threads", type=int, default=2, help="default %(default)s")
     add("--rounds", type=int, default=7, help="turns for each engine; default %(default)s")
     add("--seconds", type=float, default=0.5, help="of a turn; default %(default)s")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.workloads import ENGINES, INFORMATIONAL, REWRITES, WITHOUT
+from benchmarks.workloads import ENGINES, INFORMATIONAL, ONE_THREAD, REWRITES, WITHOUT
 
 LABELS = {
     "gemmsmith": "Gemmsmith",
@@ -94,19 +94,24 @@ def _details(row: Row, engine: str) -> str:
     return f"{time}, {m.compile_seconds:.1f} s{' cached' * m.cached}, {m.peak_bytes >> 20} MiB"
 
 
-def _gain(row: Row, rewrite: str) -> str:
-    ours, without = row.timed().get("gemmsmith"), row.engines[WITHOUT + rewrite]
+def _gain(row: Row, variant: str) -> str:
+    ours, without = row.timed().get("gemmsmith"), row.engines[variant]
     return f"{without.seconds / ours.seconds:.2f}x" if ours and not without.failure else "failed"
 
 
 def _gains(rows: Sequence[Row]) -> str:
     cells = [
-        [row.title, *(_gain(row, rewrite) for rewrite in REWRITES)]
+        [row.title, *(_gain(row, WITHOUT + rewrite) for rewrite in REWRITES)]
         for row in rows
         if WITHOUT + REWRITES[0] in row.engines
     ]
     caption = "\nTime without each rewrite, over the time with all of them:\n\n"
     return caption + _table(["Workload", *REWRITES], cells) if cells else ""
+
+
+def _scaling(rows: Sequence[Row]) -> str:
+    cells = [[row.title, _gain(row, ONE_THREAD)] for row in rows if ONE_THREAD in row.engines]
+    return "\n" + _table(["Workload", "Speed over one thread's"], cells) if cells else ""
 
 
 def tables(rows: Sequence[Row]) -> str:
@@ -125,6 +130,7 @@ def tables(rows: Sequence[Row]) -> str:
         + "\nMedian time and half its interquartile range, compile time, and peak memory:\n\n"
         + _table(header, ([row.title, *(_details(row, e) for e in engines)] for row in rows))
         + _gains(rows)
+        + _scaling(rows)
         + "".join(failures)
     )
 

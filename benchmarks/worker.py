@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.engines import SET_UP, Array, Setup, load_inputs
-from benchmarks.workloads import WITHOUT
+from benchmarks.workloads import ONE_THREAD, WITHOUT
 
 
 class WorkerError(Exception):
@@ -72,6 +72,8 @@ def _serve(name: str, setup: Setup) -> None:
     sys.stdin.readline()
     if name.startswith(WITHOUT):
         engine = SET_UP["gemmsmith"](replace(setup, disabled_passes=(name.removeprefix(WITHOUT),)))
+    elif name == ONE_THREAD:
+        engine = SET_UP["gemmsmith"](replace(setup, threads=1))
     else:
         engine = SET_UP[name](setup)
     ready = time.perf_counter()

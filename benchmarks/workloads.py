@@ -19,6 +19,7 @@ REWRITES = (
 )
 # With a rewrite's name after it, an engine: Gemmsmith with that rewrite disabled.
 WITHOUT = "gemmsmith-without-"
+ONE_THREAD = "gemmsmith-on-one-thread"
 
 BEAMS = 4
 GENERATED_LENGTH = 16
