@@ -24,29 +24,34 @@ CpuInfo CpuOf(const proto::Executable& program) {
           .last_cache_bytes = program.cpu().last_cache_bytes()};
 }
 
-TEST(SavedPlans, NeedTheSameKernelsAndMemory) {
-  int checked = 0;
-  for (const auto& file : std::filesystem::directory_iterator("tests/runtime/cpu/routines/plans")) {
-    proto::Executable program;
-    ASSERT_TRUE(program.ParseFromString(*ReadFile(file.path())));
-    const CpuRoutines routines(2, CpuOf(program));
-    const auto& symbols = program.routine_kernels().symbols();
-    const std::set<std::string> saved(symbols.begin(), symbols.end());
-    for (const proto::Executable::Routine& routine : program.routines()) {
-      SCOPED_TRACE(file.path().string() + ": " + routine.ShortDebugString());
-      const absl::StatusOr<MemoryPlan> plan = routines.Plan(routine.problem(), routine.algorithm());
-      ASSERT_EQ(plan.status(), absl::OkStatus());
-      EXPECT_LE(plan->workspace_bytes, routine.workspace_bytes());
-      EXPECT_TRUE(
-          std::ranges::equal(plan->packed, routine.packed_bytes(), {}, &PackedOperand::bytes));
-      const auto specs = routines.RequiredKernels(routine.problem(), routine.algorithm());
-      for (const proto::CpuKernelSpec& spec : *specs) {
-        EXPECT_TRUE(saved.contains(KernelSymbol(spec))) << spec.ShortDebugString();
-      }
-      ++checked;
+void CheckSample(const std::string& path) {
+  proto::Executable program;
+  ASSERT_TRUE(program.ParseFromString(*ReadFile(path)));
+  EXPECT_GT(program.routines_size(), 30);
+  const CpuRoutines routines(2, CpuOf(program));
+  const auto& symbols = program.routine_kernels().symbols();
+  const std::set<std::string> saved(symbols.begin(), symbols.end());
+  for (const proto::Executable::Routine& routine : program.routines()) {
+    SCOPED_TRACE(path + ": " + routine.ShortDebugString());
+    const absl::StatusOr<MemoryPlan> plan = routines.Plan(routine.problem(), routine.algorithm());
+    ASSERT_EQ(plan.status(), absl::OkStatus());
+    EXPECT_LE(plan->workspace_bytes, routine.workspace_bytes());
+    EXPECT_TRUE(
+        std::ranges::equal(plan->packed, routine.packed_bytes(), {}, &PackedOperand::bytes));
+    const auto specs = routines.RequiredKernels(routine.problem(), routine.algorithm());
+    for (const proto::CpuKernelSpec& spec : *specs) {
+      EXPECT_TRUE(saved.contains(KernelSymbol(spec))) << spec.ShortDebugString();
     }
   }
-  EXPECT_GT(checked, 100);
+}
+
+TEST(SavedPlans, NeedTheSameKernelsAndMemory) {
+  int samples = 0;
+  for (const auto& file : std::filesystem::directory_iterator("tests/runtime/cpu/routines/plans")) {
+    CheckSample(file.path());
+    ++samples;
+  }
+  EXPECT_GE(samples, 3);
 }
 
 std::vector<proto::Problem> SampleProblems() {
@@ -64,8 +69,8 @@ std::vector<proto::Problem> SampleProblems() {
   return problems;
 }
 
-// Writes samples of today's algorithms to the temporary folder, to be added beside the others.
-TEST(SavedPlans, DISABLED_WriteSamples) {
+// The files that this leaves in TEST_TMPDIR are the samples to add when algorithms gain a field.
+TEST(SavedPlans, FollowFromWhatAFileRecords) {
   for (const int bytes : {16, 32, 64}) {
     proto::Executable program;
     proto::Executable::Cpu& cpu = *program.mutable_cpu();
@@ -92,7 +97,8 @@ TEST(SavedPlans, DISABLED_WriteSamples) {
     }
     program.mutable_routine_kernels()->mutable_symbols()->Add(symbols.begin(), symbols.end());
     const std::string path = absl::StrCat(testing::TempDir(), "/vectors_of_", bytes, ".pb");
-    EXPECT_EQ(WriteFile(path, program.SerializeAsString()), absl::OkStatus());
+    ASSERT_EQ(WriteFile(path, program.SerializeAsString()), absl::OkStatus());
+    CheckSample(path);
   }
 }
 
