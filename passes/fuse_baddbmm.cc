@@ -150,11 +150,10 @@ class Fuser {
   // Rounding to f16 after a mask is added decides what a fully masked row gives, so it has to stay.
   static bool RoundsAfterAdding(GemmOp gemm) { return gemm.getC() && ElementOf(gemm).isF16(); }
 
+  // A narrowing waits for fuse-epilogues: what joined the gemm after it would skip its rounding.
   bool FoldConvert(Operation* op) {
-    const mlir::Type element = ElementOf(op->getResult(0));
-    GemmOp gemm = element.isFloat() ? OpenGemm(op->getOperand(0), op) : nullptr;
-    if (!gemm || element.isF64() || ElementOf(gemm).isF64()) return false;
-    if (!IsPlainProduct(gemm) && !ElementOf(gemm).isF32()) return false;
+    GemmOp gemm = ElementOf(op->getResult(0)).isF32() ? OpenGemm(op->getOperand(0), op) : nullptr;
+    if (!gemm || ElementOf(gemm).isF64() || !IsPlainProduct(gemm)) return false;
     GemmOp fused = CopyBefore(gemm, op);
     fused.getResult().setType(TypeOf(op->getResult(0)));
     return rewriter_.Replace(op, fused.getResult());

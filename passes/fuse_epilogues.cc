@@ -95,6 +95,11 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
       if (type.getElementType().isF64() != ElementOf(gemm).isF64()) continue;
       auto fused = mlir::cast<GemmOp>(rewriter.Before(ops.back()).clone(*gemm));
       fused.getResult().setType(type);
+      // Storing the result converts it anyway.
+      if (length == 1 && ElementwiseKind(ops[0]) == kConvert &&
+          ElementOf(gemm) == AccumulatorType(gemm)) {
+        return rewriter.Replace(ops[0], fused.getResult());
+      }
       fused.getInputsMutable().assign(OutlineScalarFunction(
           fused.getEpilogue(), gemm, ops, AccumulatorType(gemm), type.getElementType()));
       if (environment.on_cpu() || FitsLibrary(fused, environment)) {

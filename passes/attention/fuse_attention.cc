@@ -142,15 +142,18 @@ class Fuser {
                 mlir::RankedTensorType::get(sizes_.Shape(scores_), accumulator), mlir::ValueRange())
             .getResult(0);
     Value logits = Recompute(parts_.logits);
-    const auto only_converts = [&] {
+    // The product's own rounding may be skipped, but not a narrowing that was written after it.
+    const auto only_widens = [&] {
       Value value = logits;
       while (Operation* convert = DefinedBy(value, kConvert)) {
-        if (!ElementOf(value).isFloat()) return false;
-        value = convert->getOperand(0);
+        const Value from = convert->getOperand(0);
+        const bool is_products = from == source_ && ElementOf(value) == ElementOf(parts_.product);
+        if (!is_products && !Widens(ElementOf(from), ElementOf(value))) return false;
+        value = from;
       }
       return value == source_;
     };
-    if (only_converts() && !parts_.zeroed.value) return;
+    if (only_widens() && !parts_.zeroed.value) return;
     if (!parts_.subtracts_maximum) logits = FlushUnderflow(logits);
     if (parts_.zeroed.value) {
       const Value zero = builder_.Splat(TypeOf(logits), 0.0);

@@ -246,7 +246,21 @@ class Dissector {
            IsMinusInfinity(tested->value.getDefiningOp()->getOperand(1));
   }
 
+  // A fused kernel never holds whole probabilities, so it cannot round them as written. Rounding
+  // to the values' own type is only how a 16-bit product is spelt; any coarser one is meant.
+  bool RoundsProbabilities() const {
+    const mlir::Type values = ElementOf(Core(mix_.operand(1 - site_.side)).value);
+    for (Labeled tensor = Peel(mix_.operand(site_.side));
+         IsFloatConvert(tensor.value.getDefiningOp()); tensor = PeeledOperand(tensor, 0)) {
+      const mlir::Type to = ElementOf(tensor.value);
+      const mlir::Type from = ElementOf(PeeledOperand(tensor, 0).value);
+      if (!Widens(from, to) && to != values && !Widens(values, to)) return true;
+    }
+    return false;
+  }
+
   const char* ReadProbabilities() {
+    if (RoundsProbabilities()) return "the probabilities are rounded more coarsely than the values";
     Labeled tensor = Core(mix_.operand(site_.side));
     std::vector<RowFactor> factors;
     size_t outside_zeroing = 0;

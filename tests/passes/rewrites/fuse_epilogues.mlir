@@ -66,3 +66,26 @@ func.func @sum_has_another_user(%x: !x, %w: !w) -> (!y, !y) {
   %t = stablehlo.tanh %y : !y
   return %y, %t : !y, !y
 }
+
+// CHECK-LABEL: case narrowed:
+// CHECK: gemmsmith.gemm {{.*}} -> tensor<5x6xbf16>{{$}}
+// CHECK-NEXT: return
+func.func @narrowed(%x: !x, %w: !w) -> tensor<5x6xbf16> {
+  %y = call @project(%x, %w) : (!x, !w) -> !y
+  %r = stablehlo.convert %y : (!y) -> tensor<5x6xbf16>
+  return %r : tensor<5x6xbf16>
+}
+
+// As C, the addend would join the sum before it is rounded.
+// CHECK-LABEL: case narrowed_then_added:
+// CHECK: gemmsmith.gemm {{.*}} inputs(%arg2) {{.*}} epilogue {
+// CHECK: stablehlo.convert {{.*}} -> tensor<bf16>
+// CHECK: stablehlo.convert {{.*}} -> tensor<f32>
+// CHECK: stablehlo.add
+func.func @narrowed_then_added(%x: !x, %w: !w, %c: !y) -> !y {
+  %y = call @project(%x, %w) : (!x, !w) -> !y
+  %narrow = stablehlo.convert %y : (!y) -> tensor<5x6xbf16>
+  %wide = stablehlo.convert %narrow : (tensor<5x6xbf16>) -> !y
+  %r = stablehlo.add %wide, %c : !y
+  return %r : !y
+}
