@@ -103,6 +103,11 @@ mlir::FloatType AccumulatorType(mlir::Operation* op) {
              : builder.getF32Type();
 }
 
+bool IsUnused(mlir::Operation* op) {
+  return op->use_empty() && !op->hasTrait<mlir::OpTrait::IsTerminator>() &&
+         !op->walk([](AssertOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
+}
+
 LogicalResult GemmOp::verify() {
   const Equation equation = Equation::Parse(getEquation());
   LabelSizes sizes;

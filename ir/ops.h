@@ -21,6 +21,9 @@ namespace gemmsmith {
 // is, and otherwise f32.
 mlir::FloatType AccumulatorType(mlir::Operation* op);
 
+// Whether `op` can be erased: nothing uses it, it ends no block, and it holds no assertion.
+bool IsUnused(mlir::Operation* op);
+
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_IR_OPS_H_

@@ -110,6 +110,17 @@ def FusionOp : Gemmsmith_Op<"fusion", [IsolatedFromAbove]> {
   let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type(operands, results) $body";
 }
 
+def AssertOp : Op<Gemmsmith_Dialect, "assert"> {
+  let summary = "Ends the run with an error unless a condition holds";
+  let description = [{
+    The error is `message`, with "{0}", "{1}" and so on replaced by `values`. This is the only op
+    with an effect: it runs although nothing uses it, and stays in its loop or branch.
+  }];
+  let arguments = (ins 0DTensorOf<[I1]>:$condition, Variadic<0DTensorOf<[I64]>>:$values,
+      StrAttr:$message);
+  let assemblyFormat = "$message `(` operands `)` attr-dict `:` type(operands)";
+}
+
 def YieldOp : Gemmsmith_Op<"yield", [Terminator, ParentOneOf<["GemmOp", "AttentionOp", "FusionOp"]>]> {
   let summary = "Ends the region of a gemm, an attention or a fusion";
   let arguments = (ins Variadic<Static>:$values);

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "runtime/profile.h"
 #include "runtime/status_macros.h"
 
@@ -87,6 +90,7 @@ absl::Status Executor::RunSteps(std::span<const Step> steps) {
 
 absl::Status Executor::RunStep(const Step& step) {
   if (!step.regions.empty()) return step.thunk->has_loop() ? RunLoop(step) : RunChoice(step);
+  if (step.thunk->has_assertion()) return RunAssertion(step);
   absl::Status status;
   if (profile_ == nullptr) {
     status = Launch(step);
@@ -115,6 +119,19 @@ absl::Status Executor::RunChoice(const Step& step) {
   uint32_t index = 0;  // Unsigned, so that a negative one is out of range too.
   GS_RETURN_IF_ERROR(stream_->Download(&index, AddressOf(step.buffers[0]), sizeof(index)));
   return RunSteps(step.regions[std::min<size_t>(index, step.regions.size() - 1)]);
+}
+
+absl::Status Executor::RunAssertion(const Step& step) {
+  uint8_t holds = 0;
+  GS_RETURN_IF_ERROR(stream_->Download(&holds, AddressOf(step.buffers[0]), sizeof(holds)));
+  if (holds != 0) return absl::OkStatus();
+  std::string message = step.thunk->assertion();
+  for (size_t i = 1; i < step.buffers.size(); ++i) {
+    int64_t value = 0;
+    GS_RETURN_IF_ERROR(stream_->Download(&value, AddressOf(step.buffers[i]), sizeof(value)));
+    absl::StrReplaceAll({{absl::StrCat("{", i - 1, "}"), absl::StrCat(value)}}, &message);
+  }
+  return absl::OutOfRangeError(message);
 }
 
 absl::Status Executor::Launch(const Step& step) {

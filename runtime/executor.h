@@ -50,6 +50,7 @@ class Executor {
   absl::Status RunStep(const Step& step);
   absl::Status RunLoop(const Step& step);
   absl::Status RunChoice(const Step& step);
+  absl::Status RunAssertion(const Step& step);
   absl::Status Launch(const Step& step);
   void* AddressOf(const Step::Address& address) const;
 

@@ -174,6 +174,8 @@ absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage st
     step.routine = routines_[routine].get();
   } else if (thunk.has_copy_bytes()) {
     GS_RETURN_IF_ERROR(Require(step.buffers.size() == 2, "copy"));
+  } else if (thunk.has_assertion()) {
+    GS_RETURN_IF_ERROR(Require(!step.buffers.empty(), "assertion"));
   } else {
     for (const proto::ThunkList* region : RegionsOf(thunk)) {
       GS_ASSIGN_OR_RETURN(step.regions.emplace_back(), Resolve(*region, stage));
@@ -191,8 +193,8 @@ absl::StatusOr<std::vector<Step>> Program::Resolve(const proto::ThunkList& list,
   }
   int in_a_row = 0;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    const bool capturable =
-        step->regions.empty() && (step->routine == nullptr || step->routine->capturable());
+    const bool capturable = step->regions.empty() && !step->thunk->has_assertion() &&
+                            (step->routine == nullptr || step->routine->capturable());
     step->capturable_steps = in_a_row = capturable ? in_a_row + 1 : 0;
   }
   return steps;

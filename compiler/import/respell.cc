@@ -175,6 +175,12 @@ class Respeller {
   }
 
   LogicalResult Composite() {
+    // Spelt as a composite, an assertion is a call that does nothing in any other compiler.
+    if (auto name = op_->getAttrOfType<mlir::StringAttr>("name");
+        name && name == AssertOp::getOperationName()) {
+      auto settings = Required<mlir::DictionaryAttr>("composite_attributes");
+      return settings ? Rename(name.str(), op_->getOperands(), settings.getValue()) : failure();
+    }
     auto callee = Required<mlir::FlatSymbolRefAttr>("decomposition");
     if (!callee) return failure();
     return Replace(

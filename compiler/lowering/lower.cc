@@ -258,6 +258,9 @@ class Lowering {
       GS_RETURN_IF_ERROR(LowerWhile(loop, out));
     } else if (auto choice = mlir::dyn_cast<stablehlo::CaseOp>(op)) {
       GS_RETURN_IF_ERROR(LowerCase(choice, out));
+    } else if (auto assertion = mlir::dyn_cast<AssertOp>(op)) {
+      GS_ASSIGN_OR_RETURN(const std::vector<Ref> refs, OperandRefs(op));
+      AddStep(refs, DescribeMove(op, "assert", 0), out).set_assertion(assertion.getMessage().str());
     } else if (IsTunable(op)) {
       LowerRoutine(op, out);
     } else if (!IsViewOp(op)) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/evaluator/arrays.h"
 #include "ir/evaluator/operations.h"
+#include "ir/ops.h"
 #include "ir/stablehlo/input_ops.h"
 #include "ir/types.h"
 #include "runtime/status_macros.h"
@@ -93,8 +94,10 @@ class Interpreter {
       const Bits index = std::min<Bits>(Load(operands[0], 0), op->getNumRegions() - 1);
       return Run(op->getRegion(index).front(), {});
     }
-    if (op->getName().getStringRef() == "gemmsmith.fusion") {
-      return Run(op->getRegion(0).front(), operands);
+    if (auto fusion = mlir::dyn_cast<FusionOp>(op)) return Run(fusion.getBody().front(), operands);
+    if (auto assertion = mlir::dyn_cast<AssertOp>(op)) {
+      if (Load(operands[0], 0) != 0) return std::vector<Tensor>();
+      return absl::OutOfRangeError(assertion.getMessage().str());
     }
     absl::Status region_status;
     const bool has_region = op->getNumRegions() != 0 && !op->getRegion(0).empty();

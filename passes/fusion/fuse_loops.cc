@@ -131,7 +131,7 @@ void FuseBlock(mlir::Block& block, const PassEnvironment& environment) {
     MoveViewsAfter(fusion);
   }
   for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (op.use_empty() && &op != &block.back()) op.erase();
+    if (IsUnused(&op)) op.erase();
   }
 }
 

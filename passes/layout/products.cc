@@ -13,7 +13,7 @@ using mlir::Operation;
 using mlir::Value;
 
 bool NeedsDenseOperands(Operation* op) {
-  return mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, EighOp, FusionOp>(op) ||
+  return mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, AssertOp, EighOp, FusionOp>(op) ||
          op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 

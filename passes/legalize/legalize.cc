@@ -1,5 +1,6 @@
 #include "passes/legalize/legalize.h"
 
+#include "ir/ops.h"
 #include "ir/types.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
@@ -164,7 +165,7 @@ void PromoteToCombiner(Operation* op) {
 mlir::LogicalResult LegalizeScalarRegion(Operation* op) {
   mlir::Block& body = op->getRegion(0).front();
   for (Operation& inner : llvm::make_early_inc_range(llvm::reverse(body.without_terminator()))) {
-    if (inner.use_empty()) {
+    if (IsUnused(&inner)) {
       inner.erase();
     } else if (mlir::isa<hlo::ReshapeOp, hlo::BroadcastInDimOp, hlo::TransposeOp>(inner) &&
                RankOf(inner.getOperand(0)) == 0 && RankOf(inner.getResult(0)) == 0) {

@@ -1,4 +1,4 @@
-// Loop invariants, and cases that have no choice to make.
+// Loop invariants, cases that have no choice to make, and assertions that always hold.
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/OperationSupport.h"
@@ -72,6 +72,9 @@ bool InlineBranch(stablehlo::CaseOp choice, Rewriter& rewriter) {
 
 bool SimplifyControlFlow(Operation* op, Rewriter& rewriter) {
   if (auto loop = mlir::dyn_cast<stablehlo::WhileOp>(op)) return CaptureInvariants(loop, rewriter);
+  if (auto assertion = mlir::dyn_cast<AssertOp>(op)) {
+    return SplatNumber(assertion.getCondition()).value_or(0) != 0 && rewriter.Replace(op, {});
+  }
   auto choice = mlir::dyn_cast<stablehlo::CaseOp>(op);
   return choice && InlineBranch(choice, rewriter);
 }
@@ -79,8 +82,10 @@ bool SimplifyControlFlow(Operation* op, Rewriter& rewriter) {
 bool HoistInvariants(mlir::func::FuncOp function, llvm::function_ref<bool(Operation*)> movable) {
   bool changed = false;
   for (Operation* op : GraphOps(function)) {
-    // An inner loop might not end where the outer one never runs it.
-    if (mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, stablehlo::ReturnOp>(op)) continue;
+    // An inner loop might not end, or an assertion might fail, where the loop never runs them.
+    if (mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, stablehlo::ReturnOp, AssertOp>(op)) {
+      continue;
+    }
     while (auto loop = mlir::dyn_cast<stablehlo::WhileOp>(op->getParentOp())) {
       const bool varies = llvm::any_of(
           op->getOperands(), [&](Value value) { return value.getParentBlock() == op->getBlock(); });

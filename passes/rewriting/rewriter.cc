@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/ops.h"
 #include "ir/stablehlo/ops.h"
 #include "llvm/ADT/SetVector.h"
 #include "mlir/IR/Dominance.h"
@@ -24,10 +25,6 @@ void Collect(Operation* parent, std::vector<Operation*>& ops) {
       ops.push_back(&op);
     }
   }
-}
-
-bool IsUnused(Operation* op) {
-  return op->use_empty() && !op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 
 }  // namespace
@@ -80,7 +77,7 @@ void Rewriter::notifyOperationInserted(Operation* op, mlir::OpBuilder::InsertPoi
 
 bool Rewriter::Replace(Operation* op, mlir::ValueRange values) {
   op->replaceAllUsesWith(values);
-  EraseIfUnused(op);
+  Erase(op);
   return true;
 }
 
@@ -91,11 +88,15 @@ void Rewriter::SetOperand(mlir::OpOperand& operand, mlir::Value value) {
 }
 
 void Rewriter::EraseIfUnused(Operation* op) {
+  if (op != nullptr && IsUnused(op)) Erase(op);
+}
+
+void Rewriter::Erase(Operation* op) {
   llvm::SmallSetVector<Operation*, 8> candidates;
-  if (op != nullptr) candidates.insert(op);
-  while (!candidates.empty()) {
+  candidates.insert(op);
+  for (bool first = true; !candidates.empty(); first = false) {
     Operation* next = candidates.pop_back_val();
-    if (!IsUnused(next)) continue;
+    if (!first && !IsUnused(next)) continue;
     for (mlir::Value input : InputsOf(next)) {
       if (Operation* producer = input.getDefiningOp()) candidates.insert(producer);
     }

@@ -40,6 +40,7 @@ class Rewriter final : private mlir::OpBuilder::Listener {
 
  private:
   void notifyOperationInserted(mlir::Operation* op, mlir::OpBuilder::InsertPoint) override;
+  void Erase(mlir::Operation* op);
   void Schedule(llvm::ArrayRef<mlir::Operation*> ops);
 
   mlir::func::FuncOp function_;
