@@ -15,18 +15,20 @@
 #include "compiler/compile.h"
 #include "google/protobuf/text_format.h"
 #include "runtime/files/file.h"
-#include "runtime/files/tensor_file.h"
-#include "runtime/pages.h"
+#include "runtime/files/file_uses.h"
 #include "runtime/status_macros.h"
 
 struct gemmsmith_compilation {
-  gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::DeviceOptions options)
+  gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::DeviceOptions options,
+                        gemmsmith::FileUses uses)
       : compilation(std::move(started)),
         device(std::move(options)),
+        files(std::move(uses)),
         signature(compilation.signature()) {}
 
   gemmsmith::Compilation compilation;
   gemmsmith::DeviceOptions device;
+  gemmsmith::FileUses files;
   gemmsmith_signature signature;
   std::map<int32_t, std::string> outputs;
 };
@@ -41,9 +43,10 @@ Expected Read(const std::string& value, bool* to) {
   return absl::SimpleAtob(value, to) ? Expected() : "true or false";
 }
 
-Expected Read(const std::string& value, int* level) {
+Expected Read(const std::string& value, std::optional<int>* to) {
+  int& level = to->emplace();
   const bool valid =
-      absl::SimpleAtoi(value, level) && *level >= 0 && *level <= kHighestAutotuneLevel + 1;
+      absl::SimpleAtoi(value, &level) && level >= 0 && level <= kHighestAutotuneLevel + 1;
   return valid ? Expected() : absl::StrCat("0 to ", kHighestAutotuneLevel);
 }
 
@@ -79,8 +82,8 @@ absl::StatusOr<Settings> ReadOptions(const gemmsmith_options& given) {
   std::vector<std::string> weights;
   std::vector<std::string> context;
   bool explain = false;
-  using Field =
-      std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<std::string>*>;
+  using Field = std::variant<bool*, std::optional<int>*, int64_t*, double*, std::string*,
+                             std::vector<std::string>*>;
   const std::map<std::string, Field> fields = {
       {"target", &options.target},
       {"entry", &options.entry},
@@ -121,29 +124,32 @@ absl::StatusOr<Settings> ReadOptions(const gemmsmith_options& given) {
 }
 
 absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& compilation) {
-  GS_ASSIGN_OR_RETURN(const auto found, ReadArguments(compilation.signature(), paths));
+  GS_ASSIGN_OR_RETURN(const auto stored,
+                      StoredArguments::Open(compilation.signature(), paths, FileAccess::kCopy));
   // A model with no weights is exported with a file that holds none.
-  const auto holds_tensors = [](const std::string& path) {
-    const absl::StatusOr<NamedTensors> tensors = ReadSafetensors(path);
-    return !tensors.ok() || !tensors->empty();
-  };
-  if (found.empty() && std::ranges::any_of(paths, holds_tensors)) {
+  if (stored.found.empty() && !stored.unused_keys.empty()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "no tensor in [%s] is an argument; key them by the arguments' names, or as arg0, arg1, ...",
         absl::StrJoin(paths, ", ")));
   }
   std::vector<int> arguments;
-  for (const auto& entry : found) arguments.push_back(entry.first);
+  for (const auto& entry : stored.found) arguments.push_back(entry.first);
   return compilation.MarkArguments(arguments, Role::kWeight);
 }
 
-absl::Status Start(const gemmsmith_options* options, gemmsmith_compilation** compilation,
+// `path` is empty for a model that is given as text.
+absl::Status Start(const std::string& path, const gemmsmith_options* options,
+                   gemmsmith_compilation** compilation,
                    absl::FunctionRef<absl::StatusOr<Compilation>(const CompileOptions&)> import) {
   GS_ASSIGN_OR_RETURN(const Settings settings,
                       ReadOptions(options == nullptr ? gemmsmith_options() : *options));
+  FileUses files = FilesOfCompile(path, settings.compile);
+  for (const std::string& weights : settings.weight_files) files.Reads("weights", weights);
+  GS_RETURN_IF_ERROR(files.Check());
   GS_ASSIGN_OR_RETURN(Compilation started, import(settings.compile));
   GS_RETURN_IF_ERROR(DeclareWeights(settings.weight_files, started));
-  *compilation = new gemmsmith_compilation(std::move(started), settings.compile.device);
+  *compilation =
+      new gemmsmith_compilation(std::move(started), settings.compile.device, std::move(files));
   return absl::OkStatus();
 }
 
@@ -196,9 +202,10 @@ using gemmsmith::Guard;
 gemmsmith_error* gemmsmith_compilation_from_file(const char* path, const gemmsmith_options* options,
                                                  gemmsmith_compilation** compilation) {
   return Guard({{path, "path"}, {compilation, "compilation"}}, [&] {
-    return gemmsmith::Start(options, compilation, [&](const gemmsmith::CompileOptions& settings) {
-      return gemmsmith::Compilation::FromFile(path, settings);
-    });
+    return gemmsmith::Start(path, options, compilation,
+                            [&](const gemmsmith::CompileOptions& settings) {
+                              return gemmsmith::Compilation::FromFile(path, settings);
+                            });
   });
 }
 
@@ -206,14 +213,17 @@ gemmsmith_error* gemmsmith_compilation_from_text(const char* text, size_t size, 
                                                  const gemmsmith_options* options,
                                                  gemmsmith_compilation** compilation) {
   return Guard({{gemmsmith::Array(text, size), "text"}, {compilation, "compilation"}}, [&] {
-    return gemmsmith::Start(options, compilation, [&](const gemmsmith::CompileOptions& settings) {
-      return gemmsmith::Compilation::FromText({text, size}, name == nullptr ? "<text>" : name,
-                                              settings);
-    });
+    return gemmsmith::Start("", options, compilation,
+                            [&](const gemmsmith::CompileOptions& settings) {
+                              return gemmsmith::Compilation::FromText(
+                                  {text, size}, name == nullptr ? "<text>" : name, settings);
+                            });
   });
 }
 
-void gemmsmith_compilation_free(gemmsmith_compilation* compilation) { delete compilation; }
+void gemmsmith_compilation_free(gemmsmith_compilation* compilation) {
+  gemmsmith::Free(compilation);
+}
 
 const gemmsmith_signature* gemmsmith_compilation_signature(
     const gemmsmith_compilation* compilation) {
@@ -230,7 +240,6 @@ gemmsmith_error* gemmsmith_compilation_load(gemmsmith_compilation* compilation,
                                             gemmsmith_executable** executable) {
   return Guard({{compilation, "compilation"}, {executable, "executable"}}, [&] {
     GS_ASSIGN_OR_RETURN(gemmsmith::Executable loaded, compilation->compilation.Load());
-    gemmsmith::DropCompilerPages();
     *executable = new gemmsmith_executable(std::move(loaded), compilation->device);
     return absl::OkStatus();
   });
@@ -238,6 +247,9 @@ gemmsmith_error* gemmsmith_compilation_load(gemmsmith_compilation* compilation,
 
 gemmsmith_error* gemmsmith_compilation_save(gemmsmith_compilation* compilation, const char* path) {
   return Guard({{compilation, "compilation"}, {path, "path"}}, [&] {
+    gemmsmith::FileUses files = compilation->files;
+    files.Writes("executable", path);
+    GS_RETURN_IF_ERROR(files.Check());
     GS_ASSIGN_OR_RETURN(const std::string bytes, compilation->compilation.Serialize());
     return gemmsmith::WriteFile(path, bytes);
   });
@@ -249,7 +261,6 @@ gemmsmith_error* gemmsmith_compilation_output(gemmsmith_compilation* compilation
     if (!compilation->outputs.contains(kind)) {
       GS_ASSIGN_OR_RETURN(compilation->outputs[kind],
                           gemmsmith::MakeOutput(compilation->compilation, kind));
-      gemmsmith::DropCompilerPages();
     }
     *bytes = compilation->outputs[kind].c_str();
     *size = compilation->outputs[kind].size();

@@ -78,7 +78,7 @@ absl::Status AllocateResult(const gemmsmith_executable& executable, size_t index
             .strides = nullptr,
             .memory = memory,
             .ordinal = on_device ? executable.ordinal : 0,
-            .release = [](void* held) { delete static_cast<ResultMemory*>(held); },
+            .release = [](void* held) { Free(static_cast<ResultMemory*>(held)); },
             .owner = owner};
   return absl::OkStatus();
 }
@@ -95,18 +95,23 @@ absl::StatusOr<Binding> BindWeights(const gemmsmith_executable& executable, Tens
 }
 
 absl::StatusOr<Binding> BindWeightFiles(const Executable& executable,
-                                        std::span<const char* const> names) {
+                                        std::span<const char* const> names, FileAccess access) {
   if (std::ranges::count(names, nullptr) > 0) return absl::InvalidArgumentError("a path is NULL");
   const std::vector<std::string> paths(names.begin(), names.end());
   const Signature& signature = executable.signature();
-  GS_ASSIGN_OR_RETURN(auto weights, ReadArguments(signature, paths));
+  GS_ASSIGN_OR_RETURN(const auto stored, StoredArguments::Open(signature, paths, access));
+  std::vector<std::string> missing;
   for (const int argument : signature.WithRole(Role::kWeight)) {
-    if (weights.contains(argument)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the weight %s is in none of [%s]; add the file that holds it",
-                        signature.Describe(argument), absl::StrJoin(paths, ", ")));
+    if (!stored.found.contains(argument)) missing.push_back(signature.Describe(argument));
   }
-  return executable.BindWeights([&](int argument) { return std::move(weights[argument]); });
+  if (missing.empty()) {
+    return executable.BindWeights([&](int argument) { return stored.found.at(argument).Read(); });
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the weight%s %s %s in none of [%s], whose unused keys are [%s]; add the file or mend the "
+      "key",
+      missing.size() == 1 ? "" : "s", ListSome(missing), missing.size() == 1 ? "is" : "are",
+      absl::StrJoin(paths, ", "), ListSome(stored.unused_keys)));
 }
 
 absl::StatusOr<Binding> BindContext(const gemmsmith_model& model, Tensors context,
@@ -149,6 +154,7 @@ absl::Status Wrap(const Parent& parent, absl::StatusOr<Binding> binding, gemmsmi
 }  // namespace gemmsmith
 
 using gemmsmith::Array;
+using gemmsmith::FileAccess;
 using gemmsmith::Guard;
 
 gemmsmith_error* gemmsmith_executable_load_file(const char* path, const gemmsmith_options* options,
@@ -170,7 +176,7 @@ gemmsmith_error* gemmsmith_executable_load_bytes(const void* bytes, size_t size,
   });
 }
 
-void gemmsmith_executable_free(gemmsmith_executable* executable) { delete executable; }
+void gemmsmith_executable_free(gemmsmith_executable* executable) { gemmsmith::Free(executable); }
 
 const gemmsmith_signature* gemmsmith_executable_signature(const gemmsmith_executable* executable) {
   return executable == nullptr ? nullptr : &executable->signature;
@@ -204,7 +210,20 @@ gemmsmith_error* gemmsmith_executable_bind_weight_files(const gemmsmith_executab
                                                         gemmsmith_model** model) {
   return Guard({{executable, "executable"}, {Array(paths, count), "paths"}, {model, "model"}}, [&] {
     return gemmsmith::Wrap(
-        *executable, gemmsmith::BindWeightFiles(executable->executable, {paths, count}), model);
+        *executable,
+        gemmsmith::BindWeightFiles(executable->executable, {paths, count}, FileAccess::kCopy),
+        model);
+  });
+}
+
+gemmsmith_error* gemmsmith_executable_map_weight_files(const gemmsmith_executable* executable,
+                                                       const char* const* paths, size_t count,
+                                                       gemmsmith_model** model) {
+  return Guard({{executable, "executable"}, {Array(paths, count), "paths"}, {model, "model"}}, [&] {
+    return gemmsmith::Wrap(
+        *executable,
+        gemmsmith::BindWeightFiles(executable->executable, {paths, count}, FileAccess::kMap),
+        model);
   });
 }
 
@@ -232,4 +251,4 @@ gemmsmith_error* gemmsmith_model_run(const gemmsmith_model* model,
                });
 }
 
-void gemmsmith_model_free(gemmsmith_model* model) { delete model; }
+void gemmsmith_model_free(gemmsmith_model* model) { gemmsmith::Free(model); }

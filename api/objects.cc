@@ -28,8 +28,11 @@ gemmsmith_error* OutOfMemory() {
 int32_t CodeOf(const absl::Status& status) {
   switch (status.code()) {
     case absl::StatusCode::kInvalidArgument:
-    case absl::StatusCode::kOutOfRange:
       return GEMMSMITH_INVALID_ARGUMENT;
+    case absl::StatusCode::kOutOfRange:  // Only a model's own checks give this.
+      return GEMMSMITH_CHECK_FAILED;
+    case absl::StatusCode::kCancelled:
+      return GEMMSMITH_INTERRUPTED;
     case absl::StatusCode::kNotFound:
       return GEMMSMITH_NOT_FOUND;
     case absl::StatusCode::kResourceExhausted:
@@ -78,6 +81,7 @@ absl::Status CheckGiven(std::initializer_list<Required> required) {
 
 gemmsmith_error* Guard(std::initializer_list<Required> required,
                        absl::FunctionRef<absl::Status()> work) noexcept {
+  const CallScope call;
   try {
     const absl::Status status = Attempt(required, work);
     if (status.ok()) return nullptr;
@@ -110,6 +114,7 @@ absl::Status SetDeviceOption(const std::string& name, const std::string& value,
 std::function<void(const std::string&)> LoggerOf(const gemmsmith_options& options, int32_t kind) {
   if (options.logger == nullptr) return nullptr;
   return [logger = options.logger, user = options.user, kind](const std::string& line) {
+    const OutsideScope outside;
     logger(user, kind, line.c_str());
   };
 }
@@ -154,6 +159,10 @@ const char* gemmsmith_error_message(const gemmsmith_error* error) {
 
 void gemmsmith_error_free(gemmsmith_error* error) {
   if (error != gemmsmith::OutOfMemory()) delete error;
+}
+
+void gemmsmith_set_interrupt_check(gemmsmith_interrupt_check check, void* user) {
+  gemmsmith::SetInterruptCheck(check, user);
 }
 
 gemmsmith_error* gemmsmith_options_create(gemmsmith_options** options) {

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "gemmsmith/c_api.h"
+#include "runtime/checkpoint.h"
 #include "runtime/device_options.h"
 #include "runtime/executable.h"
 #include "runtime/signature.h"
@@ -61,6 +62,13 @@ inline const void* Array(const void* elements, size_t count) { return count == 0
 // Runs `work` unless a required pointer is null. No exception leaves it.
 gemmsmith_error* Guard(std::initializer_list<Required> required,
                        absl::FunctionRef<absl::Status()> work) noexcept;
+
+// Destructors take locks too.
+template <typename Object>
+void Free(Object* object) {
+  const CallScope call;
+  delete object;
+}
 
 // Applies "device" or "threads". Any other name is an error, which says that `use` lacks it.
 absl::Status SetDeviceOption(const std::string& name, const std::string& value,

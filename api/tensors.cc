@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/files/tensor_file.h"
+#include "runtime/checkpoint.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -134,8 +134,10 @@ std::vector<std::shared_ptr<void>> TakeOwners(std::span<const gemmsmith_tensor> 
       std::shared_ptr<void>& owner = owners[taken++];
       if (tensor.release == nullptr) continue;
       // It points at the data, since `owner` may be null. If this throws, it runs the deleter.
-      owner.reset(tensor.data,
-                  [release = tensor.release, user = tensor.owner](void*) { release(user); });
+      owner.reset(tensor.data, [release = tensor.release, user = tensor.owner](void*) {
+        const OutsideScope outside;
+        release(user);
+      });
     }
   } catch (...) {
     for (const gemmsmith_tensor& tensor : tensors.subspan(taken)) {
@@ -146,24 +148,28 @@ std::vector<std::shared_ptr<void>> TakeOwners(std::span<const gemmsmith_tensor> 
   return owners;
 }
 
-absl::StatusOr<std::map<int, Tensor>> ReadArguments(const Signature& signature,
-                                                    std::span<const std::string> paths) {
-  std::map<int, Tensor> found;
+absl::StatusOr<StoredArguments> StoredArguments::Open(const Signature& signature,
+                                                      std::span<const std::string> paths,
+                                                      FileAccess access) {
+  StoredArguments stored;
   for (const std::string& path : paths) {
-    GS_ASSIGN_OR_RETURN(NamedTensors tensors, ReadSafetensors(path));
+    GS_ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(path, access));
     for (auto& [key, tensor] : tensors) {
       const std::optional<int> argument = signature.Find(key);
-      if (!argument) continue;
-      if (const absl::Status status = signature.Check(*argument, tensor.spec()); !status.ok()) {
+      if (!argument) {
+        stored.unused_keys.push_back(key);
+        continue;
+      }
+      if (const absl::Status status = signature.Check(*argument, tensor.spec); !status.ok()) {
         return absl::InvalidArgumentError(absl::StrCat(path, ": ", status.message()));
       }
-      if (!found.emplace(*argument, std::move(tensor)).second) {
+      if (!stored.found.emplace(*argument, std::move(tensor)).second) {
         return absl::InvalidArgumentError(absl::StrFormat(
             "%s: %s is given a second time; remove one", path, signature.Describe(*argument)));
       }
     }
   }
-  return found;
+  return stored;
 }
 
 }  // namespace gemmsmith

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "gemmsmith/c_api.h"
 #include "runtime/executable.h"
+#include "runtime/files/tensor_file.h"
 #include "runtime/signature.h"
 
 namespace gemmsmith {
@@ -29,9 +30,15 @@ absl::StatusOr<Buffer> ToBuffer(const gemmsmith_tensor& tensor,
 // Takes over the tensors' `release` duties, even if it throws. Null for those that have none.
 std::vector<std::shared_ptr<void>> TakeOwners(std::span<const gemmsmith_tensor> tensors);
 
-// The tensors in these safetensors files that are arguments, by index and checked.
-absl::StatusOr<std::map<int, Tensor>> ReadArguments(const Signature& signature,
-                                                    std::span<const std::string> paths);
+// What some safetensors files hold for a model.
+struct StoredArguments {
+  static absl::StatusOr<StoredArguments> Open(const Signature& signature,
+                                              std::span<const std::string> paths,
+                                              FileAccess access);
+
+  std::map<int, StoredTensor> found;  // By argument, and checked against it.
+  std::vector<std::string> unused_keys;
+};
 
 }  // namespace gemmsmith
 

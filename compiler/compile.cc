@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "compiler/import/import.h"
 #include "compiler/kernels/cpu/cpu_kernel_generator.h"
 #include "compiler/kernels/gpu/gpu_kernel_generator.h"
@@ -17,6 +18,7 @@
 #include "ir/stages.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
+#include "runtime/checkpoint.h"
 #include "runtime/cpu/cpu_features.h"
 #include "runtime/cpu/routines/cpu_routines.h"
 #include "runtime/cpu/routines/peak.h"
@@ -52,6 +54,24 @@ mlir::LogicalResult Forward(mlir::Diagnostic& diagnostic, const CompileOptions& 
   return mlir::success();
 }
 
+// An annotated module has been through every pass, and only the picker runs on it again.
+absl::Status CheckOptionsForAnnotated(const CompileOptions& options, const std::string& name) {
+  const auto names_rewrite = [](const std::vector<std::string>& passes) {
+    return std::ranges::count(passes, kPickerName) < std::ssize(passes);
+  };
+  std::vector<std::string> refused;
+  if (names_rewrite(options.passes)) refused.emplace_back("--passes");
+  if (names_rewrite(options.disabled_passes)) refused.emplace_back("--disable-passes");
+  if (names_rewrite(options.printed_passes))
+    refused.emplace_back("--mlir-print-ir-before or -after");
+  if (options.fast_math) refused.emplace_back("--fast-math");
+  if (options.explain) refused.emplace_back("--explain");
+  if (refused.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s is annotated, and so is not rewritten again; drop %s, or compile the original model",
+      name, absl::StrJoin(refused, " and ")));
+}
+
 // Adds what a process without the compiler needs to run a program on a CPU.
 absl::Status MakeSelfContained(proto::Executable& program) {
   const CpuRoutines routines(program.target().parallelism());
@@ -73,6 +93,15 @@ absl::Status MakeSelfContained(proto::Executable& program) {
 }
 
 }  // namespace
+
+FileUses FilesOfCompile(const std::string& path, const CompileOptions& options) {
+  FileUses files;
+  files.Reads("model", path);
+  files.Reads("autotuning results", options.autotune.load_results_file);
+  files.Writes("autotuning results", options.autotune.dump_results_file);
+  files.Writes("autotuning log", options.autotune.log_file);
+  return files;
+}
 
 struct Compilation::State {
   explicit State(CompileOptions given)
@@ -123,6 +152,7 @@ struct Compilation::State {
     const mlir::LogicalResult result = RunPipeline(
         *module, pipeline,
         CreateGemmAlgorithmPickerPass(target(), device.get(), std::move(autotune), &outcome));
+    GS_RETURN_IF_ERROR(Checkpoint());  // A pass can only say that it failed.
     return mlir::succeeded(result) ? absl::OkStatus() : errors.ToStatus();
   }
 
@@ -182,6 +212,7 @@ absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::str
   GS_ASSIGN_OR_RETURN(state.module,
                       ImportText(*state.context, std::move(text), name, state.options.entry));
   state.annotated = IsAnnotated(*state.module);
+  if (state.annotated) GS_RETURN_IF_ERROR(CheckOptionsForAnnotated(state.options, name));
   state.signature = SignatureOf(EntryFunction(*state.module));
   for (const auto& [list, role] : {std::pair(state.options.weights, Role::kWeight),
                                    std::pair(state.options.context, Role::kContext)}) {
@@ -242,7 +273,9 @@ absl::StatusOr<std::string> Compilation::AnnotatedText() {
 
 absl::StatusOr<const proto::Executable*> Compilation::Lower() {
   GS_RETURN_IF_ERROR(Optimize());
-  if (!state_->program) state_->program = state_->Lower();
+  if (!state_->program || absl::IsCancelled(state_->program->status())) {
+    state_->program = state_->Lower();
+  }
   GS_RETURN_IF_ERROR(state_->program->status());
   return &**state_->program;
 }
@@ -287,6 +320,7 @@ absl::StatusOr<Executable> Compilation::Load() {
         state_->options.target));
   }
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
+  GS_RETURN_IF_ERROR(Checkpoint());
   return Executable::Load(*program, state_->device);
 }
 
@@ -294,6 +328,7 @@ absl::StatusOr<std::string> Compilation::Serialize() {
   GS_ASSIGN_OR_RETURN(const proto::Executable* lowered, Lower());
   proto::Executable program = *lowered;
   if (program.target().kind() == "cpu") GS_RETURN_IF_ERROR(MakeSelfContained(program));
+  GS_RETURN_IF_ERROR(Checkpoint());
   return SerializeExecutable(std::move(program));
 }
 

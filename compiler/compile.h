@@ -5,7 +5,8 @@
 //   compilation->AnnotatedText();              // Rewrites and tunes.
 //   auto executable = compilation->Load();     // Also generates kernels and plans memory.
 //
-// Each step runs the ones before it, once.
+// Each step runs the ones before it, once. Any of them fails with kCancelled if it is interrupted
+// at a checkpoint (runtime/checkpoint.h).
 
 #ifndef GEMMSMITH_COMPILER_COMPILE_H_
 #define GEMMSMITH_COMPILER_COMPILE_H_
@@ -23,6 +24,7 @@
 #include "compiler/devices.h"
 #include "passes/autotune/options.h"
 #include "runtime/executable.h"
+#include "runtime/files/file_uses.h"
 #include "runtime/signature.h"
 
 namespace mlir {
@@ -46,6 +48,7 @@ struct CompileOptions {
   std::vector<std::string> passes;  // --passes. If empty, the whole pipeline.
   std::vector<std::string> disabled_passes;
   bool stop_early = false;  // After the last of `passes`. Such a model can only be printed.
+  std::vector<std::string> printed_passes;  // Those that --mlir-print-ir-* name.
   bool fast_math = false;
   AutotuneOptions autotune;
 
@@ -57,6 +60,9 @@ struct CompileOptions {
 
   bool keep_original = false;  // Needed by Evaluate.
 };
+
+// The files that compiling the model at `path` reads and writes. A caller adds its own, and checks.
+FileUses FilesOfCompile(const std::string& path, const CompileOptions& options);
 
 // One model on its way through the compiler, for one thread at a time.
 class Compilation {
@@ -73,7 +79,8 @@ class Compilation {
   const Signature& signature() const;
   const Target& target() const;
 
-  // Whether the input was annotated MLIR, whose arguments keep the roles that it records.
+  // Whether the input was annotated MLIR, whose arguments keep the roles that it records. Options
+  // that concern the rewrites are an error for it.
   bool was_annotated() const;
 
   // Declares weights or context, as the options do. An argument cannot be both. On annotated MLIR

@@ -6,16 +6,21 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
+#include <atomic>
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "gemmsmith/c_api.h"
 #include "python/arrays.h"
+#include "python/threads.h"
 
 namespace gemmsmith::python {
 namespace {
@@ -23,26 +28,17 @@ namespace {
 using Settings = std::vector<std::pair<std::string, std::string>>;
 using Stream = std::optional<uintptr_t>;
 
-void Check(gemmsmith_error* error) {
-  if (error == nullptr) return;
-  const std::shared_ptr<gemmsmith_error> held(error, gemmsmith_error_free);
-  Raise(gemmsmith_error_code(error), gemmsmith_error_message(error));
-}
-
-template <typename Function, typename... Arguments>
-void Call(Function function, Arguments... arguments) {
-  Check([&] {
-    const nb::gil_scoped_release unlocked;
-    return function(arguments...);
-  }());
-}
-
 // Calls a function whose last parameter receives a new object.
 template <typename Handle, typename Function, typename... Arguments>
 std::shared_ptr<Handle> Create(void (*free)(Handle*), Function function, Arguments... arguments) {
   Handle* handle = nullptr;
-  Call(function, arguments..., &handle);
-  return {handle, free};
+  std::shared_ptr<Handle> owner;  // Set before a signal handler's exception can be raised.
+  Call([&] {
+    gemmsmith_error* error = function(arguments..., &handle);
+    owner.reset(handle, free);
+    return error;
+  });
+  return owner;
 }
 
 std::shared_ptr<gemmsmith_options> MakeOptions(const Settings& settings) {
@@ -83,6 +79,16 @@ void* ChooseStream(Stream stream, bool any_on_gpu) {
 }
 
 struct Model {
+  Model(std::shared_ptr<gemmsmith_executable> source, std::shared_ptr<gemmsmith_model> bound)
+      : executable(std::move(source)), model(std::move(bound)) {}
+  Model(Model&&) = default;
+
+  // Releasing an array that was lent may run any Python code.
+  ~Model() {
+    const NativeCall call;
+    model = nullptr;
+  }
+
   const gemmsmith_signature* signature() const {
     return gemmsmith_executable_signature(executable.get());
   }
@@ -137,73 +143,102 @@ struct Executable {
                            tensors.data(), tensors.size())};
   }
 
-  Model BindWeightFiles(const std::vector<std::string>& paths) const {
+  Model BindWeightFiles(const std::vector<std::string>& paths, bool copy) const {
     std::vector<const char*> names;
     for (const std::string& path : paths) names.push_back(path.c_str());
-    return {handle, Create(gemmsmith_model_free, gemmsmith_executable_bind_weight_files,
+    return {handle, Create(gemmsmith_model_free,
+                           copy ? gemmsmith_executable_bind_weight_files
+                                : gemmsmith_executable_map_weight_files,
                            handle.get(), names.data(), names.size())};
   }
 
   std::shared_ptr<gemmsmith_executable> handle;
 };
 
-// For one thread at a time.
 class Compilation {
  public:
   // Reads the file called `name` unless there is a `text`.
-  Compilation(const std::string& name, const std::optional<std::string>& text,
-              const Settings& settings) {
+  Compilation(const std::string& name, std::optional<std::string> text, const Settings& settings) {
     const auto options = MakeOptions(settings);
-    gemmsmith_options_set_logger(options.get(), Log, this);
-    handle_ = text ? Create(gemmsmith_compilation_free, gemmsmith_compilation_from_text,
-                            text->data(), text->size(), name.c_str(), options.get())
-                   : Create(gemmsmith_compilation_free, gemmsmith_compilation_from_file,
-                            name.c_str(), options.get());
+    gemmsmith_options_set_logger(options.get(), Log, state_.get());
+    Use([name, text = std::move(text), options](State& state) {
+      return text ? gemmsmith_compilation_from_text(text->data(), text->size(), name.c_str(),
+                                                    options.get(), &state.handle)
+                  : gemmsmith_compilation_from_file(name.c_str(), options.get(), &state.handle);
+    });
   }
 
   const gemmsmith_signature* signature() const {
-    return gemmsmith_compilation_signature(handle_.get());
+    return gemmsmith_compilation_signature(state_->handle);
   }
 
   void SetRole(size_t argument, int32_t role) {
-    Check(gemmsmith_compilation_set_role(handle_.get(), argument, role));
+    Check(gemmsmith_compilation_set_role(state_->handle, argument, role));
   }
 
   Executable Load() {
-    return {Create(gemmsmith_executable_free, gemmsmith_compilation_load, handle_.get())};
+    const auto loaded = std::make_shared<Executable>();
+    Use([loaded](State& state) {
+      gemmsmith_executable* handle = nullptr;
+      gemmsmith_error* error = gemmsmith_compilation_load(state.handle, &handle);
+      loaded->handle = {handle, gemmsmith_executable_free};
+      return error;
+    });
+    return *loaded;
   }
 
   void Save(const std::string& path) {
-    Call(gemmsmith_compilation_save, handle_.get(), path.c_str());
+    Use([path](State& state) { return gemmsmith_compilation_save(state.handle, path.c_str()); });
   }
 
   nb::bytes Output(int32_t kind) {
-    const char* bytes = nullptr;
-    size_t size = 0;
-    Call(gemmsmith_compilation_output, handle_.get(), kind, &bytes, &size);
-    return nb::bytes(bytes, size);
+    const auto output = std::make_shared<std::pair<const char*, size_t>>();
+    Use([output, kind](State& state) {
+      return gemmsmith_compilation_output(state.handle, kind, &output->first, &output->second);
+    });
+    return nb::bytes(output->first, output->second);
   }
 
   // The kind and text of each message since the last call.
   nb::list TakeMessages() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(state_->mutex);
     nb::list taken;
-    for (const auto& [kind, line] : std::exchange(messages_, {})) {
+    for (const auto& [kind, line] : std::exchange(state_->messages, {})) {
       taken.append(nb::make_tuple(kind, nb::bytes(line.data(), line.size())));
     }
     return taken;
   }
 
  private:
-  static void Log(void* user, int32_t kind, const char* line) {
-    auto& self = *static_cast<Compilation*>(user);
-    const std::lock_guard lock(self.mutex_);
-    self.messages_.emplace_back(kind, line);
+  struct State {
+    ~State() { gemmsmith_compilation_free(handle); }
+
+    gemmsmith_compilation* handle = nullptr;
+    // The process that is using `handle`. Unlike a mutex, it does not stay held in a forked child.
+    std::atomic<pid_t> user = 0;
+    std::mutex mutex;
+    std::vector<std::pair<int32_t, std::string>> messages;
+  };
+
+  // Threads take turns.
+  void Use(std::function<gemmsmith_error*(State&)> work) {
+    CallInBackground([state = state_, work = std::move(work)] {
+      while (state->user.exchange(getpid()) == getpid()) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      gemmsmith_error* error = work(*state);
+      state->user = 0;
+      return error;
+    });
   }
 
-  std::mutex mutex_;
-  std::vector<std::pair<int32_t, std::string>> messages_;
-  std::shared_ptr<gemmsmith_compilation> handle_;
+  static void Log(void* user, int32_t kind, const char* line) {
+    auto& state = *static_cast<State*>(user);
+    const std::lock_guard lock(state.mutex);
+    state.messages.emplace_back(kind, line);
+  }
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 template <typename T>
@@ -218,23 +253,25 @@ nb::class_<T> WithSignature(nb::class_<T> type) {
 void Define(nb::module_& module) {
   // Frameworks keep compiled functions in caches that outlive the interpreter's last collection.
   nb::set_leak_warnings(false);
+  WatchProcess();
+  const nb::call_guard<NativeCall> guard;
   module.def("version", gemmsmith_version);
-  module.def("as_bfloat16", AsBFloat16);
+  module.def("as_bfloat16", AsBFloat16, guard);
   nb::class_<Model>(module, "Model")
-      .def("bind_context", &Model::BindContext)
-      .def("run", &Model::Run);
+      .def("bind_context", &Model::BindContext, guard)
+      .def("run", &Model::Run, guard);
   WithSignature(nb::class_<Executable>(module, "Executable"))
-      .def_static("load", &Executable::Load)
+      .def_static("load", &Executable::Load, guard)
       .def("device",
            [](const Executable& self) { return gemmsmith_executable_device(self.handle.get()); })
-      .def("bind_weights", &Executable::BindWeights)
-      .def("bind_weight_files", &Executable::BindWeightFiles);
+      .def("bind_weights", &Executable::BindWeights, guard)
+      .def("bind_weight_files", &Executable::BindWeightFiles, guard);
   WithSignature(nb::class_<Compilation>(module, "Compilation"))
-      .def(nb::init<const std::string&, const std::optional<std::string>&, const Settings&>())
-      .def("set_role", &Compilation::SetRole)
-      .def("load", &Compilation::Load)
-      .def("save", &Compilation::Save)
-      .def("output", &Compilation::Output)
+      .def(nb::init<const std::string&, std::optional<std::string>, const Settings&>(), guard)
+      .def("set_role", &Compilation::SetRole, guard)
+      .def("load", &Compilation::Load, guard)
+      .def("save", &Compilation::Save, guard)
+      .def("output", &Compilation::Output, guard)
       .def("take_messages", &Compilation::TakeMessages);
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "runtime/checkpoint.h"
 #include "runtime/profile.h"
 #include "runtime/status_macros.h"
 
@@ -75,6 +76,7 @@ absl::Status Executor::Run(std::span<const Step> steps, Profile* profile) {
 
 absl::Status Executor::RunSteps(std::span<const Step> steps) {
   while (!steps.empty()) {
+    GS_RETURN_IF_ERROR(Checkpoint());
     const bool may_replay = replays_.enabled() && profile_ == nullptr;
     const size_t count =
         may_replay ? std::clamp<size_t>(steps.front().capturable_steps, 1, steps.size()) : 1;
@@ -107,6 +109,7 @@ absl::Status Executor::RunStep(const Step& step) {
 
 absl::Status Executor::RunLoop(const Step& step) {
   while (true) {
+    GS_RETURN_IF_ERROR(Checkpoint());  // The regions may have no steps.
     GS_RETURN_IF_ERROR(RunSteps(step.regions[0]));
     uint8_t again = 0;
     GS_RETURN_IF_ERROR(stream_->Download(&again, AddressOf(step.buffers[0]), sizeof(again)));

@@ -1,7 +1,6 @@
 #include "runtime/pages.h"
 
 #include <fcntl.h>
-#include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,7 +9,6 @@
 #include <span>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/match.h"
 
 namespace gemmsmith {
 namespace {
@@ -20,24 +18,6 @@ constexpr uint64_t kPresent = uint64_t{1} << 63;
 constexpr uint64_t kOfFile = uint64_t{1} << 61;
 
 bool IsFilePage(uint64_t entry) { return (entry & kPresent) != 0 && (entry & kOfFile) != 0; }
-
-int DropIfCompiler(dl_phdr_info* object, size_t /*size*/, void* /*unused*/) {
-  const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
-  const uintptr_t here = reinterpret_cast<uintptr_t>(&DropCompilerPages) - object->dlpi_addr;
-  const bool ours = std::ranges::any_of(segments, [&](const auto& segment) {
-    return segment.p_type == PT_LOAD && here - segment.p_vaddr < segment.p_memsz;
-  });
-  if (!ours && !absl::StrContains(object->dlpi_name, "/libLLVM") &&
-      !absl::StrContains(object->dlpi_name, "/libMLIR")) {
-    return 0;
-  }
-  for (const auto& segment : segments) {
-    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
-    DropFilePages(reinterpret_cast<void*>(object->dlpi_addr + segment.p_vaddr),
-                  static_cast<int64_t>(segment.p_memsz));
-  }
-  return 0;
-}
 
 }  // namespace
 
@@ -64,7 +44,5 @@ void DropFilePages(const void* data, int64_t bytes) {
     page += read.size();
   }
 }
-
-void DropCompilerPages() { dl_iterate_phdr(DropIfCompiler, nullptr); }
 
 }  // namespace gemmsmith

@@ -12,10 +12,6 @@ namespace gemmsmith {
 // Nothing may be writing to the range.
 void DropFilePages(const void* data, int64_t bytes);
 
-// The same for the code and constants of Gemmsmith, MLIR and LLVM, of which a compilation leaves 40
-// to 90 MiB resident.
-void DropCompilerPages();
-
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_RUNTIME_PAGES_H_

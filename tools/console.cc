@@ -1,5 +1,6 @@
 #include "tools/console.h"
 
+#include <pthread.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "runtime/files/file.h"
 
 namespace gemmsmith {
 namespace {
@@ -35,6 +37,19 @@ size_t TerminalWidth() {
 bool HasPlace(absl::string_view message, absl::string_view severity) {
   const size_t at = message.substr(0, message.find('\n')).find(absl::StrCat(": ", severity));
   return at != absl::string_view::npos && at > 0 && absl::ascii_isdigit(message[at - 1]);
+}
+
+pthread_t main_thread;
+
+// Only the main thread writes files, so it is the one to stop and delete them.
+void DiscardFilesAndDie(int signal) {
+  if (pthread_self() != main_thread) {
+    pthread_kill(main_thread, signal);
+    return;
+  }
+  PendingFile::DiscardAll();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
 }
 
 }  // namespace
@@ -78,6 +93,11 @@ int ToolMain(std::string tool, int argc, char** argv,
              int (*run)(std::span<const std::string> words, Console& console)) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  main_thread = pthread_self();
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    // One that is ignored, as under nohup, stays so.
+    if (std::signal(signal, DiscardFilesAndDie) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
   Console console(std::move(tool));
   try {
     return run(std::vector<std::string>(argv + 1, argv + argc), console);

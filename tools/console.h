@@ -39,6 +39,7 @@ class Console {
 };
 
 // A tool's main function. A closed pipe and a lack of memory end in a message, not in a signal.
+// Ctrl-C ends it at once, and leaves no half-written file.
 int ToolMain(std::string tool, int argc, char** argv,
              int (*run)(std::span<const std::string> words, Console& console));
 

@@ -5,11 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "runtime/files/tensor_file.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -43,18 +40,10 @@ absl::StatusOr<Tensor> RandomTensor(const TensorSpec& spec, uint64_t state) {
   return tensor;
 }
 
-std::string FirstFew(std::vector<std::string> items) {
-  constexpr size_t kShown = 3;
-  if (items.size() <= kShown) return absl::StrJoin(items, ", ");
-  const size_t more = items.size() - kShown;
-  items.resize(kShown);
-  return absl::StrCat(absl::StrJoin(items, ", "), " and ", more, " more");
-}
-
 std::string DescribeArguments(const Signature& signature, std::span<const int> arguments) {
   std::vector<std::string> names;
   for (const int argument : arguments) names.push_back(signature.Describe(argument));
-  return FirstFew(std::move(names));
+  return ListSome(names);
 }
 
 std::string KeyAdvice(const Signature& signature) {
@@ -66,64 +55,45 @@ std::string KeyAdvice(const Signature& signature) {
       named ? ", and its arguments' names" : "; export it with debug_info=True to use names");
 }
 
-std::string UnusedKeys(const std::string& path, const std::vector<std::string>& keys) {
-  return absl::StrCat(path, ": no argument is called ", FirstFew(keys));
-}
-
 }  // namespace
 
 absl::StatusOr<Inputs> Inputs::Open(const InputOptions& options, const Signature& signature,
                                     Console& console) {
   Inputs inputs;
   inputs.signature_ = signature;
-  inputs.seed_ = options.seed;
-  GS_RETURN_IF_ERROR(inputs.AddWeights(options.weights_files, console));
-  std::vector<std::string> spares;
+  inputs.options_ = options;
+  for (const std::string& path : options.weights_files) {
+    GS_RETURN_IF_ERROR(inputs.AddSafetensors(path, /*are_weights=*/true, console));
+  }
+  for (const auto& [argument, read] : inputs.values_) inputs.weights_.push_back(argument);
+  if (inputs.weights_.empty() && !inputs.unused_.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--weights: ", inputs.DescribeUnused(), "; ", KeyAdvice(signature)));
+  }
   for (const std::string& path : options.inputs_files) {
-    GS_ASSIGN_OR_RETURN(const Matches matches, inputs.AddSafetensors(path, console));
-    if (!matches.other_keys.empty()) spares.push_back(UnusedKeys(path, matches.other_keys));
+    GS_RETURN_IF_ERROR(inputs.AddSafetensors(path, /*are_weights=*/false, console));
   }
   for (const auto& [key, path] : options.npy_files) GS_RETURN_IF_ERROR(inputs.AddNpy(key, path));
-  if (spares.empty()) return inputs;
-
-  // JAX drops unused arguments, so a spare tensor is harmless unless it looks like a misspelling.
-  const std::string unused = absl::StrJoin(spares, "; ");
-  if (const std::vector<int> missing = inputs.Missing(); !missing.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(unused, ", and there is no value for ",
-                                                   DescribeArguments(signature, missing), "; ",
-                                                   KeyAdvice(signature)));
-  }
-  console.Warn(unused);
+  // JAX drops unused arguments, so a spare tensor is no error in itself.
+  if (!inputs.unused_.empty()) console.Warn(inputs.DescribeUnused());
   return inputs;
 }
 
-absl::Status Inputs::AddWeights(std::span<const std::string> paths, Console& console) {
-  std::set<int> found;
-  std::vector<std::string> spares;
-  for (const std::string& path : paths) {
-    GS_ASSIGN_OR_RETURN(const Matches matches, AddSafetensors(path, console));
-    found.insert(matches.arguments.begin(), matches.arguments.end());
-    if (!matches.other_keys.empty()) spares.push_back(UnusedKeys(path, matches.other_keys));
-  }
-  weights_.assign(found.begin(), found.end());
-  if (spares.empty()) return absl::OkStatus();
-  const std::string unused = absl::StrJoin(spares, "; ");
-  if (weights_.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(unused, "; ", KeyAdvice(signature_)));
-  }
-  console.Warn(unused);
-  return absl::OkStatus();
+std::string Inputs::DescribeUnused() const {
+  std::vector<std::string> keys;
+  keys.reserve(unused_.size());
+  for (const UnusedTensor& tensor : unused_) keys.push_back(absl::StrCat("'", tensor.key, "'"));
+  return absl::StrCat("no argument is called ", ListSome(keys));
 }
 
-absl::StatusOr<Inputs::Matches> Inputs::AddSafetensors(const std::string& path, Console& console) {
-  GS_ASSIGN_OR_RETURN(NamedTensors tensors, ReadSafetensors(path));
-  Matches matches;
+absl::Status Inputs::AddSafetensors(const std::string& path, bool are_weights, Console& console) {
+  GS_ASSIGN_OR_RETURN(const StoredTensors tensors, OpenSafetensors(path, options_.access));
   std::set<int> found;
   std::vector<int> replaced;
-  for (auto& [key, tensor] : tensors) {
+  for (const auto& [key, tensor] : tensors) {
     const std::optional<int> argument = signature_.Find(key);
     if (!argument) {
-      matches.other_keys.push_back(absl::StrCat("'", absl::Utf8SafeCHexEscape(key), "'"));
+      unused_.push_back({key, tensor.spec, are_weights});
       continue;
     }
     if (!found.insert(*argument).second) {
@@ -132,14 +102,13 @@ absl::StatusOr<Inputs::Matches> Inputs::AddSafetensors(const std::string& path, 
                           signature_.Describe(*argument)));
     }
     if (values_.contains(*argument)) replaced.push_back(*argument);
-    GS_RETURN_IF_ERROR(Add(*argument, std::move(tensor), path));
+    GS_RETURN_IF_ERROR(Add(*argument, tensor.spec, path, [tensor] { return tensor.Read(); }));
   }
   if (!replaced.empty()) {
     console.Warn(absl::StrCat(path, " replaces an earlier file's ",
                               DescribeArguments(signature_, replaced)));
   }
-  matches.arguments.assign(found.begin(), found.end());
-  return matches;
+  return absl::OkStatus();
 }
 
 absl::Status Inputs::AddNpy(const std::string& key, const std::string& path) {
@@ -148,39 +117,53 @@ absl::Status Inputs::AddNpy(const std::string& key, const std::string& path) {
     return absl::InvalidArgumentError(
         absl::StrCat("--input: no argument is called '", key, "'; ", KeyAdvice(signature_)));
   }
-  GS_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(path));
-  return Add(*argument, std::move(tensor), path);
+  GS_ASSIGN_OR_RETURN(const Tensor tensor, ReadNpy(path));
+  return Add(*argument, tensor.spec(), path, [tensor] { return tensor; });
 }
 
-absl::Status Inputs::Add(int argument, Tensor value, const std::string& path) {
-  if (const absl::Status status = signature_.Check(argument, value.spec()); !status.ok()) {
+absl::Status Inputs::Add(int argument, const TensorSpec& spec, const std::string& path,
+                         std::function<absl::StatusOr<Tensor>()> read) {
+  if (const absl::Status status = signature_.Check(argument, spec); !status.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(path, ": ", status.message()));
   }
-  values_[argument] = std::move(value);
+  values_[argument] = std::move(read);
   return absl::OkStatus();
 }
 
-std::vector<int> Inputs::Missing() const {
+absl::Status Inputs::CheckMissing(const Signature& signature, bool saves_results,
+                                  Console& console) const {
   std::vector<int> missing;
-  for (int i = 0; i < std::ssize(signature_.arguments); ++i) {
-    if (!values_.contains(i)) missing.push_back(i);
+  bool lacks_weight = false;
+  for (int i = 0; i < std::ssize(signature.arguments); ++i) {
+    if (values_.contains(i)) continue;
+    missing.push_back(i);
+    // Where the files themselves say what is a weight, a misspelt one is known by its type.
+    const Signature::Argument& argument = signature.arguments[i];
+    lacks_weight |= argument.role == Role::kWeight ||
+                    std::ranges::any_of(unused_, [&](const UnusedTensor& tensor) {
+                      return tensor.among_weights && tensor.spec == argument.spec;
+                    });
   }
-  return missing;
-}
+  if (missing.empty()) return absl::OkStatus();
 
-void Inputs::ReportMissing(Console& console) const {
-  const std::vector<int> missing = Missing();
-  if (missing.empty()) return;
-  if (values_.empty())
-    return console.Note("no inputs were given, so they are seeded random values");
-  console.Warn(absl::StrCat("no file holds ", DescribeArguments(signature_, missing),
-                            "; using seeded random values"));
+  const std::string lack = absl::StrCat("no file holds ", DescribeArguments(signature, missing));
+  const bool means_real_values = saves_results || !options_.inputs_files.empty() ||
+                                 !options_.npy_files.empty() ||
+                                 (lacks_weight && !options_.weights_files.empty());
+  if (means_real_values && !options_.seed) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        lack, unused_.empty() ? "" : absl::StrCat(", and ", DescribeUnused()), "; ",
+        KeyAdvice(signature), "; give every value, or pass --seed=0 to use random ones"));
+  }
+  console.Note(values_.empty() ? "no inputs were given, so they are seeded random values"
+                               : absl::StrCat(lack, "; using seeded random values"));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Tensor> Inputs::Get(int argument) const {
-  if (const auto given = values_.find(argument); given != values_.end()) return given->second;
+  if (const auto given = values_.find(argument); given != values_.end()) return given->second();
   return RandomTensor(signature_.arguments[argument].spec,
-                      (static_cast<uint64_t>(seed_) << 32) + argument);
+                      (static_cast<uint64_t>(options_.seed.value_or(0)) << 32) + argument);
 }
 
 absl::StatusOr<std::vector<Tensor>> Inputs::Get(std::span<const int> arguments) const {
@@ -189,12 +172,6 @@ absl::StatusOr<std::vector<Tensor>> Inputs::Get(std::span<const int> arguments) 
     GS_ASSIGN_OR_RETURN(values.emplace_back(), Get(argument));
   }
   return values;
-}
-
-absl::StatusOr<Tensor> Inputs::Take(int argument) {
-  absl::StatusOr<Tensor> value = Get(argument);
-  values_.erase(argument);
-  return value;
 }
 
 }  // namespace gemmsmith

@@ -3,13 +3,16 @@
 #ifndef GEMMSMITH_TOOLS_INPUTS_H_
 #define GEMMSMITH_TOOLS_INPUTS_H_
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/files/tensor_file.h"
 #include "runtime/signature.h"
 #include "runtime/tensor.h"
 #include "tools/console.h"
@@ -20,43 +23,45 @@ struct InputOptions {
   std::vector<std::string> weights_files;
   std::vector<std::string> inputs_files;
   std::vector<std::pair<std::string, std::string>> npy_files;  // An argument's key, and a path.
-  int seed = 0;
+  FileAccess access = FileAccess::kCopy;
+  std::optional<int> seed;  // If set, any argument that no file holds may be made up.
 };
 
 class Inputs {
  public:
-  // Maps the files, and checks each tensor against its argument.
+  // Opens the files, and checks each tensor against its argument.
   static absl::StatusOr<Inputs> Open(const InputOptions& options, const Signature& signature,
                                      Console& console);
 
   // The arguments that the weights files hold.
   const std::vector<int>& weights() const { return weights_; }
 
-  // Says which arguments will get random values, if any will.
-  void ReportMissing(Console& console) const;
+  // Fails if a random value could pass for a real one, and otherwise says which there will be.
+  // `signature` has the final roles, and `saves_results` is whether they go to a file.
+  absl::Status CheckMissing(const Signature& signature, bool saves_results, Console& console) const;
 
+  // Reads or makes the value anew, so that the weights need not all be in memory at once.
   absl::StatusOr<Tensor> Get(int argument) const;
   absl::StatusOr<std::vector<Tensor>> Get(std::span<const int> arguments) const;
 
-  // Like Get, but only once: the argument's memory is freed when the result is.
-  absl::StatusOr<Tensor> Take(int argument);
-
  private:
-  struct Matches {
-    std::vector<int> arguments;
-    std::vector<std::string> other_keys;
+  struct UnusedTensor {
+    std::string key;
+    TensorSpec spec;
+    bool among_weights = false;
   };
 
-  std::vector<int> Missing() const;
-  absl::StatusOr<Matches> AddSafetensors(const std::string& path, Console& console);
-  absl::Status AddWeights(std::span<const std::string> paths, Console& console);
+  absl::Status AddSafetensors(const std::string& path, bool are_weights, Console& console);
   absl::Status AddNpy(const std::string& key, const std::string& path);
-  absl::Status Add(int argument, Tensor value, const std::string& path);
+  absl::Status Add(int argument, const TensorSpec& spec, const std::string& path,
+                   std::function<absl::StatusOr<Tensor>()> read);
+  std::string DescribeUnused() const;
 
   Signature signature_;
-  int seed_ = 0;
-  std::map<int, Tensor> values_;
+  InputOptions options_;
+  std::map<int, std::function<absl::StatusOr<Tensor>()>> values_;
   std::vector<int> weights_;
+  std::vector<UnusedTensor> unused_;
 };
 
 }  // namespace gemmsmith

@@ -1,10 +1,8 @@
 #include "tools/opt_flags.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -19,7 +17,8 @@ constexpr char kIntroduction[] = R"(usage: opt-tool [FLAG...] MODEL.mlir
 
 Compiles a StableHLO model for this machine: rewrites its attention, times and checks every GEMM,
 and prints the graph with the winners recorded in it. That graph is valid input, and is not tuned
-again. The model may be - for standard input. Progress and a summary go to standard error.
+again unless you ask. The model may be - for standard input. Progress and a summary go to
+standard error.
 
 Examples:
   opt-tool model.mlir --weights=weights.safetensors -o tuned.mlir
@@ -97,13 +96,19 @@ void AddOutputFlags(FlagSet& flags, OptFlags& to) {
 
 void AddAutotuneFlags(FlagSet& flags, AutotuneOptions& to) {
   flags.Heading("Autotuning");
-  flags.Add("--autotune-level=0..4", "Each level adds to the one before (default 4; 5 means 4).",
-            ReadInteger(to.level, 0, kHighestAutotuneLevel + 1));
+  flags.Add("--autotune-level=0..4",
+            "Each level adds to the one before (default 4; 5 means 4). Given for annotated input, "
+            "it tunes the choices that were made at a lower level.",
+            [&to](absl::string_view value) {
+              return ReadInteger(to.level.emplace(), 0, kHighestAutotuneLevel + 1)(value);
+            });
   flags.Describe("    0", "No timing: a recorded or cached choice, or else a heuristic.");
   flags.Describe("    1", "Time the candidates.");
   flags.Describe("    2", "Fill their inputs with random data.");
   flags.Describe("    3", "Reset the output before each one.");
-  flags.Describe("    4", "Check each one's result, its inputs, and redzones around its buffers.");
+  flags.Describe(
+      "    4",
+      "Check every element of each one's result, its inputs, and redzones around its buffers.");
   flags.Add("--autotune-log=FILE",
             "Write every candidate's time or failure, for autotune-tool. Here and below, "
             ".textproto and .pbtxt files are text, and others binary.",
@@ -122,7 +127,7 @@ void AddAutotuneFlags(FlagSet& flags, AutotuneOptions& to) {
             ReadSwitch(to.deterministic));
   flags.Add("--autotune-budget=SECONDS", "Tune for at most this long, the costliest ops first.",
             ReadNumber(to.budget_seconds));
-  flags.Add("--autotune-memory-budget=SIZE", "The memory that tuning may hold (default 4G).",
+  flags.Add("--autotune-memory-budget=SIZE", "The memory that a race may hold (default 4G).",
             ReadBytes(to.memory_budget_bytes));
   flags.Add("--autotune-exhaustive", "Time the whole search space. It takes minutes.",
             ReadSwitch(to.exhaustive));
@@ -163,22 +168,19 @@ absl::Status CheckCombination(const OptFlags& flags) {
       (executes || !flags.executable_file.empty() || !flags.ptx_folder.empty())) {
     return absl::InvalidArgumentError("--stop-early leaves a graph that can only be printed");
   }
-  const std::vector<std::string> files = {flags.annotated_file,
-                                          flags.stats_file,
-                                          flags.executable_file,
-                                          flags.run_flags.outputs_file,
-                                          flags.run_flags.trace_file,
-                                          compile.autotune.log_file,
-                                          compile.autotune.dump_results_file};
-  for (const std::string& file : files) {
-    if (!file.empty() && !absl::StartsWith(file, "/dev/") && std::ranges::count(files, file) > 1) {
-      return absl::InvalidArgumentError(absl::StrCat("two outputs would be written to ", file));
-    }
-  }
-  return absl::OkStatus();
+  return flags.Files().Check();
 }
 
 }  // namespace
+
+FileUses OptFlags::Files() const {
+  FileUses files = FilesOfCompile(model, compile);
+  run_flags.AddFilesTo(files);
+  files.Writes("model", annotated_file);
+  files.Writes("statistics", stats_file);
+  files.Writes("executable", executable_file);
+  return files;
+}
 
 absl::StatusOr<OptFlags> ParseOptFlags(std::span<const std::string> words) {
   OptFlags flags;
@@ -194,7 +196,6 @@ absl::StatusOr<OptFlags> ParseOptFlags(std::span<const std::string> words) {
   flags.model = models.front();
   flags.run |= flags.run_flags.ReportsOnRun();
   flags.compile.keep_original = flags.verify;
-  flags.compile.autotune.level = std::min(flags.compile.autotune.level, kHighestAutotuneLevel);
   GS_RETURN_IF_ERROR(CheckCombination(flags));
   GS_RETURN_IF_ERROR(passes.Apply(flags.compile));
   return flags;

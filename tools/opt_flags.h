@@ -27,6 +27,9 @@ struct OptFlags {
   bool verify = false;
   std::optional<double> verify_tolerance;
   RunFlags run_flags;
+
+  // All but those in `ptx_folder`.
+  FileUses Files() const;
 };
 
 // An error is one of usage.

@@ -112,12 +112,15 @@ absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compila
   return absl::OkStatus();
 }
 
-absl::Status WritePtx(const std::string& folder, Compilation& compilation) {
+absl::Status WritePtx(const OptFlags& flags, Compilation& compilation) {
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, compilation.Lower());
-  GS_RETURN_IF_ERROR(CreateFolder(folder));
+  GS_RETURN_IF_ERROR(CreateFolder(flags.ptx_folder));
   for (int i = 0; i < program->modules_size(); ++i) {
-    GS_RETURN_IF_ERROR(
-        WriteFile(absl::StrFormat("%s/module%d.ptx", folder, i), program->modules(i).code()));
+    const std::string path = absl::StrFormat("%s/module%d.ptx", flags.ptx_folder, i);
+    FileUses files = flags.Files();
+    files.Writes("PTX", path);
+    GS_RETURN_IF_ERROR(files.Check());
+    GS_RETURN_IF_ERROR(WriteFile(path, program->modules(i).code()));
   }
   return absl::OkStatus();
 }
@@ -149,10 +152,9 @@ absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& in
   };
 }
 
-absl::StatusOr<std::string> Execute(const OptFlags& flags, Inputs inputs,
+absl::StatusOr<std::string> Execute(const OptFlags& flags, const Inputs& inputs,
                                     std::optional<Compilation> compilation, OutputFiles& files,
                                     Console& console) {
-  inputs.ReportMissing(console);
   ResultCheck check;
   if (flags.verify) {
     GS_ASSIGN_OR_RETURN(check, PrepareCheck(flags, inputs, *compilation, console));
@@ -160,7 +162,7 @@ absl::StatusOr<std::string> Execute(const OptFlags& flags, Inputs inputs,
   console.Progress("running");
   GS_ASSIGN_OR_RETURN(const Executable executable, compilation->Load());
   compilation.reset();  // Its memory is better spent on the weights.
-  return RunExecutable(executable, std::move(inputs), flags.run_flags, check, files);
+  return RunExecutable(executable, inputs, flags.run_flags, check, files);
 }
 
 absl::Status Compile(const OptFlags& flags, Console& console) {
@@ -175,17 +177,21 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
     return absl::InvalidArgumentError(
         "--dump-ptx needs a GPU to compile for; name one, as in --target=sm_90");
   }
-  GS_ASSIGN_OR_RETURN(Inputs inputs,
+  GS_ASSIGN_OR_RETURN(const Inputs inputs,
                       Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
   GS_RETURN_IF_ERROR(DonatedArguments(compilation.signature(), flags.run_flags).status());
   GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
+  const bool executes = flags.run || flags.verify;
+  if (executes) {
+    GS_RETURN_IF_ERROR(inputs.CheckMissing(compilation.signature(),
+                                           !flags.run_flags.outputs_file.empty(), console));
+  }
 
   console.Progress("rewriting");
   GS_RETURN_IF_ERROR(compilation.Optimize());
   if (!compilation.autotuning().logs.logs().empty()) {
     console.Note(SummarizeTuning(compilation.autotuning()));
   }
-  const bool executes = flags.run || flags.verify;
   Statistics statistics;
   if (executes || !flags.stats_file.empty() || !flags.executable_file.empty()) {
     console.Progress("generating kernels");
@@ -209,10 +215,10 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
     GS_ASSIGN_OR_RETURN(const std::string bytes, compilation.Serialize());
     GS_RETURN_IF_ERROR(files.Add(flags.executable_file, bytes));
   }
-  if (!flags.ptx_folder.empty()) GS_RETURN_IF_ERROR(WritePtx(flags.ptx_folder, compilation));
+  if (!flags.ptx_folder.empty()) GS_RETURN_IF_ERROR(WritePtx(flags, compilation));
   if (executes) {
     GS_ASSIGN_OR_RETURN(std::string summary,
-                        Execute(flags, std::move(inputs), std::move(compilation), files, console));
+                        Execute(flags, inputs, std::move(compilation), files, console));
     if (flags.run) report = std::move(summary);
   }
   console.Progress("");

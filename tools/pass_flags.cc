@@ -125,6 +125,9 @@ absl::Status PassFlags::Apply(CompileOptions& options) const {
       return absl::InvalidArgumentError(error);
     }
   }
+  options.printed_passes = print_before_;
+  options.printed_passes.insert(options.printed_passes.end(), print_after_.begin(),
+                                print_after_.end());
   options.configure_pass_manager = [flags = *this](mlir::PassManager& manager) {
     flags.Configure(manager);
   };

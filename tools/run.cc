@@ -42,9 +42,9 @@ FlagReader ReadNpyInput(InputOptions& to) {
 // An executable with its weights and context bound, and its other arguments at hand.
 class Caller {
  public:
-  static absl::StatusOr<Caller> Create(const Executable& executable, Inputs inputs,
+  static absl::StatusOr<Caller> Create(const Executable& executable, const Inputs& inputs,
                                        std::vector<int> donated) {
-    const auto weight = [&](int argument) { return inputs.Take(argument); };
+    const auto weight = [&](int argument) { return inputs.Get(argument); };
     GS_ASSIGN_OR_RETURN(Binding binding, executable.BindWeights(weight));
     if (const auto context = executable.signature().WithRole(Role::kContext); !context.empty()) {
       GS_ASSIGN_OR_RETURN(const std::vector<Tensor> values, inputs.Get(context));
@@ -103,10 +103,18 @@ absl::StatusOr<Profile> TimeOps(const Caller& caller) {
 
 }  // namespace
 
+void RunFlags::AddFilesTo(FileUses& files) const {
+  for (const std::string& path : inputs.weights_files) files.Reads("weights", path);
+  for (const std::string& path : inputs.inputs_files) files.Reads("inputs", path);
+  for (const auto& [key, path] : inputs.npy_files) files.Reads("inputs", path);
+  files.Writes("outputs", outputs_file);
+  files.Writes("trace", trace_file);
+}
+
 void AddRunFlags(FlagSet& flags, RunFlags& to) {
   flags.Add("--inputs=FILE.safetensors",
-            "Values of the arguments, keyed arg0, arg1, ... or by name. An argument that is absent "
-            "gets seeded random values; integers are 0 or 1. May be repeated.",
+            "Values of the arguments, keyed arg0, arg1, ... or by name. May be repeated. Once any "
+            "is given, or with --outputs, every argument needs a value.",
             ReadEachText(to.inputs.inputs_files));
   flags.Add("--input=ARG=FILE.npy", "The value of one argument. May be repeated.",
             ReadNpyInput(to.inputs));
@@ -127,8 +135,20 @@ void AddRunFlags(FlagSet& flags, RunFlags& to) {
               to.profile = true;
               return ReadText(to.trace_file)(value);
             });
-  flags.Add("--seed=N", "Seed of the random values (default 0).",
-            ReadInteger(to.inputs.seed, 0, std::numeric_limits<int>::max()));
+  flags.Add("--seed=N",
+            "Give seeded random values to the arguments that no file holds; integers are 0 or 1. A "
+            "run with neither inputs nor --outputs does so unasked, with seed 0.",
+            [&to](absl::string_view value) {
+              return ReadInteger(to.inputs.seed.emplace(), 0,
+                                 std::numeric_limits<int>::max())(value);
+            });
+  flags.Add(
+      "--map-weights",
+      "Read safetensors files in place, not into memory. They must not be written during the run.",
+      [&to](absl::string_view) {
+        to.inputs.access = FileAccess::kMap;
+        return absl::OkStatus();
+      });
 }
 
 void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help) {
@@ -150,11 +170,11 @@ absl::StatusOr<std::vector<int>> DonatedArguments(const Signature& signature,
   return absl::InvalidArgumentError(absl::StrCat("--donate: ", donated.status().message()));
 }
 
-absl::StatusOr<std::string> RunExecutable(const Executable& executable, Inputs inputs,
+absl::StatusOr<std::string> RunExecutable(const Executable& executable, const Inputs& inputs,
                                           const RunFlags& flags, const ResultCheck& check,
                                           OutputFiles& files) {
   GS_ASSIGN_OR_RETURN(const auto donated, DonatedArguments(executable.signature(), flags));
-  GS_ASSIGN_OR_RETURN(const Caller caller, Caller::Create(executable, std::move(inputs), donated));
+  GS_ASSIGN_OR_RETURN(const Caller caller, Caller::Create(executable, inputs, donated));
   GS_ASSIGN_OR_RETURN(std::vector<Tensor> results, caller.Call());
   if (check) GS_RETURN_IF_ERROR(check(results));
   // Later calls overwrite a result that lies in a donated argument.

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/device_options.h"
 #include "runtime/executable.h"
+#include "runtime/files/file_uses.h"
 #include "tools/flags.h"
 #include "tools/inputs.h"
 #include "tools/output_files.h"
@@ -28,6 +29,8 @@ struct RunFlags {
 
   // Whether the results or times of a run were asked for.
   bool ReportsOnRun() const { return !outputs_file.empty() || benchmark_seconds || profile; }
+
+  void AddFilesTo(FileUses& files) const;
 };
 
 // Adds all but --weights, whose meaning depends on the tool.
@@ -41,7 +44,7 @@ using ResultCheck = std::function<absl::Status(std::span<const Tensor>)>;
 
 // Binds the weights and context, calls the executable, and then times it if the flags ask.
 // Adds their files to `files`, and returns the report for people.
-absl::StatusOr<std::string> RunExecutable(const Executable& executable, Inputs inputs,
+absl::StatusOr<std::string> RunExecutable(const Executable& executable, const Inputs& inputs,
                                           const RunFlags& flags, const ResultCheck& check,
                                           OutputFiles& files);
 

@@ -1,8 +1,6 @@
 // Runs a file written by `opt-tool --emit-executable`. It holds no compiler.
 
-#include <algorithm>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -29,10 +27,12 @@ absl::Status Run(const std::string& path, const DeviceOptions& device, const Run
                  Console& console) {
   GS_RETURN_IF_ERROR(CheckWritable(std::vector{flags.outputs_file, flags.trace_file}));
   GS_ASSIGN_OR_RETURN(const Executable executable, LoadExecutableFile(path, device));
-  GS_ASSIGN_OR_RETURN(Inputs inputs, Inputs::Open(flags.inputs, executable.signature(), console));
-  inputs.ReportMissing(console);
+  GS_ASSIGN_OR_RETURN(const Inputs inputs,
+                      Inputs::Open(flags.inputs, executable.signature(), console));
+  GS_RETURN_IF_ERROR(
+      inputs.CheckMissing(executable.signature(), !flags.outputs_file.empty(), console));
   OutputFiles files;
-  GS_ASSIGN_OR_RETURN(const std::string report, RunExecutable(executable, std::move(inputs), flags,
+  GS_ASSIGN_OR_RETURN(const std::string report, RunExecutable(executable, inputs, flags,
                                                               /*check=*/nullptr, files));
   return files.Commit(report);
 }
@@ -58,6 +58,10 @@ int Main(std::span<const std::string> words, Console& console) {
     return console.BadUsage(absl::InvalidArgumentError(
         absl::StrCat("one executable file is needed, and ", files->size(), " were given")));
   }
+  FileUses uses;
+  uses.Reads("executable", files->front());
+  run.AddFilesTo(uses);
+  if (const absl::Status status = uses.Check(); !status.ok()) return console.BadUsage(status);
   return console.Finish(Run(files->front(), device, run, console));
 }
 

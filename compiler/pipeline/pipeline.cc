@@ -15,6 +15,7 @@
 #include "passes/normalise/normalise.h"
 #include "passes/projections/fold_kv_projections.h"
 #include "passes/share_beams.h"
+#include "runtime/checkpoint.h"
 
 namespace gemmsmith {
 namespace {
@@ -33,6 +34,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   const auto add = [&](llvm::StringLiteral name, bool optional,
                        void (*run)(FuncOp, const PassEnvironment&)) {
     steps.push_back({name, optional, CreateFunctionPass(name, [=](FuncOp function) {
+                       if (!Checkpoint().ok()) return mlir::failure();
                        run(function, environment);
                        return mlir::success();
                      })});

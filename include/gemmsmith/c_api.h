@@ -35,14 +35,23 @@ enum {
   GEMMSMITH_INVALID_ARGUMENT = 1, /* A bad model, option or tensor. */
   GEMMSMITH_NOT_FOUND = 2,        /* A missing file or device. */
   GEMMSMITH_OUT_OF_MEMORY = 3,
-  GEMMSMITH_DAMAGED = 4,     /* A file that is cut short or fails its checksum. */
-  GEMMSMITH_UNSUPPORTED = 5, /* Not possible on this machine, in this release or at this point. */
-  GEMMSMITH_FAILED = 6       /* Anything else. */
+  GEMMSMITH_DAMAGED = 4,      /* A file that is cut short or fails its checksum. */
+  GEMMSMITH_UNSUPPORTED = 5,  /* Not possible on this machine, in this release or at this point. */
+  GEMMSMITH_FAILED = 6,       /* Anything that has no code of its own. */
+  GEMMSMITH_CHECK_FAILED = 7, /* An assertion in the model, such as that an index is in range. */
+  GEMMSMITH_INTERRUPTED = 8   /* By the interrupt check below. */
 };
 
 int32_t gemmsmith_error_code(const gemmsmith_error* error);
 const char* gemmsmith_error_message(const gemmsmith_error* error);
 void gemmsmith_error_free(gemmsmith_error* error);
+
+/* Sets the function, or NULL, that long calls on the calling thread ask about five times a second
+ * whether to stop. If it returns other than 0, the call fails with GEMMSMITH_INTERRUPTED once the
+ * op or the compiler's step in hand is over. A model may be run again, but the results and donated
+ * arguments of that run hold anything. An interrupted compilation may only be freed. */
+typedef int (*gemmsmith_interrupt_check)(void* user);
+void gemmsmith_set_interrupt_check(gemmsmith_interrupt_check check, void* user);
 
 /* ---- Tensors ---- */
 
@@ -176,11 +185,17 @@ gemmsmith_error* gemmsmith_executable_bind_weights(const gemmsmith_executable* e
                                                    const gemmsmith_tensor* weights, size_t count,
                                                    gemmsmith_model** model);
 
-/* Takes the weights from safetensors files, by name or as "argN". The files are mapped into memory,
- * and must not be changed in place while the model lives. */
+/* Takes the weights from safetensors files, by name or as "argN". The model keeps its own copy of
+ * what it needs, so the files may then be changed or deleted. */
 gemmsmith_error* gemmsmith_executable_bind_weight_files(const gemmsmith_executable* executable,
                                                         const char* const* paths, size_t count,
                                                         gemmsmith_model** model);
+
+/* The same, but the model reads the files in place, where a table takes memory only for the rows
+ * that are used. While it lives, the files may be replaced only by renaming. */
+gemmsmith_error* gemmsmith_executable_map_weight_files(const gemmsmith_executable* executable,
+                                                       const char* const* paths, size_t count,
+                                                       gemmsmith_model** model);
 
 /* Does the work that depends only on the weights and on `context`, the context arguments in order.
  * `stream` is NULL, or the CUDA stream on which they become ready. */
@@ -224,7 +239,8 @@ gemmsmith_error* gemmsmith_compilation_set_role(gemmsmith_compilation* compilati
 gemmsmith_error* gemmsmith_compilation_load(gemmsmith_compilation* compilation,
                                             gemmsmith_executable** executable);
 
-/* Writes an executable file. On failure, an existing file stays as it was. */
+/* Writes an executable file. On failure, an existing file stays as it was. It is an error to name
+ * a file that the compilation reads, such as the model or its weights. */
 gemmsmith_error* gemmsmith_compilation_save(gemmsmith_compilation* compilation, const char* path);
 
 enum {

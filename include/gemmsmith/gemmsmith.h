@@ -236,14 +236,23 @@ class Executable {
   }
 
   Result<Model> BindWeightFiles(const std::vector<std::string>& paths) const {
-    std::vector<const char*> names;
-    for (const std::string& path : paths) names.push_back(path.c_str());
-    return internal::Create<Model>(gemmsmith_model_free, [&](gemmsmith_model** model) {
-      return gemmsmith_executable_bind_weight_files(handle(), names.data(), names.size(), model);
-    });
+    return WithFiles(gemmsmith_executable_bind_weight_files, paths);
+  }
+
+  Result<Model> MapWeightFiles(const std::vector<std::string>& paths) const {
+    return WithFiles(gemmsmith_executable_map_weight_files, paths);
   }
 
  private:
+  Result<Model> WithFiles(decltype(gemmsmith_executable_bind_weight_files) bind,
+                          const std::vector<std::string>& paths) const {
+    std::vector<const char*> names;
+    for (const std::string& path : paths) names.push_back(path.c_str());
+    return internal::Create<Model>(gemmsmith_model_free, [&](gemmsmith_model** model) {
+      return bind(handle(), names.data(), names.size(), model);
+    });
+  }
+
   std::shared_ptr<gemmsmith_executable> handle_;
 };
 

@@ -1,11 +1,10 @@
 #include "passes/autotune/autotuner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <optional>
-#include <system_error>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -18,6 +17,7 @@
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 #include "passes/autotune/stopwatch.h"
+#include "runtime/files/file.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -36,12 +36,13 @@ struct Job {
   double cost = 0;                   // To one call of the model.
   Log log;
   proto::GemmBackendConfig choice;
+  bool keeps_record = false;  // Whether the op's record stands, if nothing better is found.
 };
 
 absl::Status CheckOptions(const AutotuneOptions& options) {
-  if (options.level < 0 || options.level > kHighestAutotuneLevel + 1) {
+  if (const int level = options.level.value_or(0); level < 0 || level > kHighestAutotuneLevel + 1) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the autotune level is ", options.level, ", and must be from 0 to 4"));
+        absl::StrCat("the autotune level is ", level, ", and must be from 0 to 4"));
   }
   if (options.shard_index < 0 || options.shard_index >= options.shard_count) {
     return absl::InvalidArgumentError(absl::StrCat("the autotune shard is ", options.shard_index,
@@ -52,6 +53,17 @@ absl::Status CheckOptions(const AutotuneOptions& options) {
     return absl::InvalidArgumentError("an autotune budget must not be negative");
   }
   return absl::OkStatus();
+}
+
+int LevelOf(const AutotuneOptions& options) {
+  if (options.deterministic) return 0;
+  return std::min(options.level.value_or(kHighestAutotuneLevel), kHighestAutotuneLevel);
+}
+
+// Whether tuning was asked for, as opposed to being left at its defaults.
+bool AsksForTuning(const AutotuneOptions& options) {
+  return LevelOf(options) > 0 && (options.level || options.exhaustive || options.shard_count > 1 ||
+                                  std::isfinite(options.budget_seconds));
 }
 
 std::optional<ResultCache> OpenCache(const AutotuneOptions& options) {
@@ -125,7 +137,7 @@ class Autotuner {
         options_(options),
         scalar_reference_(scalar_reference),
         outcome_(outcome),
-        level_(options.deterministic ? 0 : std::min(options.level, kHighestAutotuneLevel)),
+        level_(LevelOf(options)),
         cache_(OpenCache(options)) {}
 
   absl::StatusOr<std::vector<proto::GemmBackendConfig>> Run(std::span<const TuningSite> sites) {
@@ -173,10 +185,12 @@ class Autotuner {
   }
 
   absl::Status Decide() {
+    GS_RETURN_IF_ERROR(ResultSet::CheckReplaceable(options_.dump_results_file));
     GS_RETURN_IF_ERROR(LoadResults());
     for (Job& job : jobs_) {
-      TakeRecorded(job);
+      GS_RETURN_IF_ERROR(TakeRecorded(job));
       if (!job.decided() && !options_.load_results_file.empty()) TakeLoaded(job);
+      if (!job.decided() && job.keeps_record && !AsksForTuning(options_)) AdoptRecord(job);
       if (!job.decided()) TakeCached(job, /*report=*/true);
     }
     warnings_.Flush(options_.warn);
@@ -184,6 +198,7 @@ class Autotuner {
 
     GS_RETURN_IF_ERROR(TuneAll(Schedule()));
     for (Job& job : jobs_) {
+      if (!job.decided() && job.keeps_record) AdoptRecord(job);
       if (job.decided()) continue;
       const Result result = DescribeCandidate(target_, job.log.problem(),
                                               target_.DefaultAlgorithm(job.log.problem()));
@@ -208,25 +223,55 @@ class Autotuner {
     return absl::OkStatus();
   }
 
-  void TakeRecorded(Job& job) {
+  absl::Status TakeRecorded(Job& job) {
     const absl::StatusOr<proto::GemmBackendConfig>& recorded = job.site->recorded;
-    if (absl::IsNotFound(recorded.status())) return;
+    if (absl::IsNotFound(recorded.status())) return absl::OkStatus();
     const absl::Status valid = recorded.ok()
                                    ? target_.Plan(job.log.problem(), recorded->algorithm()).status()
                                    : recorded.status();
-    if (!valid.ok()) {
-      warnings_.Add(job.log, absl::StrCat("miss in the recorded choices: ", valid.message()));
-      return;
+    if (!valid.ok()) return MissRecord(job, valid.message());
+    if (recorded->selected_algorithm() != AlgorithmNumber(recorded->algorithm())) {
+      return TakeEdited(job, recorded->algorithm());
     }
-    const Result result = DescribeCandidate(target_, job.log.problem(), recorded->algorithm());
-    const bool edited = recorded->selected_algorithm() != result.gemm().algorithm();
-    if (edited) {
-      warnings_.Add(job.log,
-                    "selected_algorithm is not the number of the recorded algorithm, which is "
-                    "used unchecked");
+    job.keeps_record = true;
+    const int level = recorded->autotune_level();
+    const bool outdone = AsksForTuning(options_)
+                             ? level < Query(job).level || (options_.exhaustive && device_)
+                             : level == 0 && !options_.load_results_file.empty();
+    if (!outdone) AdoptRecord(job);
+    return absl::OkStatus();
+  }
+
+  // Someone chose this algorithm, so it is not tuned away, but it is checked at every level.
+  absl::Status TakeEdited(Job& job, const proto::Algorithm& algorithm) {
+    if (device_ == nullptr) {
+      return MissRecord(job, "the algorithm was edited, and only its device can check it");
     }
-    Adopt(job, result, Log::RECORDED, edited ? 0 : recorded->autotune_level());
-    *job.choice.mutable_libraries() = recorded->libraries();
+    GS_ASSIGN_OR_RETURN(const Result result,
+                        CheckAlgorithm(*device_, job.log.problem(), algorithm, scalar_reference_));
+    if (result.has_failure()) {
+      const std::string failure = DescribeFailure(job.log, result);
+      if (!options_.crash_on_verification_failure || !FailedVerification(result)) {
+        return MissRecord(job, absl::StrCat("the algorithm was edited, and ", failure));
+      }
+      *job.log.add_results() = result;
+      return absl::InternalError(failure);
+    }
+    Adopt(job, result, Log::RECORDED, kHighestAutotuneLevel);
+    results_.Replace(MakeEntry(job.log, result));
+    return absl::OkStatus();
+  }
+
+  absl::Status MissRecord(Job& job, absl::string_view why) {
+    warnings_.Add(job.log, absl::StrCat("miss in the recorded choices: ", why));
+    return absl::OkStatus();
+  }
+
+  void AdoptRecord(Job& job) {
+    const proto::GemmBackendConfig& recorded = *job.site->recorded;
+    const Result result = DescribeCandidate(target_, job.log.problem(), recorded.algorithm());
+    Adopt(job, result, Log::RECORDED, recorded.autotune_level());
+    *job.choice.mutable_libraries() = recorded.libraries();
     if (!loaded_.Find(Query(job)).ok()) results_.Replace(MakeEntry(job.log, result));
   }
 
@@ -317,21 +362,19 @@ class Autotuner {
          .progress = report});
   }
 
-  // Leaves the job undecided if it has to take the default.
+  // Leaves the job undecided if it has to take its record or the default.
   absl::Status Tune(Job& job) {
     Log& log = job.log;
     const double start = stopwatch_.Seconds();
     if (start >= options_.budget_seconds) {
-      warnings_.Add(log, "the default algorithm is used, since --autotune-budget ran out");
+      warnings_.Add(log, absl::StrCat(FallbackOf(job),
+                                      " untimed and unchecked, since --autotune-budget ran out"));
       return absl::OkStatus();
     }
     const absl::StatusOr<RaceResult> race = RaceFor(log, options_.budget_seconds - start);
     *log.mutable_tuning_time() = ToDuration(stopwatch_.Seconds() - start);
-    if (!race.ok()) {
-      warnings_.Add(log, absl::StrCat("the default algorithm is used, since tuning failed: ",
-                                      race.status().message()));
-      return absl::OkStatus();
-    }
+    if (absl::IsCancelled(race.status())) return race.status();
+    if (!race.ok()) return FallBack(job, absl::StrCat("tuning failed: ", race.status().message()));
     log.mutable_results()->Add(race->results.begin(), race->results.end());
     log.set_autotune_level(level_);
     const int64_t timed = std::ranges::count_if(race->results, &Result::has_run_time);
@@ -340,19 +383,38 @@ class Autotuner {
     outcome_.gemms_tuned += timed > 0 && log.problem().has_gemm() ? 1 : 0;
     if (race->winner) Adopt(job, race->results[*race->winner], Log::TUNED, level_);
     GS_RETURN_IF_ERROR(ReportFailures(job));
-    return race->winner ? Keep(log, *race) : absl::OkStatus();
+    if (race->winner) return Keep(log, *race);
+    return FallBack(
+        job, absl::StrCat("no candidate could be timed",
+                          race->results.empty() ? "" : ": " + race->results[0].failure().msg()));
+  }
+
+  static const char* FallbackOf(const Job& job) {
+    return job.keeps_record ? "the recorded algorithm is used" : "the default algorithm is used";
+  }
+
+  // Checks what stands in for the winner of a race that has none.
+  absl::Status FallBack(Job& job, const std::string& why) {
+    const proto::Problem& problem = job.log.problem();
+    const proto::Algorithm algorithm =
+        job.keeps_record ? job.site->recorded->algorithm() : target_.DefaultAlgorithm(problem);
+    GS_ASSIGN_OR_RETURN(const Result result,
+                        CheckAlgorithm(*device_, problem, algorithm, scalar_reference_));
+    if (!result.has_failure()) {
+      warnings_.Add(job.log, absl::StrCat(FallbackOf(job), ", since ", why));
+      return absl::OkStatus();
+    }
+    if (job.log.results().empty()) *job.log.add_results() = result;
+    return absl::InternalError(absl::StrCat(
+        DescribeFailure(job.log, result), "; it was the fallback, since ", why,
+        FailedVerification(result) ? HowToReplay(job, result)
+                                   : "; --autotune-level=0 compiles without running anything"));
   }
 
   absl::Status ReportFailures(Job& job) {
     const auto& results = job.log.results();
     const auto wrong = std::ranges::find_if(results, FailedVerification);
-    if (wrong == results.end()) {
-      if (job.decided()) return absl::OkStatus();
-      warnings_.Add(job.log,
-                    absl::StrCat("the default algorithm is used, since no candidate could be timed",
-                                 results.empty() ? "" : ": " + results[0].failure().msg()));
-      return absl::OkStatus();
-    }
+    if (wrong == results.end()) return absl::OkStatus();
     const std::string failure = DescribeFailure(job.log, *wrong);
     const std::string remedy = HowToReplay(job, *wrong);
     if (options_.crash_on_verification_failure) return absl::InternalError(failure + remedy);
@@ -385,11 +447,7 @@ class Autotuner {
     }
     // What goes to a pipe or a descriptor cannot be replaced later.
     const std::string& dump = options_.dump_results_file;
-    std::error_code error;
-    if (dump.empty() || dump.starts_with("/dev/") || std::filesystem::is_other(dump, error)) {
-      return absl::OkStatus();
-    }
-    return results_.Write(dump);
+    return IsReplacedOnWrite(dump) ? results_.Write(dump) : absl::OkStatus();
   }
 
   void AdoptEntry(Job& job, const ResultEntry& entry, Log::Source source) {

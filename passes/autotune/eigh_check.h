@@ -10,7 +10,8 @@
 
 namespace gemmsmith {
 
-// Checks that the values ascend, that A V = V diag(values), and that V is orthogonal.
+// Checks of every matrix that the values ascend, that A V = V diag(values), and that V is
+// orthogonal.
 std::optional<std::string> CheckEigh(const proto::EighProblem& problem, const OperandData& input,
                                      const void* vectors, const void* values);
 

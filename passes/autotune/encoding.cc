@@ -82,10 +82,10 @@ absl::Status WriteMessage(const std::string& path, const Message& message) {
   return WriteFile(path, text);
 }
 
-absl::Status ReadMessage(const std::string& path, Message& message) {
+absl::Status ReadMessage(const std::string& path, Message& message, bool skip_unknown) {
   GS_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxFileBytes));
   if (LooksLikeText(bytes)) {
-    const absl::Status status = Parse(bytes, /*skip_unknown=*/true, message);
+    const absl::Status status = Parse(bytes, skip_unknown, message);
     if (status.ok()) return status;
     return absl::DataLossError(absl::StrCat(path, " is damaged: ", status.message()));
   }
@@ -93,8 +93,10 @@ absl::Status ReadMessage(const std::string& path, Message& message) {
   if (!message.ParseFromString(bytes)) {
     return absl::DataLossError(absl::StrCat(path, " is damaged, or is no ", message.GetTypeName()));
   }
+  const size_t whole = message.ByteSizeLong();
   message.DiscardUnknownFields();
-  return absl::OkStatus();
+  if (skip_unknown || message.ByteSizeLong() == whole) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(path, " has fields that this build does not know"));
 }
 
 uint64_t Fingerprint(const Message& message) {

@@ -21,9 +21,10 @@ absl::Status ParseText(absl::string_view text, google::protobuf::Message& messag
 // Text for names that end in .textproto or .pbtxt, and binary otherwise.
 absl::Status WriteMessage(const std::string& path, const google::protobuf::Message& message);
 
-// Takes either form under any name, and skips unknown fields. Bytes that are neither give
-// kDataLoss.
-absl::Status ReadMessage(const std::string& path, google::protobuf::Message& message);
+// Takes either form under any name. Bytes that are neither give kDataLoss, and so do unknown fields
+// unless they are skipped.
+absl::Status ReadMessage(const std::string& path, google::protobuf::Message& message,
+                         bool skip_unknown = true);
 
 // A hash of the message's value that is the same in every process and on every machine.
 uint64_t Fingerprint(const google::protobuf::Message& message);

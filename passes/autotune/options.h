@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 
 #include "proto/autotuning.pb.h"
@@ -25,7 +26,9 @@ struct AutotuneProgress {
 // The autotuner itself reads and writes the files named here. Names that end in .textproto or
 // .pbtxt hold text, and others the binary encoding.
 struct AutotuneOptions {
-  int level = kHighestAutotuneLevel;  // --autotune-level. 5 means 4.
+  // --autotune-level. 5 means 4, and so does none. A level that is given also asks for recorded
+  // choices of a lower one to be tuned.
+  std::optional<int> level;
   // --deterministic. Times nothing, and ignores the cache, whose contents may change.
   bool deterministic = false;
   // --autotune-exhaustive. Times the whole search space, with no limit for a problem.

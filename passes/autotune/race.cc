@@ -1,19 +1,24 @@
 #include "passes/autotune/race.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cmath>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "passes/autotune/encoding.h"
 #include "passes/autotune/problem_info.h"
 #include "passes/autotune/stopwatch.h"
 #include "passes/autotune/test_bench.h"
-#include "runtime/pages.h"
+#include "runtime/checkpoint.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
@@ -41,9 +46,6 @@ constexpr double kMostMargin = 0.25;
 // The median of this many outlasts two interruptions.
 constexpr size_t kFewestSamplesToLose = 5;
 
-constexpr int64_t kLargeProblemBytes = 32 << 20;
-constexpr size_t kLikelyCandidates = 16;
-
 // Caches do not evict strictly by age, so the copies of a weight outgrow the last one by half.
 int64_t ColdBytes(const Device& device, const RaceOptions& options) {
   if (!options.cold_weights && device.shares_host_memory()) return 0;
@@ -51,24 +53,27 @@ int64_t ColdBytes(const Device& device, const RaceOptions& options) {
   return std::min(device.cache_bytes() * 3 / 2, share);
 }
 
-// A problem's buffers come on top of the compiler's memory, unless its code is generated first.
-void MakeRoom(Device& device, const proto::Problem& problem,
-              std::span<const proto::Algorithm> candidates, const RaceOptions& options) {
-  if (!device.shares_host_memory() || TrafficOf(problem) < kLargeProblemBytes) return;
-  const size_t count = std::min<size_t>(
-      {candidates.size(), kLikelyCandidates, static_cast<size_t>(options.effort.candidates)});
-  for (const proto::Algorithm& algorithm : candidates.first(count)) {
-    device.Prepare(problem, algorithm).IgnoreError();  // The race meets and reports any failure.
+// Waits until no other race is using the device, and keeps it until the result is released. It is
+// no mutex, because a race passes checkpoints: the wait can be interrupted, and a forked child
+// ignores a turn that belongs to its parent.
+absl::StatusOr<std::shared_ptr<void>> TakeTurn(const Device& device) {
+  static std::mutex mutex;
+  static auto& holders = *new std::map<const Device*, std::atomic<pid_t>>;
+  std::unique_lock lock(mutex);
+  // All CPU devices share the host's cores.
+  std::atomic<pid_t>& holder = holders[device.shares_host_memory() ? nullptr : &device];
+  lock.unlock();
+  while (holder.exchange(getpid()) == getpid()) {
+    GS_RETURN_IF_ERROR(Checkpoint());
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));  // About the shortest race.
   }
-  DropCompilerPages();
+  return std::shared_ptr<void>(&holder, [](std::atomic<pid_t>* held) { *held = 0; });
 }
 
-// All CPU devices share the host's cores.
-std::mutex& TimingMutex(const Device& device) {
-  static std::mutex guard;
-  static auto& mutexes = *new std::map<const Device*, std::mutex>;
-  const std::lock_guard lock(guard);
-  return mutexes[device.shares_host_memory() ? nullptr : &device];
+void MarkDisqualified(Result& result, const absl::Status& status) {
+  result.set_verdict(Result::FAILED);
+  result.mutable_failure()->set_kind(Result::DISQUALIFIED);
+  result.mutable_failure()->set_msg(std::string(status.message()));
 }
 
 // Interpolates between the two nearest values.
@@ -300,10 +305,7 @@ class Race {
   }
 
   void Disqualify(int index, const absl::Status& status) {
-    Result& result = outcome_.results[index];
-    result.set_verdict(Result::FAILED);
-    result.mutable_failure()->set_kind(Result::DISQUALIFIED);
-    result.mutable_failure()->set_msg(std::string(status.message()));
+    MarkDisqualified(outcome_.results[index], status);
     outcome_.out_of_memory |= absl::IsResourceExhausted(status);
   }
 
@@ -334,10 +336,9 @@ Effort Effort::HeadToHead(double seconds) {
 absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem,
                                    std::span<const proto::Algorithm> candidates,
                                    const RaceOptions& options) {
-  const std::lock_guard lock(TimingMutex(device));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> turn, TakeTurn(device));
   const Stopwatch stopwatch;
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
-  MakeRoom(device, problem, candidates, options);
   TuningContext context(device, *stream, options.memory_budget_bytes);
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<TestBench> bench,
                       TestBench::Create(context, problem, options.level, ColdBytes(device, options),
@@ -348,7 +349,34 @@ absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem
     outcome.results.back().set_verdict(Result::NOT_TIMED);
   }
   Race(*bench, options, stopwatch, outcome).Run();
+  GS_RETURN_IF_ERROR(Checkpoint());  // To the race, an interruption is a failure of all who remain.
   return outcome;
+}
+
+absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(Device& device, const proto::Problem& problem,
+                                                     const proto::Algorithm& algorithm,
+                                                     const ScalarReference& scalar_reference) {
+  const auto check = [&]() -> absl::StatusOr<TestBench::Trial> {
+    GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> turn, TakeTurn(device));
+    GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
+    TuningContext context(device, *stream, device.memory_bytes());
+    GS_ASSIGN_OR_RETURN(
+        const std::unique_ptr<TestBench> bench,
+        TestBench::Create(context, problem, kCheckLevel, /*cold_bytes=*/0, scalar_reference));
+    GS_ASSIGN_OR_RETURN(Contender contender, bench->Enter(algorithm));
+    GS_ASSIGN_OR_RETURN(TestBench::Trial first, bench->Try(contender));
+    return first.failure ? first : bench->Confirm(contender);
+  };
+  const absl::StatusOr<TestBench::Trial> trial = check();
+  GS_RETURN_IF_ERROR(Checkpoint());
+  Result result = DescribeCandidate(device.target(), problem, algorithm);
+  if (!trial.ok()) {
+    MarkDisqualified(result, trial.status());
+  } else if (trial->failure) {
+    result.set_verdict(Result::FAILED);
+    *result.mutable_failure() = *trial->failure;
+  }
+  return result;
 }
 
 proto::AutotuneResult DescribeCandidate(const Target& target, const proto::Problem& problem,

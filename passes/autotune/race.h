@@ -56,10 +56,17 @@ struct RaceResult {
 };
 
 // Among candidates that are as fast as the fastest, within the noise, the first wins. Fails only
-// if the problem's own buffers cannot be set up. Races on one device take turns.
+// if it is interrupted, or the problem's own buffers cannot be set up. Races on one device take
+// turns.
 absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem,
                                    std::span<const proto::Algorithm> candidates,
                                    const RaceOptions& options);
+
+// Puts one algorithm through the checks that a winner at level 4 has passed, and times nothing. It
+// takes as much memory as the op does. The result has a failure unless it passed.
+absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(Device& device, const proto::Problem& problem,
+                                                     const proto::Algorithm& algorithm,
+                                                     const ScalarReference& scalar_reference);
 
 // A result that names the algorithm, and has no verdict yet.
 proto::AutotuneResult DescribeCandidate(const Target& target, const proto::Problem& problem,

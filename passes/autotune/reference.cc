@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_format.h"
-#include "passes/autotune/eigh_check.h"
-#include "passes/autotune/sampling.h"
+#include "absl/container/flat_hash_map.h"
+#include "runtime/checkpoint.h"
 #include "runtime/element_type.h"
 #include "runtime/status_macros.h"
 
@@ -17,17 +17,8 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The reference takes about 3 ns a term, so this is 12 ms for a problem.
-constexpr int64_t kSampledTerms = 1 << 22;
-constexpr int64_t kFewestSamples = 64;
-constexpr int64_t kMostSamples = 4096;
-// A point of a scalar function costs as much as hundreds of terms.
-constexpr int64_t kMostScalarPoints = 1024;
-
-struct Expectation {
-  Position at;
-  Estimate estimate;
-};
+// Enough to hide the parsing of a scalar function, and few enough for their points to stay cached.
+constexpr size_t kStartsAtOnce = 256;
 
 double AccumulatorEpsilon(std::span<const OperandData> factors, const Matrices& result) {
   const bool wide = result.type() == proto::F64 || std::ranges::any_of(factors, [](const auto& f) {
@@ -39,169 +30,231 @@ double AccumulatorEpsilon(std::span<const OperandData> factors, const Matrices& 
 // c(K) in the bound c(K) * epsilon * sum |term|. With terms of random sign the partial sums grow as
 // sqrt(K), so even an adder that truncates, as a tensor core does, errs by at most about
 // K * epsilon * sqrt(K) * |term| / 2. The worst case over all data, c = K, would hide whole terms.
-double Growth(size_t terms) { return 4 + std::sqrt(static_cast<double>(terms)) / 2; }
+double Growth(int64_t terms) { return 4 + std::sqrt(static_cast<double>(terms)) / 2; }
 
-// `smallest_term` caps the error at a quarter of itself, so a sum that lacks any one term is off by
-// at least three times what is allowed. The cap binds only in sums that the data make exact.
-Estimate Dot(const std::vector<double>& x, const std::vector<double>& y, double scale,
-             double epsilon, double smallest_term) {
-  double sum = 0;
-  double magnitude = 0;
-  for (size_t i = 0; i < x.size(); ++i) {
-    sum += x[i] * y[i];
-    magnitude += std::abs(x[i] * y[i]);
+// The elements of A.B, or of Q.K^T, with their scale.
+class Product {
+ public:
+  Product(const proto::Problem& problem, std::span<const OperandData> operands, double epsilon)
+      : x_(operands[0]),
+        y_(operands[1]),
+        transposed_(problem.has_attention()),
+        scale_(transposed_ ? problem.attention().scale() : problem.gemm().alpha()),
+        epsilon_(epsilon),
+        // With this cap, a sum that lacks any one term is off by at least three times what is
+        // allowed. It binds only in sums that the data make exact.
+        most_error_(transposed_ ? kInfinity : x_.Smallest() * y_.Smallest() / 4) {}
+
+  Estimate At(const Position& at) {
+    const auto [known, is_new] = known_.try_emplace(
+        std::pair(x_.Phase(at.matrix, at.row, 0), transposed_ ? y_.Phase(at.matrix, at.column, 0)
+                                                              : y_.Phase(at.matrix, 0, at.column)));
+    if (is_new) known->second = Compute(at);
+    return known->second;
   }
-  const double error = std::min(Growth(x.size()) * epsilon * magnitude, smallest_term / 4);
-  return {scale * sum, std::abs(scale) * error};
-}
 
-absl::StatusOr<std::vector<Estimate>> Apply(const proto::ScalarFunction& function,
-                                            const ScalarReference& scalar_reference,
-                                            std::vector<Estimate> values,
-                                            std::span<const Position> positions,
-                                            std::span<const OperandData> operands) {
-  if (function.mlir().empty()) return values;
-  std::vector<std::vector<double>> inputs;
-  for (const OperandData& input : operands.last(function.inputs_size())) {
-    inputs.emplace_back();
-    for (const Position& at : positions)
-      inputs.back().push_back(input.At(at.matrix, at.row, at.column));
-  }
-  return scalar_reference(function, values, inputs);
-}
-
-absl::StatusOr<std::vector<Expectation>> ExpectGemm(const proto::GemmProblem& problem,
-                                                    std::span<const OperandData> operands,
-                                                    const Matrices& result,
-                                                    const ScalarReference& scalar_reference) {
-  const int64_t limit = std::clamp(kSampledTerms / problem.k(), kFewestSamples,
-                                   problem.has_epilogue() ? kMostScalarPoints : kMostSamples);
-  const std::vector<Position> positions =
-      SamplePositions(result.count(), result.rows, result.columns, limit);
-  const double epsilon = AccumulatorEpsilon(operands.first(2), result);
-  const double smallest_term = operands[0].Smallest() * operands[1].Smallest();
-
-  std::vector<double> addend_scales;
-  if (problem.has_c()) addend_scales.push_back(problem.beta());
-  if (problem.has_bias()) addend_scales.push_back(1);
-
-  std::vector<Estimate> sums;
-  std::vector<double> row;
-  std::vector<double> column;
-  for (const Position& at : positions) {
-    operands[0].ReadRow(at.matrix, at.row, row);
-    operands[1].ReadColumn(at.matrix, at.column, column);
-    Estimate sum = Dot(row, column, problem.alpha(), epsilon, smallest_term);
-    for (size_t i = 0; i < addend_scales.size(); ++i) {
-      const double addend = addend_scales[i] * operands[2 + i].At(at.matrix, at.row, at.column);
-      sum.value += addend;
-      // A sum may start from the addend, and then rounds it at every step.
-      sum.error += Growth(std::min<size_t>(row.size(), 1024)) * epsilon * std::abs(addend);
+ private:
+  Estimate Compute(const Position& at) {
+    const int64_t terms = x_.matrices().columns;
+    const int64_t distinct = std::min(terms, std::lcm(x_.period(), y_.period()));
+    row_.resize(distinct);
+    column_.resize(distinct);
+    x_.ReadRow(at.matrix, at.row, row_);
+    transposed_ ? y_.ReadRow(at.matrix, at.column, column_)
+                : y_.ReadColumn(at.matrix, at.column, column_);
+    const auto [repeats, rest] = std::div(terms, distinct);
+    double sum = 0;
+    double magnitude = 0;
+    for (int64_t i = 0; i < distinct; ++i) {
+      const double term = row_[i] * column_[i] * static_cast<double>(repeats + (i < rest ? 1 : 0));
+      sum += term;
+      magnitude += std::abs(term);
     }
-    sums.push_back(sum);
+    const double error = std::min(Growth(terms) * epsilon_ * magnitude, most_error_);
+    return {scale_ * sum, std::abs(scale_) * error};
   }
-  GS_ASSIGN_OR_RETURN(sums, Apply(problem.epilogue(), scalar_reference, sums, positions, operands));
 
-  std::vector<Expectation> expected;
-  for (size_t i = 0; i < sums.size(); ++i) expected.push_back({positions[i], sums[i]});
-  return expected;
-}
+  const OperandData& x_;
+  const OperandData& y_;
+  bool transposed_;
+  double scale_;
+  double epsilon_;
+  double most_error_;
+  absl::flat_hash_map<std::pair<int64_t, int64_t>, Estimate> known_;  // By the two phases.
+  std::vector<double> row_;
+  std::vector<double> column_;
+};
 
-// Each probability's error is how far it can rise; what the others lose by that is counted by the
-// caller. `rounding` is the relative error of a probability that has the right score.
-std::vector<Estimate> Softmax(std::span<const Estimate> scores, double rounding, double epsilon) {
+// The keys of one query that have the same K, V and inputs of the score function.
+struct KeyGroup {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// The probability of each group as a whole. Its error is how far it can rise; what the others lose
+// by that is counted by the caller. `rounding` is the relative error that a right score leaves.
+std::vector<Estimate> Softmax(std::span<const Estimate> scores, std::span<const KeyGroup> groups,
+                              double rounding, double epsilon) {
   const double top = std::ranges::max(scores, {}, &Estimate::value).value;
   double total = 0;
-  for (const Estimate& score : scores) total += std::exp(score.value - top);
   std::vector<Estimate> probabilities;
-  for (const Estimate& score : scores) {
-    const double shifted = score.value - top;
-    const double value = std::exp(shifted) / total;
-    const double highest = std::exp(shifted * (1 - 2 * epsilon) + score.error) / total;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const double shifted = scores[i].value - top;
+    const auto count = static_cast<double>(groups[i].count);
+    const double value = count * std::exp(shifted);
+    const double highest = count * std::exp(shifted * (1 - 2 * epsilon) + scores[i].error);
     probabilities.push_back({value, highest * (1 + rounding) - value});
+    total += value;
+  }
+  for (Estimate& probability : probabilities) {
+    probability = {probability.value / total, probability.error / total};
   }
   return probabilities;
 }
 
-void ExpectAttentionRow(const proto::AttentionProblem& problem, const OperandData& v, Position at,
-                        std::span<const Estimate> scores, double epsilon,
-                        std::vector<Expectation>& expected) {
-  const bool zeroed = problem.zero_masked_rows() && std::ranges::all_of(scores, [](const auto& s) {
-                        return s.value == -kInfinity;
-                      });
-  // A probability may be rounded to V's type, and meets the rounding of exp and of two sums.
-  const double rounding =
-      Epsilon(v.matrices().type()) / 2 + (8 + 2 * Growth(scores.size())) * epsilon;
-  const std::vector<Estimate> probabilities =
-      zeroed ? std::vector<Estimate>(scores.size()) : Softmax(scores, rounding, epsilon);
-  std::vector<double> column;
-  for (at.column = 0; at.column < problem.value_size(); ++at.column) {
-    v.ReadColumn(at.matrix, at.column, column);
-    Estimate output;
-    for (size_t key = 0; key < column.size(); ++key) {
-      output.value += probabilities[key].value * column[key];
-    }
-    for (size_t key = 0; key < column.size(); ++key) {
-      output.error += probabilities[key].error * (std::abs(column[key]) + std::abs(output.value));
-    }
-    expected.push_back({at, output});
-  }
-}
+class Reference {
+ public:
+  Reference(const proto::Problem& problem, std::span<const OperandData> operands,
+            const ScalarReference& scalar_reference, int64_t width)
+      : problem_(problem),
+        operands_(operands),
+        scalar_reference_(scalar_reference),
+        width_(width),
+        function_(problem.has_gemm() ? problem.gemm().epilogue() : problem.attention().score()),
+        inputs_(operands.last(function_.inputs_size())),
+        epsilon_(AccumulatorEpsilon(operands.first(problem.has_gemm() ? 2 : 3),
+                                    ResultsOf(problem).front())),
+        product_(problem, operands, epsilon_) {}
 
-absl::StatusOr<std::vector<Expectation>> ExpectAttention(const proto::AttentionProblem& problem,
-                                                         std::span<const OperandData> operands,
-                                                         const Matrices& result,
-                                                         const ScalarReference& scalar_reference) {
-  const int64_t keys = problem.keys();
-  const int64_t limit = std::clamp<int64_t>(4 * kMostScalarPoints / keys, 8, 64);
-  const std::vector<Position> rows = SamplePositions(result.count(), result.rows, 1, limit);
-  const double epsilon = AccumulatorEpsilon(operands.first(3), result);
+  absl::StatusOr<std::vector<Estimate>> Compute(std::span<const Position> starts) {
+    return problem_.has_gemm() ? ComputeGemm(starts) : ComputeAttention(starts);
+  }
 
-  std::vector<Position> positions;
-  std::vector<Estimate> scores;
-  std::vector<double> query;
-  std::vector<double> key;
-  for (Position at : rows) {
-    operands[0].ReadRow(at.matrix, at.row, query);
-    for (at.column = 0; at.column < keys; ++at.column) {
-      operands[1].ReadRow(at.matrix, at.column, key);
-      scores.push_back(Dot(query, key, problem.scale(), epsilon, kInfinity));
-      positions.push_back(at);
+ private:
+  absl::StatusOr<std::vector<Estimate>> ApplyFunction(std::vector<Estimate> values,
+                                                      std::span<const Position> positions) const {
+    if (function_.mlir().empty()) return values;
+    std::vector<std::vector<double>> inputs;
+    for (const OperandData& input : inputs_) {
+      inputs.emplace_back();
+      for (const Position& at : positions) {
+        inputs.back().push_back(input.At(at.matrix, at.row, at.column));
+      }
     }
+    return scalar_reference_(function_, values, inputs);
   }
-  GS_ASSIGN_OR_RETURN(scores,
-                      Apply(problem.score(), scalar_reference, scores, positions, operands));
 
-  std::vector<Expectation> expected;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    ExpectAttentionRow(problem, operands[2], rows[i], std::span(scores).subspan(i * keys, keys),
-                       epsilon, expected);
+  absl::StatusOr<std::vector<Estimate>> ComputeGemm(std::span<const Position> starts) {
+    const proto::GemmProblem& gemm = problem_.gemm();
+    std::vector<double> addend_scales;
+    if (gemm.has_c()) addend_scales.push_back(gemm.beta());
+    if (gemm.has_bias()) addend_scales.push_back(1);
+    // A sum may start from the addend, and then rounds it at every step.
+    const double addend_rounding = Growth(std::min<int64_t>(gemm.k(), 1024)) * epsilon_;
+
+    std::vector<Position> positions;
+    std::vector<Estimate> sums;
+    for (const Position& start : starts) {
+      for (Position at = start; at.column < start.column + width_; ++at.column) {
+        positions.push_back(at);
+        Estimate& sum = sums.emplace_back(product_.At(at));
+        for (size_t i = 0; i < addend_scales.size(); ++i) {
+          const double addend =
+              addend_scales[i] * operands_[2 + i].At(at.matrix, at.row, at.column);
+          sum.value += addend;
+          sum.error += addend_rounding * std::abs(addend);
+        }
+      }
+    }
+    return ApplyFunction(std::move(sums), positions);
   }
-  return expected;
-}
+
+  // A key joins the group of the key one period before it, unless an input tells them apart.
+  std::vector<KeyGroup> GroupKeys(const Position& query) const {
+    const int64_t keys = problem_.attention().keys();
+    const int64_t period = std::min(keys, std::lcm(operands_[1].period(), operands_[2].period()));
+    std::vector<uint8_t> differs(keys);
+    std::vector<double> row(keys);
+    for (const OperandData& input : inputs_) {
+      input.ReadRow(query.matrix, query.row, row);
+      for (int64_t key = period; key < keys; ++key) differs[key] |= row[key] != row[key - period];
+    }
+    std::vector<KeyGroup> groups;
+    for (int64_t first = 0; first < period; ++first) {
+      for (int64_t key = first; key < keys; key += period) {
+        if (key == first || differs[key] != 0) groups.push_back({.first = key});
+        ++groups.back().count;
+      }
+    }
+    return groups;
+  }
+
+  absl::StatusOr<std::vector<Estimate>> ComputeAttention(std::span<const Position> queries) {
+    std::vector<std::vector<KeyGroup>> groups;
+    std::vector<Position> positions;
+    std::vector<Estimate> scores;
+    for (const Position& query : queries) {
+      for (const KeyGroup& group : groups.emplace_back(GroupKeys(query))) {
+        positions.push_back({query.matrix, query.row, group.first});
+        scores.push_back(product_.At(positions.back()));
+      }
+    }
+    GS_ASSIGN_OR_RETURN(scores, ApplyFunction(std::move(scores), positions));
+
+    std::vector<Estimate> outputs(queries.size() * width_);
+    std::span<const Estimate> rest = scores;
+    for (size_t i = 0; i < queries.size(); ++i) {
+      AverageValues(queries[i].matrix, rest.first(groups[i].size()), groups[i],
+                    std::span(outputs).subspan(i * width_, width_));
+      rest = rest.subspan(groups[i].size());
+    }
+    return outputs;
+  }
+
+  // `outputs` start as zeros.
+  void AverageValues(int64_t matrix, std::span<const Estimate> scores,
+                     std::span<const KeyGroup> groups, std::span<Estimate> outputs) const {
+    const auto masked = [](const Estimate& score) { return score.value == -kInfinity; };
+    if (problem_.attention().zero_masked_rows() && std::ranges::all_of(scores, masked)) return;
+    // Equal terms round alike, so their errors add up in step, and only those of groups at random.
+    int64_t squared_counts = 0;
+    for (const KeyGroup& group : groups) squared_counts += group.count * group.count;
+    // A probability may be rounded to V's type, and meets the rounding of exp and of two sums.
+    const OperandData& v = operands_[2];
+    const double rounding =
+        Epsilon(v.matrices().type()) / 2 + (8 + 2 * Growth(squared_counts)) * epsilon_;
+    const std::vector<Estimate> probabilities = Softmax(scores, groups, rounding, epsilon_);
+
+    double total_error = 0;
+    std::vector<double> values(width_);
+    for (size_t i = 0; i < groups.size(); ++i) {
+      v.ReadRow(matrix, groups[i].first, values);
+      total_error += probabilities[i].error;
+      for (int64_t column = 0; column < width_; ++column) {
+        outputs[column].value += probabilities[i].value * values[column];
+        outputs[column].error += probabilities[i].error * std::abs(values[column]);
+      }
+    }
+    for (Estimate& output : outputs) output.error += total_error * std::abs(output.value);
+  }
+
+  const proto::Problem& problem_;
+  std::span<const OperandData> operands_;
+  const ScalarReference& scalar_reference_;
+  int64_t width_;
+  const proto::ScalarFunction& function_;
+  std::span<const OperandData> inputs_;  // Of the function.
+  double epsilon_;
+  Product product_;
+};
 
 // An element whose reference is not finite says nothing: a right answer may avoid an overflow.
 // Rounding is monotonic, so a right answer lies between the rounded ends of the interval.
-bool Admits(const Estimate& estimate, ElementType type, double actual) {
-  if (!std::isfinite(estimate.value) || !std::isfinite(estimate.error)) return true;
-  if (!IsFloat(type)) return std::abs(actual - RoundTo(type, estimate.value)) <= estimate.error;
-  return actual >= RoundTo(type, estimate.value - estimate.error) &&
-         actual <= RoundTo(type, estimate.value + estimate.error);
-}
-
-std::optional<std::string> Compare(const std::vector<Expectation>& expected, const Matrices& result,
-                                   const void* data) {
-  int64_t wrong = 0;
-  std::string first;
-  for (const auto& [at, estimate] : expected) {
-    const double actual =
-        LoadElement(result.type(), data, result.Offset(at.matrix, at.row, at.column));
-    if (Admits(estimate, result.type(), actual) || wrong++ > 0) continue;
-    first = absl::StrFormat("%s[%d, %d] of matrix %d is %.7g, not %.7g +- %.2g", result.name,
-                            at.row, at.column, at.matrix, actual, estimate.value, estimate.error);
-  }
-  if (wrong == 0) return std::nullopt;
-  return absl::StrFormat("%s; %d of %d sampled elements are wrong", first, wrong, expected.size());
+Bounds ToBounds(const Estimate& estimate, ElementType type) {
+  const auto [value, error] = estimate;
+  if (!std::isfinite(value) || !std::isfinite(error)) return {-kInfinity, kInfinity};
+  if (!IsFloat(type)) return {RoundTo(type, value) - error, RoundTo(type, value) + error};
+  return {RoundTo(type, value - error), RoundTo(type, value + error)};
 }
 
 }  // namespace
@@ -212,24 +265,23 @@ double RoundTo(ElementType type, double value) {
   return LoadElement(type, &storage, 0);
 }
 
-absl::StatusOr<ResultCheck> CreateResultCheck(const proto::Problem& problem,
-                                              std::span<const OperandData> operands,
-                                              const ScalarReference& scalar_reference) {
-  if (problem.has_eigh()) {
-    return ResultCheck([eigh = problem.eigh(), operands](std::span<const void* const> results) {
-      return CheckEigh(eigh, operands[0], results[0], results[1]);
-    });
+absl::StatusOr<std::vector<Bounds>> ComputeReference(const proto::Problem& problem,
+                                                     std::span<const OperandData> operands,
+                                                     const ScalarReference& scalar_reference,
+                                                     std::span<const Position> starts,
+                                                     int64_t width) {
+  const ElementType type = ResultsOf(problem).front().type();
+  Reference reference(problem, operands, scalar_reference, width);
+  std::vector<Bounds> bounds;
+  bounds.reserve(starts.size() * width);
+  for (size_t first = 0; first < starts.size(); first += kStartsAtOnce) {
+    GS_RETURN_IF_ERROR(Checkpoint());
+    const size_t count = std::min(kStartsAtOnce, starts.size() - first);
+    GS_ASSIGN_OR_RETURN(const std::vector<Estimate> estimates,
+                        reference.Compute(starts.subspan(first, count)));
+    for (const Estimate& estimate : estimates) bounds.push_back(ToBounds(estimate, type));
   }
-  const Matrices result = ResultsOf(problem).front();
-  GS_ASSIGN_OR_RETURN(
-      std::vector<Expectation> expected,
-      problem.has_gemm()
-          ? ExpectGemm(problem.gemm(), operands, result, scalar_reference)
-          : ExpectAttention(problem.attention(), operands, result, scalar_reference));
-  return ResultCheck(
-      [expected = std::move(expected), result](std::span<const void* const> results) {
-        return Compare(expected, result, results[0]);
-      });
+  return bounds;
 }
 
 }  // namespace gemmsmith

@@ -1,14 +1,15 @@
-// Judges a candidate's results by plain f64 arithmetic that shares no code with any candidate.
+// What a GEMM or an attention should give, by plain f64 arithmetic that shares no code with any
+// candidate.
 
 #ifndef GEMMSMITH_PASSES_AUTOTUNE_REFERENCE_H_
 #define GEMMSMITH_PASSES_AUTOTUNE_REFERENCE_H_
 
-#include <functional>
-#include <optional>
+#include <cstdint>
 #include <span>
-#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "passes/autotune/sampling.h"
 #include "passes/autotune/scalar_reference.h"
 #include "passes/autotune/test_data.h"
 
@@ -17,15 +18,20 @@ namespace gemmsmith {
 // The value of `type` that is nearest to `value`.
 double RoundTo(proto::ElementType type, double value);
 
-// Takes the first element of each result, in host memory. Says what is wrong, if anything.
-using ResultCheck = std::function<std::optional<std::string>(std::span<const void* const>)>;
+// The least and the greatest value that a right element may have. Both are infinite if any will do.
+struct Bounds {
+  double low = 0;
+  double high = 0;
+};
 
-// A GEMM or an attention is computed once, here, on a sample that takes in every edge. An eigh has
-// many right answers, so each is judged by its residual and orthogonality. `operands` must outlive
-// the check.
-absl::StatusOr<ResultCheck> CreateResultCheck(const proto::Problem& problem,
-                                              std::span<const OperandData> operands,
-                                              const ScalarReference& scalar_reference);
+// The bounds of `width` elements along the row from each of `starts`, which for an attention are in
+// column 0. Where the operands repeat, a
+// term or a key is computed once and counted as often as it occurs.
+absl::StatusOr<std::vector<Bounds>> ComputeReference(const proto::Problem& problem,
+                                                     std::span<const OperandData> operands,
+                                                     const ScalarReference& scalar_reference,
+                                                     std::span<const Position> starts,
+                                                     int64_t width);
 
 }  // namespace gemmsmith
 

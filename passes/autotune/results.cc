@@ -40,8 +40,7 @@ absl::Status CheckEntry(const ResultEntry& entry, const ResultQuery& query) {
   }
   const proto::AutotuneResult& result = entry.result();
   if (result.has_failure() || !result.has_algorithm_config() ||
-      (result.has_gemm() &&
-       result.gemm().algorithm() != AlgorithmNumber(result.algorithm_config()))) {
+      result.gemm().algorithm() != AlgorithmNumber(result.algorithm_config())) {
     return unusable("the entry's algorithm is unknown or damaged");
   }
   const absl::Status valid = query.target.Plan(query.problem, result.algorithm_config()).status();
@@ -58,6 +57,28 @@ auto Rank(const ResultEntry& entry) {
   return std::tuple(entry.version() != kEntryVersion, -int64_t{entry.autotune_level()},
                     !entry.result().has_run_time(), ToSeconds(entry.result().run_time()),
                     entry.SerializeAsString());
+}
+
+absl::StatusOr<proto::AutotuneResults> ReadResults(const std::string& path, bool skip_unknown) {
+  proto::AutotuneResults results;
+  GS_RETURN_IF_ERROR(ReadMessage(path, results, skip_unknown));
+  if (results.version() != 0 && results.version() != kResultsVersion) {
+    return absl::DataLossError(absl::StrCat(path, " has version ", results.version(),
+                                            ", and this build reads version ", kResultsVersion));
+  }
+  if (results.version() == 0 || !results.has_result_count()) {
+    return absl::DataLossError(absl::StrCat(path, " is cut short, or holds no autotuning results"));
+  }
+  return results;
+}
+
+absl::Status CheckWhole(const std::string& path) {
+  GS_ASSIGN_OR_RETURN(const auto results, ReadResults(path, /*skip_unknown=*/false));
+  for (const ResultEntry& entry : results.results()) {
+    if (entry.version() == kEntryVersion) continue;
+    return absl::DataLossError(absl::StrCat(path, " has an entry of version ", entry.version()));
+  }
+  return absl::OkStatus();
 }
 
 // Names start with the problem, so that a miss can find what other targets have stored for it.
@@ -106,15 +127,7 @@ ResultEntry MakeEntry(const proto::AutotuningLog& log, const proto::AutotuneResu
 }
 
 absl::StatusOr<ResultSet> ResultSet::Read(const std::string& path) {
-  proto::AutotuneResults results;
-  GS_RETURN_IF_ERROR(ReadMessage(path, results));
-  if (results.version() != 0 && results.version() != kResultsVersion) {
-    return absl::DataLossError(absl::StrCat(path, " has version ", results.version(),
-                                            ", and this build reads version ", kResultsVersion));
-  }
-  if (results.version() == 0 || !results.has_result_count()) {
-    return absl::DataLossError(absl::StrCat(path, " is cut short, or holds no autotuning results"));
-  }
+  GS_ASSIGN_OR_RETURN(auto results, ReadResults(path, /*skip_unknown=*/true));
   ResultSet set;
   for (ResultEntry& entry : *results.mutable_results()) set.Add(std::move(entry));
   return set;
@@ -126,6 +139,18 @@ absl::Status ResultSet::Write(const std::string& path) const {
   for (const auto& [key, entry] : entries_) *results.add_results() = entry;
   results.set_result_count(results.results_size());
   return WriteMessage(path, results);
+}
+
+absl::Status ResultSet::CheckReplaceable(const std::string& path) {
+  std::error_code error;
+  if (!IsReplacedOnWrite(path) || std::filesystem::file_size(path, error) == 0 || error) {
+    return absl::OkStatus();
+  }
+  const absl::Status whole = CheckWhole(path);
+  if (whole.ok()) return whole;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the results would replace a file that this release cannot read whole: ", whole.message(),
+      "; write them to another path, or delete that file"));
 }
 
 ResultSet::Key ResultSet::KeyOf(const ResultEntry& entry) {

@@ -43,6 +43,10 @@ class ResultSet {
   static absl::StatusOr<ResultSet> Read(const std::string& path);
   absl::Status Write(const std::string& path) const;
 
+  // Fails if `path` is a file that this build cannot read whole, such as a later release's. Call it
+  // before writing a results file.
+  static absl::Status CheckReplaceable(const std::string& path);
+
   // Of two entries for one thing it keeps the better checked, and then the faster, so the order in
   // which sets are merged does not matter.
   void Merge(const ResultSet& other);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "passes/autotune/memory_checks.h"
+#include "runtime/checkpoint.h"
 #include "runtime/element_type.h"
 #include "runtime/status_macros.h"
 
@@ -34,6 +35,10 @@ absl::StatusOr<std::shared_ptr<GuardedBuffer>> BufferFor(TuningContext& context,
                                std::max(matrices.layout.alignment(), ByteWidth(matrices.type())));
 }
 
+void ForgetPacking(Contender& contender) {
+  for (const auto& [index, packed] : contender.packed) packed->checksum.reset();
+}
+
 }  // namespace
 
 TestBench::TestBench(TuningContext& context, proto::Problem problem, int level, int64_t cold_bytes)
@@ -48,16 +53,18 @@ absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
     const ScalarReference& scalar_reference) {
   std::unique_ptr<TestBench> bench(new TestBench(context, problem, level, cold_bytes));
   GS_RETURN_IF_ERROR(bench->AllocateBuffers());
-  if (level >= kRandomDataLevel) {
-    GS_ASSIGN_OR_RETURN(bench->data_, RandomOperands(problem, scalar_reference));
-  } else {
-    bench->data_ = ZeroOperands(problem);
+  auto& [operands, check] = bench->usual_;
+  if (level < kRandomDataLevel) {
+    operands = ZeroOperands(problem);
+    return bench;
   }
-  if (level >= kCheckLevel) {
-    GS_ASSIGN_OR_RETURN(bench->check_results_,
-                        CreateResultCheck(problem, bench->data_, scalar_reference));
-  }
-  GS_RETURN_IF_ERROR(bench->FillOperands());
+  GS_ASSIGN_OR_RETURN(operands, RandomOperands(problem, Periods::kShort, scalar_reference));
+  if (level < kCheckLevel) return bench;
+  GS_ASSIGN_OR_RETURN(check, CheckEveryElement(problem, operands, scalar_reference));
+  if (problem.has_eigh()) return bench;
+  TestCase& sampled = bench->sampled_;
+  GS_ASSIGN_OR_RETURN(sampled.operands, RandomOperands(problem, Periods::kLong, scalar_reference));
+  GS_ASSIGN_OR_RETURN(sampled.check, CheckSample(problem, sampled.operands, scalar_reference));
   return bench;
 }
 
@@ -72,14 +79,18 @@ absl::Status TestBench::AllocateBuffers() {
   return absl::OkStatus();
 }
 
-absl::Status TestBench::FillOperands() {
-  for (size_t i = 0; i < data_.size(); ++i) {
-    GS_RETURN_IF_ERROR(operands_[i]->FillWith(data_[i].pattern()));
+absl::Status TestBench::FillOperands(const TestCase& test) {
+  if (filled_ == &test) return absl::OkStatus();
+  filled_ = nullptr;
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    GS_RETURN_IF_ERROR(operands_[i]->FillWith(test.operands[i].pattern()));
   }
+  filled_ = &test;
   return absl::OkStatus();
 }
 
 absl::StatusOr<Contender> TestBench::Enter(const proto::Algorithm& algorithm) {
+  GS_RETURN_IF_ERROR(Checkpoint());
   GS_ASSIGN_OR_RETURN(const MemoryPlan plan, context_.device().target().Plan(problem_, algorithm));
   Contender contender;
   for (const PackedOperand& operand : plan.packed) {
@@ -132,7 +143,7 @@ absl::StatusOr<std::optional<Failure>> TestBench::Pack(Contender& contender) {
 // C has a buffer of its own, so D never holds anything that a candidate may read.
 absl::Status TestBench::ResetOutputs(Contender& contender) {
   if (constexpr int kC = 2; problem_.gemm().has_c() && problem_.gemm().beta() != 0) {
-    GS_RETURN_IF_ERROR(operands_[kC]->FillWith(data_[kC].pattern()));
+    GS_RETURN_IF_ERROR(operands_[kC]->FillWith(filled_->operands[kC].pattern()));
   }
   for (const auto& result : results_) GS_RETURN_IF_ERROR(result->Fill(kPoison));
   return contender.workspace->Fill(kPoison);
@@ -140,7 +151,8 @@ absl::Status TestBench::ResetOutputs(Contender& contender) {
 
 absl::StatusOr<std::optional<Failure>> TestBench::CheckOperand(int index) const {
   GS_ASSIGN_OR_RETURN(const GuardedBuffer::Contents contents, operands_[index]->Inspect());
-  return StrayWrite(contents.overrun ? contents.overrun : FindDamage(data_[index], contents.data));
+  return StrayWrite(contents.overrun ? contents.overrun
+                                     : FindDamage(filled_->operands[index], contents.data));
 }
 
 absl::StatusOr<std::optional<Failure>> TestBench::CheckInputs(const Contender& contender) const {
@@ -174,10 +186,13 @@ absl::StatusOr<std::optional<Failure>> TestBench::CheckOutputs(const Contender& 
     if (i + 1 < results_.size()) contents.data = kept[i] = std::string(contents.data);
     results.push_back(contents.data.data());
   }
-  return WrongResult(check_results_(results));
+  return WrongResult(filled_->check(results));
 }
 
-absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender) {
+absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender,
+                                                        const TestCase& test) {
+  GS_RETURN_IF_ERROR(Checkpoint());
+  GS_RETURN_IF_ERROR(FillOperands(test));
   Trial trial;
   GS_ASSIGN_OR_RETURN(trial.failure, Pack(contender));
   if (trial.failure) return trial;
@@ -197,27 +212,35 @@ absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender) {
 }
 
 absl::StatusOr<TestBench::Trial> TestBench::Try(Contender& contender) {
-  absl::StatusOr<Trial> trial = RunAndCheck(contender);
+  absl::StatusOr<Trial> trial = RunAndCheck(contender, usual_);
   if (trial.ok() && !trial->failure) return trial;
-  for (const auto& [index, packed] : contender.packed) packed->checksum.reset();
-  const absl::Status restored = FillOperands();
-  return trial.ok() && !restored.ok() ? restored : trial;
+  ForgetPacking(contender);
+  filled_ = nullptr;
+  return trial;
 }
 
 absl::StatusOr<TestBench::Trial> TestBench::Confirm(Contender& contender) {
-  GS_RETURN_IF_ERROR(FillOperands());  // Timed runs of the others were not watched.
-  for (const auto& [index, packed] : contender.packed) packed->checksum.reset();
-  return Try(contender);
+  filled_ = nullptr;  // Timed runs of the others were not watched.
+  ForgetPacking(contender);
+  absl::StatusOr<Trial> trial = Try(contender);
+  if (!trial.ok() || trial->failure || !sampled_.check) return trial;
+  ForgetPacking(contender);
+  trial = RunAndCheck(contender, sampled_);
+  ForgetPacking(contender);
+  filled_ = nullptr;
+  return trial;
 }
 
 absl::Status TestBench::PrepareTiming(Contender& contender) {
+  GS_RETURN_IF_ERROR(Checkpoint());
+  GS_RETURN_IF_ERROR(FillOperands(usual_));
   // A contender that shares its packed operands may have failed since this one was tried.
   GS_ASSIGN_OR_RETURN(const std::optional<Failure> failure, Pack(contender));
   if (failure) return absl::InternalError(failure->msg());
 
   const std::vector<GuardedBuffer*> buffers = BuffersOf(contender);
-  for (size_t i = 0; i < data_.size(); ++i) {
-    const Matrices& operand = data_[i].matrices();
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    const Matrices& operand = usual_.operands[i].matrices();
     const bool cold = operand.layout.constant() || !context_.device().shares_host_memory();
     if (operand.factor && cold) GS_RETURN_IF_ERROR(buffers[i]->MakeCopies(cold_bytes_));
   }

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "passes/autotune/guarded_buffer.h"
-#include "passes/autotune/reference.h"
+#include "passes/autotune/result_check.h"
 #include "proto/autotuning.pb.h"
 #include "runtime/device.h"
 
@@ -58,7 +58,8 @@ class TestBench {
   // operands are restored, so that the next contender is not blamed for it.
   absl::StatusOr<Trial> Try(Contender& contender);
 
-  // The same, but it packs for itself instead of trusting another contender's work.
+  // The same, but it packs for itself instead of trusting another contender's work, and then does
+  // it all again on operands of long periods. For kCheckLevel only.
   absl::StatusOr<Trial> Confirm(Contender& contender);
 
   // The slow part of the first call to Time, which otherwise does it.
@@ -68,13 +69,18 @@ class TestBench {
   absl::StatusOr<double> Time(Contender& contender, int64_t runs);
 
  private:
+  struct TestCase {
+    std::vector<OperandData> operands;
+    ResultCheck check;
+  };
+
   TestBench(TuningContext& context, proto::Problem problem, int level, int64_t cold_bytes);
 
   absl::Status AllocateBuffers();
-  absl::Status FillOperands();
+  absl::Status FillOperands(const TestCase& test);
   absl::Status ResetOutputs(Contender& contender);
   absl::StatusOr<std::optional<Failure>> Pack(Contender& contender);
-  absl::StatusOr<Trial> RunAndCheck(Contender& contender);
+  absl::StatusOr<Trial> RunAndCheck(Contender& contender, const TestCase& test);
   absl::StatusOr<std::optional<Failure>> CheckOperand(int index) const;
   absl::StatusOr<std::optional<Failure>> CheckInputs(const Contender& contender) const;
   absl::StatusOr<std::optional<Failure>> CheckOutputs(const Contender& contender) const;
@@ -87,9 +93,10 @@ class TestBench {
   int level_;
   int64_t cold_bytes_;
 
-  std::vector<OperandData> data_;
   std::vector<Matrices> result_shapes_;
-  ResultCheck check_results_;
+  TestCase usual_;                    // For timing, and for the check of every element.
+  TestCase sampled_;                  // Of long periods.
+  const TestCase* filled_ = nullptr;  // What the operands hold. Null if they may be damaged.
 
   std::vector<std::shared_ptr<GuardedBuffer>> operands_;
   std::vector<std::shared_ptr<GuardedBuffer>> results_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <optional>
 #include <random>
 #include <utility>
@@ -16,7 +17,10 @@ namespace {
 
 // Primes, so that no usual stride meets the same value twice, and different ones, so that two
 // operands never fall into step. A pattern of f32 takes 32 KiB, and stays in the L2 cache.
-constexpr std::array<int64_t, 5> kPeriods = {8191, 8179, 8171, 8167, 8161};
+constexpr std::array<int64_t, 5> kLongPeriods = {8191, 8179, 8171, 8167, 8161};
+
+// Wider than a tile of registers, and yet a product has under a thousand distinct sums.
+constexpr int64_t kLeastShortPeriod = 29;
 
 // Beyond this many terms, rounding in f32 could come near the size of one term. Such sums take
 // factors of 1/2 and 3/4, whose products and partial sums are exact in any order.
@@ -76,6 +80,32 @@ double Draw(ElementType type, const Distribution& distribution, uint64_t bits) {
   return distribution.is_signed && bits % 2 == 1 ? -magnitude : magnitude;
 }
 
+// The next prime that divides no size or stride, so that neighbouring rows, columns and matrices
+// all differ.
+int64_t ShortPeriodFrom(int64_t least, std::span<const Matrices> shapes) {
+  std::vector<int64_t> numbers;
+  for (const Matrices& shape : shapes) {
+    const proto::MatrixLayout& layout = shape.layout;
+    numbers.insert(numbers.end(),
+                   {shape.rows, shape.columns, layout.row_stride(), layout.column_stride()});
+    numbers.insert(numbers.end(), layout.batch_strides().begin(), layout.batch_strides().end());
+  }
+  std::erase(numbers, 0);
+  for (int64_t period = least;; ++period) {
+    int64_t divisor = 2;
+    while (period % divisor != 0) ++divisor;
+    const auto divided = [&](int64_t number) { return number % period == 0; };
+    if (divisor == period && std::ranges::none_of(numbers, divided)) return period;
+  }
+}
+
+// Whether the values nearly cancel. If those of a short period did not, a long sum would grow with
+// its length, and not with the root of it.
+bool Balanced(ElementType type, const Distribution& distribution, std::span<const double> values) {
+  return !IsFloat(type) || !distribution.is_signed ||
+         std::abs(std::accumulate(values.begin(), values.end(), 0.0)) <= distribution.scale;
+}
+
 // The values of one input of a score function that keep a key and that mask it.
 struct Mask {
   int input = 0;
@@ -106,9 +136,7 @@ absl::StatusOr<std::optional<Mask>> FindMask(const proto::ScalarFunction& score,
   return std::nullopt;
 }
 
-OperandData Uniform(const Matrices& matrices, double value) {
-  return {matrices, std::vector<double>(std::min(matrices.Span(), kPeriods[0]), value)};
-}
+OperandData Uniform(const Matrices& matrices, double value) { return {matrices, {value}}; }
 
 // A limit promises that the keys beyond it are masked, so the two are made together: causal if both
 // vary by row, and otherwise with the last quarter of the keys as padding.
@@ -189,30 +217,34 @@ OperandData::OperandData(Matrices matrices, std::vector<double> values)
     StoreElement(matrices_.type(), pattern_.data(), i, values_[i]);
     values_[i] = LoadElement(matrices_.type(), pattern_.data(), i);
   }
+  // Copying and comparing in small pieces would be slow.
+  const int64_t least =
+      std::min(matrices_.Span(), kLongPeriods.back()) * ByteWidth(matrices_.type());
+  while (std::ssize(pattern_) < least) pattern_ += pattern_;
+}
+
+int64_t OperandData::Phase(int64_t matrix, int64_t row, int64_t column) const {
+  return matrices_.Offset(matrix, row, column) % period();
 }
 
 double OperandData::At(int64_t matrix, int64_t row, int64_t column) const {
-  return values_[matrices_.Offset(matrix, row, column) % std::ssize(values_)];
+  return values_[Phase(matrix, row, column)];
 }
 
-void OperandData::ReadRow(int64_t matrix, int64_t row, std::vector<double>& values) const {
-  values.resize(matrices_.columns);
-  Read(matrices_.Offset(matrix, row, 0), matrices_.layout.column_stride(), values);
+void OperandData::ReadRow(int64_t matrix, int64_t row, std::span<double> values) const {
+  Read(Phase(matrix, row, 0), matrices_.layout.column_stride(), values);
 }
 
-void OperandData::ReadColumn(int64_t matrix, int64_t column, std::vector<double>& values) const {
-  values.resize(matrices_.rows);
-  Read(matrices_.Offset(matrix, 0, column), matrices_.layout.row_stride(), values);
+void OperandData::ReadColumn(int64_t matrix, int64_t column, std::span<double> values) const {
+  Read(Phase(matrix, 0, column), matrices_.layout.row_stride(), values);
 }
 
-void OperandData::Read(int64_t offset, int64_t stride, std::span<double> values) const {
-  const int64_t period = std::ssize(values_);
-  const int64_t step = stride % period;
-  int64_t index = offset % period;
+void OperandData::Read(int64_t phase, int64_t stride, std::span<double> values) const {
+  const int64_t step = stride % period();
   for (double& value : values) {
-    value = values_[index];
-    index += step;
-    if (index >= period) index -= period;
+    value = values_[phase];
+    phase += step;
+    if (phase >= period()) phase -= period();
   }
 }
 
@@ -231,17 +263,27 @@ std::vector<OperandData> ZeroOperands(const proto::Problem& problem) {
 }
 
 absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& problem,
+                                                        Periods periods,
                                                         const ScalarReference& scalar_reference) {
   const std::vector<Matrices> shapes = OperandsOf(problem);
   std::vector<Distribution> distributions = Distributions(problem);
   // A function's inputs are positive, so that it may take their roots and logarithms.
   distributions.resize(shapes.size(), {.is_signed = false});
 
+  // All but the first operand share a short period, with which the result's rows then repeat.
+  const bool is_short = periods == Periods::kShort && !problem.has_eigh();
+  const int64_t first_period = ShortPeriodFrom(kLeastShortPeriod, shapes);
+  const int64_t other_period = ShortPeriodFrom(first_period + 1, shapes);
+
   std::vector<OperandData> operands;
   for (size_t i = 0; i < shapes.size(); ++i) {
+    const ElementType type = shapes[i].type();
+    const int64_t long_period = std::min(shapes[i].Span(), kLongPeriods[i % kLongPeriods.size()]);
+    std::vector<double> values(!is_short ? long_period : i == 0 ? first_period : other_period);
     std::mt19937_64 random(i);
-    std::vector<double> values(std::min(shapes[i].Span(), kPeriods[i % kPeriods.size()]));
-    for (double& value : values) value = Draw(shapes[i].type(), distributions[i], random());
+    do {
+      for (double& value : values) value = Draw(type, distributions[i], random());
+    } while (is_short && !Balanced(type, distributions[i], values));
     operands.emplace_back(shapes[i], std::move(values));
   }
   if (problem.attention().has_key_limit()) {

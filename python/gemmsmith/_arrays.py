@@ -1,5 +1,6 @@
 """Describes tensors, and readies the frameworks' arrays for the native module."""
 
+import contextlib
 import sys
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -75,6 +76,39 @@ def _from_python(value: object, info: TensorInfo) -> Array:
         return np.asarray(value, dtype=info.dtype)
     except (ValueError, OverflowError) as error:
         raise InvalidArgumentError(f"{info.name} cannot become {info.dtype}: {error}") from None
+
+
+def _is_mutable(value: Any) -> bool:
+    """Whether the array's own library lets it be written. DLPack did not always carry that."""
+    if isinstance(value, np.ndarray):
+        return value.flags.writeable
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return not (value.is_neg() or (value.requires_grad and torch.is_grad_enabled()))
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+        return False
+    with contextlib.suppress(TypeError, ValueError, BufferError):
+        return not memoryview(value).readonly
+    for name in ("__cuda_array_interface__", "__array_interface__"):
+        if isinstance(data := getattr(value, name, {}).get("data"), tuple):
+            return not data[1]
+    with contextlib.suppress(AttributeError, TypeError, BufferError):
+        # The native module heeds the flag in a capsule of this name.
+        if "dltensor_versioned" in repr(value.__dlpack__(max_version=(1, 0))):
+            return True
+    return hasattr(value, "__setitem__")
+
+
+def writable(value: Any, info: TensorInfo) -> object:
+    """Like `importable`, for an array that is about to receive the result `info`."""
+    if not _is_mutable(value):
+        raise InvalidArgumentError(
+            f"{info.name} must be a writable array, which this {type(value).__name__} is not; "
+            "pass None to get a new one"
+        )
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        # Autograd then notices if it had saved the old values.
+        torch.autograd.graph.increment_version(value)
+    return importable(value)
 
 
 def can_overwrite(value: Any) -> bool:

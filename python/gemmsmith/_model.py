@@ -6,9 +6,9 @@ import json
 import logging
 import operator
 import os
-import threading
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from gemmsmith import _native
@@ -21,6 +21,7 @@ from gemmsmith._arrays import (
     can_overwrite,
     describe,
     importable,
+    writable,
 )
 from gemmsmith._errors import Error, InvalidArgumentError
 
@@ -122,7 +123,7 @@ class _Program:
         self.updaters = {value[-1]: i for i, value in enumerate(executable.results())}
         self.bfloat16_results = [info.index for info in self.results if info.dtype == BFLOAT16]
         self.explanations: list[str] = []
-        self.lock = threading.Lock()
+        self.weight_files: set[Path] = set()
         self._compilation = compilation
 
     @property
@@ -132,12 +133,12 @@ class _Program:
         return self._compilation
 
     def output(self, kind: int) -> str:
-        with self.lock:
-            return self.compilation.output(kind).decode(errors="replace")
+        return self.compilation.output(kind).decode(errors="replace")
 
     def bind(self, weights: Weights, copy: bool) -> _native.Model:
         if paths := _weight_files(weights):
-            return self.executable.bind_weight_files(paths)
+            self.weight_files.update(Path(path).absolute() for path in paths)
+            return self.executable.bind_weight_files(paths, copy)
         arrays = weights if isinstance(weights, Mapping) else {}
         given = dict(zip(_indices(self.arguments, arrays, "weights"), arrays.values(), strict=True))
         wanted = [info for info in self.arguments if info.role == "weight"]
@@ -235,7 +236,10 @@ class Model:
                 donor = arguments[self._indices.index(index)]
                 targets[result] = donor if can_overwrite(donor) else None
 
-        results: list[Any] = [None if t is None else importable(t) for t in targets]
+        results: list[Any] = [
+            None if t is None else writable(t, info)
+            for t, info in zip(targets, program.results, strict=True)
+        ]
         self._native.run(inputs, self._indices, results, stream)
         for index in program.bfloat16_results:
             if targets[index] is None:
@@ -257,8 +261,13 @@ class Model:
 
     def save(self, path: StrPath) -> None:
         """Writes the executable, without its weights, for `load`, run-tool or the C API."""
-        with self._program.lock:
-            self._program.compilation.save(os.fspath(path))
+        for weights in list(self._program.weight_files):
+            if Path(path).is_file() and weights.is_file() and weights.samefile(path):
+                raise InvalidArgumentError(
+                    f"writing the executable to '{os.fspath(path)}' would destroy the weights in "
+                    f"'{weights}'; choose another path"
+                )
+        self._program.compilation.save(os.fspath(path))
 
 
 def _donors(arguments: Sequence[TensorInfo], keys: Iterable[Key]) -> list[int]:
@@ -304,7 +313,7 @@ def compile(
     Arguments are named by their position in the module's function, or by name. `weights` maps them
     to arrays, or is the path of a safetensors file, or a list of paths. `context` lists those that
     `Model.bind` takes, and `donate` those that calls may overwrite. With `copy_weights=False` the
-    model may go on reading the weights' memory, which must then not change.
+    model may go on reading the weights' memory or files, which must then not change.
     """
     files = [("weights", path) for path in _weight_files(weights)]
     compilation = _open(model, _settings(options) + files)

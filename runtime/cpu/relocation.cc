@@ -15,14 +15,15 @@ constexpr uint32_t kX86Code4GotPcRelX = 43;  // With APX; newer than some copies
 
 absl::Status CheckFits(int64_t value, int bits) {
   if (value >> (bits - 1) == 0 || value >> (bits - 1) == -1) return absl::OkStatus();
-  return absl::OutOfRangeError("a relocation is out of range");
+  return absl::InvalidArgumentError("a relocation is out of range");
 }
 
 // Replaces `bits` bits of a little-endian word, from bit `first` on.
 template <typename Word>
 absl::Status Patch(std::span<std::byte> bytes, uint64_t value, int first = 0,
                    int bits = 8 * sizeof(Word)) {
-  if (bytes.size() < sizeof(Word)) return absl::OutOfRangeError("a relocation is out of bounds");
+  if (bytes.size() < sizeof(Word))
+    return absl::InvalidArgumentError("a relocation is out of bounds");
   Word word = 0;
   std::memcpy(&word, bytes.data(), sizeof(word));
   const uint64_t mask = UINT64_MAX >> (64 - bits) << first;

@@ -1,8 +1,9 @@
-// Whole files: read, mapped, or written so that readers never see half of one.
+// Whole files: read, or written so that readers never see half of one.
 
 #ifndef GEMMSMITH_RUNTIME_FILES_FILE_H_
 #define GEMMSMITH_RUNTIME_FILES_FILE_H_
 
+#include <cerrno>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -14,29 +15,11 @@
 namespace gemmsmith {
 
 // Errors here name the path and the cause. A missing file is absl::StatusCode::kNotFound.
+absl::Status FileError(absl::string_view action, const std::string& path, int error = errno);
 
 // Reads pipes too, such as /dev/stdin. More than `max_bytes` is kResourceExhausted.
 absl::StatusOr<std::string> ReadFile(const std::string& path,
                                      int64_t max_bytes = std::numeric_limits<int64_t>::max());
-
-// A file's bytes. Copies share them. Writing to them never changes the file.
-class MappedFile {
- public:
-  // What cannot be mapped, such as a pipe, is read instead.
-  static absl::StatusOr<MappedFile> Open(const std::string& path);
-  static MappedFile FromBytes(std::string bytes);
-
-  absl::string_view bytes() const { return {data_.get(), size_}; }
-
-  // Keeps `part` of bytes() alive. Its pages go back to the system when the result is released,
-  // so a weight that has been packed no longer counts towards the process's memory.
-  std::shared_ptr<void> Share(absl::string_view part) const;
-
- private:
-  std::shared_ptr<char> data_;
-  size_t size_ = 0;
-  bool mapped_ = false;
-};
 
 // A file that takes its name only on Commit. Until then, and on any failure, an existing file of
 // that name stays as it was. Devices and pipes, such as /dev/stdout, are written directly.
@@ -51,6 +34,10 @@ class PendingFile {
   absl::Status Append(absl::string_view bytes);
   absl::Status Commit();
 
+  // Deletes the process's uncommitted files. It is for the handler of a signal that ends the
+  // process, on the thread that writes them.
+  static void DiscardAll();
+
  private:
   PendingFile() = default;
 
@@ -59,6 +46,12 @@ class PendingFile {
   std::string temporary_;  // Hidden, beside `resolved_`. Empty for a device, and after Commit.
   int descriptor_ = -1;
 };
+
+// Whether a PendingFile takes the place of what is at `path`, instead of writing into it.
+bool IsReplacedOnWrite(const std::string& path);
+
+// The path that a link leads to, which need not exist yet. Any other path leads to itself.
+std::string FollowLinks(const std::string& path);
 
 // Creates, fills and commits a PendingFile.
 absl::Status WriteFile(const std::string& path, absl::string_view bytes);

@@ -140,19 +140,24 @@ absl::StatusOr<Tensor> Rearrange(const Tensor& stored, const Header& header) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseNpy(const MappedFile& file) {
-  absl::string_view bytes = file.bytes();
-  GS_ASSIGN_OR_RETURN(const Header header, ConsumeHeader(bytes));
-  GS_ASSIGN_OR_RETURN(Tensor stored, StoredTensor(file, bytes, header.spec));
-  if (header.big_endian || header.fortran_order) return Rearrange(stored, header);
+absl::StatusOr<Tensor> ParseNpy(const InputFile& file, const std::string& name) {
+  constexpr int64_t kMaxHeaderBytes = 1 << 20;  // NumPy itself reads no more than 10,000.
+  GS_ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, kMaxHeaderBytes));
+  absl::string_view rest = start;
+  const absl::StatusOr<Header> header = ConsumeHeader(rest);
+  if (!header.ok()) return ErrorAt(name, header.status());
+  const int64_t offset = rest.data() - start.data();
+  if (const absl::Status size = CheckSize(header->spec, file.size() - offset); !size.ok()) {
+    return ErrorAt(name, size);
+  }
+  GS_ASSIGN_OR_RETURN(Tensor stored, StoredTensor{header->spec, file, offset, name}.Read());
+  if (header->big_endian || header->fortran_order) return Rearrange(stored, *header);
   return stored;
 }
 
 absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
-  GS_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  absl::StatusOr<Tensor> tensor = ParseNpy(file);
-  if (!tensor.ok()) return ErrorAt(path, tensor.status());
-  return tensor;
+  GS_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path, FileAccess::kCopy));
+  return ParseNpy(file, path);
 }
 
 }  // namespace gemmsmith

@@ -96,7 +96,8 @@ absl::StatusOr<std::vector<Entry>> ParseEntries(absl::string_view header) {
   return entries;
 }
 
-absl::StatusOr<absl::string_view> FindHeader(absl::string_view bytes) {
+absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
+  GS_ASSIGN_OR_RETURN(const std::string bytes, file.ReadString(0, kLengthBytes + 1));
   if (absl::StartsWith(bytes, "\x93NUMPY")) {
     return absl::InvalidArgumentError("this is a .npy file, which holds one unnamed tensor");
   }
@@ -109,27 +110,26 @@ absl::StatusOr<absl::string_view> FindHeader(absl::string_view bytes) {
     return absl::InvalidArgumentError("this is not a safetensors file: it has no JSON header");
   }
   const uint64_t length = ReadLittleEndian(bytes);
-  if (length > kMaxHeaderBytes || length > bytes.size() - kLengthBytes) {
+  if (length > kMaxHeaderBytes || length > file.size() - kLengthBytes) {
     return absl::InvalidArgumentError(
         absl::StrFormat("its header claims %d bytes, in a file of %d; it is cut short or damaged",
-                        length, bytes.size()));
+                        length, file.size()));
   }
-  return bytes.substr(kLengthBytes, length);
+  return file.ReadString(kLengthBytes, static_cast<int64_t>(length));
 }
 
-absl::StatusOr<Tensor> LoadEntry(const MappedFile& file, absl::string_view data, const Entry& entry,
-                                 int64_t previous_end) {
+absl::Status CheckEntry(const Entry& entry, int64_t previous_end, int64_t data_bytes) {
   if (entry.begin != previous_end) {
     return absl::InvalidArgumentError(
         absl::StrFormat("it starts at byte %d of the data, but the tensors before it end at %d",
                         entry.begin, previous_end));
   }
-  if (static_cast<size_t>(entry.end) > data.size()) {
+  if (entry.end > data_bytes) {
     return absl::InvalidArgumentError(
         absl::StrFormat("it ends at byte %d of the data, which has only %d; the file is cut short",
-                        entry.end, data.size()));
+                        entry.end, data_bytes));
   }
-  return StoredTensor(file, data.substr(entry.begin, entry.end - entry.begin), entry.spec);
+  return CheckSize(entry.spec, entry.end - entry.begin);
 }
 
 std::string HeaderEntry(const std::string& name, const TensorSpec& spec, int64_t offset) {
@@ -141,30 +141,29 @@ std::string HeaderEntry(const std::string& name, const TensorSpec& spec, int64_t
 
 }  // namespace
 
-absl::StatusOr<NamedTensors> ParseSafetensors(const MappedFile& file) {
-  GS_ASSIGN_OR_RETURN(const absl::string_view header, FindHeader(file.bytes()));
-  GS_ASSIGN_OR_RETURN(const std::vector<Entry> entries, ParseEntries(header));
-  const absl::string_view data = file.bytes().substr(kLengthBytes + header.size());
-  NamedTensors tensors;
+absl::StatusOr<StoredTensors> ParseSafetensors(const InputFile& file, const std::string& name) {
+  const absl::StatusOr<std::string> header = ReadHeader(file);
+  if (!header.ok()) return ErrorAt(name, header.status());
+  const absl::StatusOr<std::vector<Entry>> entries = ParseEntries(*header);
+  if (!entries.ok()) return ErrorAt(name, entries.status());
+  const auto start = static_cast<int64_t>(kLengthBytes + header->size());
+  StoredTensors tensors;
   int64_t end = 0;
-  for (const Entry& entry : entries) {
-    absl::StatusOr<Tensor> tensor = LoadEntry(file, data, entry, end);
-    if (!tensor.ok()) return ErrorAt(absl::StrCat("tensor ", Quote(entry.name)), tensor.status());
-    tensors.emplace(entry.name, *std::move(tensor));
+  for (const Entry& entry : *entries) {
+    const std::string place = absl::StrCat(name, ": tensor ", Quote(entry.name));
+    const absl::Status status = CheckEntry(entry, end, file.size() - start);
+    if (!status.ok()) return ErrorAt(place, status);
+    tensors.emplace(entry.name, StoredTensor{entry.spec, file, start + entry.begin, place});
     end = entry.end;
   }
-  if (static_cast<size_t>(end) != data.size()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("its last ", data.size() - end, " bytes belong to no tensor"));
-  }
-  return tensors;
+  if (start + end == file.size()) return tensors;
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, ": its last ", file.size() - start - end, " bytes belong to no tensor"));
 }
 
-absl::StatusOr<NamedTensors> ReadSafetensors(const std::string& path) {
-  GS_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  absl::StatusOr<NamedTensors> tensors = ParseSafetensors(file);
-  if (!tensors.ok()) return ErrorAt(path, tensors.status());
-  return tensors;
+absl::StatusOr<StoredTensors> OpenSafetensors(const std::string& path, FileAccess access) {
+  GS_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path, access));
+  return ParseSafetensors(file, path);
 }
 
 absl::Status AppendSafetensors(PendingFile& file, const NamedTensors& tensors) {
@@ -187,12 +186,6 @@ absl::Status AppendSafetensors(PendingFile& file, const NamedTensors& tensors) {
   GS_RETURN_IF_ERROR(file.Append(header));
   for (const absl::string_view bytes : contents) GS_RETURN_IF_ERROR(file.Append(bytes));
   return absl::OkStatus();
-}
-
-absl::Status WriteSafetensors(const std::string& path, const NamedTensors& tensors) {
-  GS_ASSIGN_OR_RETURN(const auto file, PendingFile::Create(path));
-  GS_RETURN_IF_ERROR(AppendSafetensors(*file, tensors));
-  return file->Commit();
 }
 
 }  // namespace gemmsmith

@@ -3,17 +3,21 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <span>
+#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "runtime/files/tensor_file.h"
 #include "runtime/status_macros.h"
 
 namespace gemmsmith {
-namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-absl::Status CheckSize(const TensorSpec& spec, size_t stored_bytes) {
+absl::Status CheckSize(const TensorSpec& spec, int64_t stored_bytes) {
   if (spec.shape.size() > kMaxStoredRank) {
     return absl::InvalidArgumentError(absl::StrCat("its rank is over ", kMaxStoredRank));
   }
@@ -24,14 +28,12 @@ absl::Status CheckSize(const TensorSpec& spec, size_t stored_bytes) {
       return absl::InvalidArgumentError("its shape has a negative size, or overflows 64 bits");
     }
   }
-  if (static_cast<size_t>(spec.bytes()) != stored_bytes) {
+  if (spec.bytes() != stored_bytes) {
     return absl::InvalidArgumentError(absl::StrCat(spec.ToString(), " takes ", spec.bytes(),
                                                    " bytes, but ", stored_bytes, " are stored"));
   }
   return absl::OkStatus();
 }
-
-}  // namespace
 
 uint64_t ReadLittleEndian(absl::string_view bytes) {
   uint64_t value = 0;
@@ -39,24 +41,28 @@ uint64_t ReadLittleEndian(absl::string_view bytes) {
   return value;
 }
 
-absl::StatusOr<Tensor> StoredTensor(const MappedFile& file, absl::string_view data,
-                                    const TensorSpec& spec) {
-  GS_RETURN_IF_ERROR(CheckSize(spec, data.size()));
-  if (spec.type == proto::I1 && std::ranges::any_of(data, [](uint8_t b) { return b > 1; })) {
-    return absl::InvalidArgumentError("it holds a boolean that is neither 0 nor 1");
+absl::StatusOr<Tensor> StoredTensor::Read() const {
+  GS_ASSIGN_OR_RETURN(std::shared_ptr<void> data,
+                      file.Read(offset, spec.bytes(), ByteWidth(spec.type)));
+  const std::span bytes(static_cast<const uint8_t*>(data.get()), spec.bytes());
+  if (spec.type == proto::I1 && std::ranges::any_of(bytes, [](uint8_t b) { return b > 1; })) {
+    return ErrorAt(place, absl::InvalidArgumentError("it holds a boolean that is neither 0 nor 1"));
   }
-  if (reinterpret_cast<uintptr_t>(data.data()) % ByteWidth(spec.type) == 0) {
-    return Tensor(spec, file.Share(data));
-  }
-  GS_ASSIGN_OR_RETURN(Tensor aligned, Tensor::Allocate(spec));
-  std::ranges::copy(data, static_cast<char*>(aligned.data()));
-  return aligned;
+  return Tensor(spec, std::move(data));
 }
 
 std::string Quote(absl::string_view text) {
   constexpr size_t kLongest = 120;
   return absl::StrCat("'", absl::Utf8SafeCHexEscape(text.substr(0, kLongest)),
                       text.size() > kLongest ? "...'" : "'");
+}
+
+std::string ListSome(std::span<const std::string> keys) {
+  constexpr size_t kShown = 16;  // All the weights of a transformer's layer.
+  std::string text =
+      absl::Utf8SafeCHexEscape(absl::StrJoin(keys.first(std::min(keys.size(), kShown)), ", "));
+  if (keys.size() > kShown) absl::StrAppend(&text, " and ", keys.size() - kShown, " more");
+  return absl::StrReplaceAll(text, {{"\\'", "'"}});  // JAX's names have quotes.
 }
 
 absl::Status ErrorAt(absl::string_view place, const absl::Status& error) {

@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "runtime/files/file.h"
 #include "runtime/tensor.h"
 
 namespace gemmsmith {
@@ -18,9 +17,8 @@ inline constexpr size_t kMaxStoredRank = 64;
 
 uint64_t ReadLittleEndian(absl::string_view bytes);
 
-// The tensor whose dense elements are `data`, a part of `file`. `spec` is not yet trusted.
-absl::StatusOr<Tensor> StoredTensor(const MappedFile& file, absl::string_view data,
-                                    const TensorSpec& spec);
+// Whether a spec from a file is possible, and takes just this many bytes.
+absl::Status CheckSize(const TensorSpec& spec, int64_t stored_bytes);
 
 // Text from a file, made short and printable for an error message.
 std::string Quote(absl::string_view text);

@@ -3,28 +3,44 @@
 #ifndef GEMMSMITH_RUNTIME_FILES_TENSOR_FILE_H_
 #define GEMMSMITH_RUNTIME_FILES_TENSOR_FILE_H_
 
+#include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "runtime/files/file.h"
+#include "runtime/files/input_file.h"
 #include "runtime/tensor.h"
 
 namespace gemmsmith {
 
+// A tensor that is still in its file.
+struct StoredTensor {
+  // The result may be aligned only to its elements.
+  absl::StatusOr<Tensor> Read() const;
+
+  TensorSpec spec;
+  InputFile file;
+  int64_t offset = 0;
+  std::string place;  // For errors, such as "w.safetensors: tensor 'w'".
+};
+
+using StoredTensors = std::map<std::string, StoredTensor>;
 using NamedTensors = std::map<std::string, Tensor>;
 
-// The tensors alias the mapped file where they can, so they are aligned only to their elements.
-// Every size and offset is checked. The Parse functions' errors do not name a path.
-absl::StatusOr<NamedTensors> ReadSafetensors(const std::string& path);
-absl::StatusOr<NamedTensors> ParseSafetensors(const MappedFile& file);
+// Reads the header, and checks every size and offset. `name` stands for the file in errors.
+absl::StatusOr<StoredTensors> OpenSafetensors(const std::string& path, FileAccess access);
+absl::StatusOr<StoredTensors> ParseSafetensors(const InputFile& file, const std::string& name);
 
-absl::Status WriteSafetensors(const std::string& path, const NamedTensors& tensors);
 absl::Status AppendSafetensors(PendingFile& file, const NamedTensors& tensors);
+
+// For messages about keys: "a, b, c and 20 more", with any unprintable bytes escaped.
+std::string ListSome(std::span<const std::string> keys);
 
 // Takes either byte order, and C or Fortran order.
 absl::StatusOr<Tensor> ReadNpy(const std::string& path);
-absl::StatusOr<Tensor> ParseNpy(const MappedFile& file);
+absl::StatusOr<Tensor> ParseNpy(const InputFile& file, const std::string& name);
 
 }  // namespace gemmsmith
 

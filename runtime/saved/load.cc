@@ -132,8 +132,8 @@ absl::StatusOr<Executable> LoadExecutable(absl::string_view bytes, const std::st
 
 absl::StatusOr<Executable> LoadExecutableFile(const std::string& path,
                                               const DeviceOptions& options) {
-  GS_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  return LoadExecutable(file.bytes(), path, options);
+  GS_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  return LoadExecutable(bytes, path, options);
 }
 
 }  // namespace gemmsmith

@@ -242,7 +242,7 @@ TEST(WeightFileTest, MayExceedFourGibibytes) {
   WriteWeight(path, 9'000'000, last_row);
   Compilation compilation =
       Must(Compilation::FromText(kLookUp, "look_up", {{"weights", path}, {"device", "cpu"}}));
-  const Model model = Must(Must(compilation.Load()).BindWeightFiles({path}));
+  const Model model = Must(Must(compilation.Load()).MapWeightFiles({path}));
   std::remove(path.c_str());
   const int32_t index = 8'999'999;
   Floats row(kSize);
@@ -260,6 +260,59 @@ TEST_F(ApiTest, ASavedExecutableTakesItsWeightsFromFiles) {
   EXPECT_EQ(Call(model, {Matrix(memory_), Matrix(x_)}), Expected(w_, memory_, x_));
   EXPECT_THAT(loaded.BindWeightFiles({}).error().message(), HasSubstr("arg0 (w) is in none"));
   EXPECT_EQ(loaded.BindWeightFiles({folder + "/absent"}).error().code(), GEMMSMITH_NOT_FOUND);
+}
+
+TEST(WeightFileTest, MayBeRewrittenOrCutShortUnlessItIsMapped) {
+  constexpr char kSubtract[] = R"(
+  func.func @main(%w: tensor<32x128xf32> loc("w"), %x: tensor<32x128xf32>) -> tensor<32x128xf32> {
+    %0 = stablehlo.subtract %w, %x : tensor<32x128xf32>
+    return %0 : tensor<32x128xf32>
+  })";
+  const std::string path = testing::TempDir() + "/live.safetensors";
+  const Floats zeros(kRows * kSize);
+  const Floats first = Numbers(kRows * kSize, 1);
+  const Floats second = Numbers(kRows * kSize, 2);
+  WriteWeight(path, kRows, first);
+  Compilation compilation =
+      Must(Compilation::FromText(kSubtract, "subtract", {{"weights", path}, {"device", "cpu"}}));
+  const Executable executable = Must(compilation.Load());
+  const Model copied = Must(executable.BindWeightFiles({path}));
+  const Model mapped = Must(executable.MapWeightFiles({path}));
+  EXPECT_THAT(compilation.Save(path).message(), HasSubstr("would destroy the weights"));
+
+  WriteWeight(path, kRows, second);
+  EXPECT_EQ(Call(copied, {Matrix(zeros)}), first);
+  EXPECT_EQ(Call(mapped, {Matrix(zeros)}), second);
+  std::ofstream(path).close();
+  EXPECT_EQ(Call(copied, {Matrix(zeros)}), first);
+}
+
+TEST(InterruptTest, EndsAnEndlessLoopAndLeavesTheModelUsable) {
+  constexpr char kLoop[] = R"(
+  func.func @main(%go: tensor<i1>) -> tensor<i1> {
+    %r = stablehlo.while(%again = %go) : tensor<i1> cond {
+      stablehlo.return %again : tensor<i1>
+    } do {
+      stablehlo.return %again : tensor<i1>
+    }
+    %s:2 = stablehlo.while(%again = %go, %flip = %r) : tensor<i1>, tensor<i1> cond {
+      stablehlo.return %again : tensor<i1>
+    } do {
+      %next = stablehlo.not %flip : tensor<i1>
+      stablehlo.return %again, %next : tensor<i1>, tensor<i1>
+    }
+    return %s#1 : tensor<i1>
+  })";
+  Compilation compilation = Must(Compilation::FromText(kLoop, "loop", {{"device", "cpu"}}));
+  const Model model = Must(Must(compilation.Load()).BindWeights());
+  bool go = true;
+  bool result = true;
+  gemmsmith_set_interrupt_check([](void*) { return 1; }, nullptr);
+  EXPECT_EQ(model.Run({{&go, {}}}, {{&result, {}}}).code(), GEMMSMITH_INTERRUPTED);
+  go = false;
+  EXPECT_TRUE(model.Run({{&go, {}}}, {{&result, {}}}));
+  EXPECT_FALSE(result);
+  gemmsmith_set_interrupt_check(nullptr, nullptr);
 }
 
 TEST_F(ApiTest, RefusesADamagedOrForeignExecutable) {
@@ -340,6 +393,15 @@ TEST(CompilationTest, GivesItsLogAndReplaysItsChoices) {
   Compilation again = Must(Compilation::FromText(Must(tuned.Output(GEMMSMITH_ANNOTATED_MLIR)),
                                                  "annotated.mlir", {{"threads", "2"}}));
   EXPECT_THAT(Must(again.Output(GEMMSMITH_STATISTICS_JSON)), nothing_timed);
+}
+
+TEST(CompilationTest, AnnotatedInputIsTunedOnRequestAndIsNotRewritten) {
+  const std::string untimed = Must(Compile().Output(GEMMSMITH_ANNOTATED_MLIR));
+  Compilation tuned = Must(Compilation::FromText(untimed, "a.mlir", {{"autotune-level", "4"}}));
+  EXPECT_THAT(Must(tuned.Output(GEMMSMITH_ANNOTATED_MLIR)),
+              AllOf(HasSubstr("autotune_level: 4"), Not(HasSubstr("autotune_level: 0"))));
+  EXPECT_THAT(Compilation::FromText(untimed, "a.mlir", {{"fast-math", "true"}}).error().message(),
+              HasSubstr("drop --fast-math"));
 }
 
 TEST(CompilationTest, ReportsBadModelsAndOptionsAsValues) {

@@ -74,7 +74,8 @@ def load_results(path: Word) -> list[Array]:
 
 
 def results(*words: Word) -> list[Array]:
-    opt_tool(*words, "--outputs=results.safetensors")
+    """Arguments that `words` do not give are random."""
+    opt_tool("--seed=0", *words, "--outputs=results.safetensors")
     return load_results("results.safetensors")
 
 

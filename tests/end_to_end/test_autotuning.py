@@ -115,6 +115,39 @@ def test_a_short_budget_gives_the_default(device: str, budget: str) -> None:
     assert not entries()
 
 
+@both_devices
+def test_an_explicit_level_tunes_the_untimed_choices_of_annotated_input(device: str) -> None:
+    opt_tool(MODEL, device, "-o", "untimed.mlir")
+    assert tool("opt-tool", "untimed.mlir", device).stdout == Path("untimed.mlir").read_text()
+    assert stats("untimed.mlir", device, TUNE, "-o", "tuned.mlir")["gemms_tuned"] == 3
+    assert set(re.findall(r"autotune_level: (\d)", Path("tuned.mlir").read_text())) == {"4"}
+    assert stats("tuned.mlir", device, TUNE)["candidates_timed"] == 0
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--fast-math",
+        "--explain",
+        "--passes=fuse-baddbmm",
+        "--disable-passes=fuse-baddbmm",
+        "--mlir-print-ir-before=normalise",
+    ],
+)
+def test_a_flag_of_the_rewrites_is_an_error_for_annotated_input(flag: str) -> None:
+    error = opt_tool(SAMPLES / "annotated_cpu_v1.mlir", flag, status=1).stderr
+    assert f"drop {flag.partition('=')[0]}" in error
+
+
+def test_merge_does_not_replace_results_of_a_later_version() -> None:
+    sample = SAMPLES / "results_v3.textproto"
+    later = sample.read_text().replace("version: 3", "version: 4")
+    Path("later.textproto").write_text(later)
+    done = tool("autotune-tool", "merge", sample, "-o", "later.textproto", status=1)
+    assert "cannot read whole" in done.stderr
+    assert Path("later.textproto").read_text() == later
+
+
 def test_a_wrong_candidate_can_end_the_run(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("CUDA_STAND_IN_FAULT", "overrun")
     words = [MODEL, "--device=cuda", TUNE, "--autotune-log=log.pbtxt"]

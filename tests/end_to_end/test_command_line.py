@@ -170,7 +170,7 @@ def test_bad_usage_exits_with_2(words: list[Word]) -> None:
 def test_run_tool_gives_the_same_bits(device: str) -> None:
     flag = f"--device={device}"
     expected = results(*model("flax_bert"), flag, "--emit-executable=model.gsx")
-    tool("run-tool", "model.gsx", flag, "--outputs=out.safetensors")
+    tool("run-tool", "model.gsx", flag, "--seed=0", "--outputs=out.safetensors")
     assert_same_bits(load_results("out.safetensors"), expected)
 
 

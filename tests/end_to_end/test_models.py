@@ -59,7 +59,7 @@ def test_the_example_is_right() -> None:
 
 
 def test_annotated_output_is_not_tuned_again_and_gives_the_same_bits() -> None:
-    words = ["--autotune-level=4", "--run"]
+    words = ["--autotune-level=4", "--seed=0"]
     first = stats(*BEAM_STEP, *words, "--verify", "-o", "tuned.mlir", "--outputs=first")
     second = stats("tuned.mlir", *words, "--outputs=second")
     assert first["candidates_timed"] > 0

@@ -109,13 +109,15 @@ void Touch(const Tensor& tensor) {
 }
 
 void FuzzSafetensors(StringRef bytes) {
-  const absl::StatusOr<NamedTensors> tensors = ParseSafetensors(MappedFile::FromBytes(bytes.str()));
+  const auto tensors = ParseSafetensors(InputFile::FromBytes(bytes.str()), "fuzzed");
   if (!tensors.ok()) return;
-  for (const auto& [name, tensor] : *tensors) Touch(tensor);
+  for (const auto& [name, stored] : *tensors) {
+    if (const absl::StatusOr<Tensor> tensor = stored.Read(); tensor.ok()) Touch(*tensor);
+  }
 }
 
 void FuzzNpy(StringRef bytes) {
-  const absl::StatusOr<Tensor> tensor = ParseNpy(MappedFile::FromBytes(bytes.str()));
+  const absl::StatusOr<Tensor> tensor = ParseNpy(InputFile::FromBytes(bytes.str()), "fuzzed");
   if (tensor.ok()) Touch(*tensor);
 }
 

@@ -73,6 +73,8 @@ def test_describes_its_tuning(layer: gemmsmith.Model) -> None:
     again = gemmsmith.compile(layer.mlir, {1: W}, device="cpu", threads=2)
     assert again.stats["candidates_timed"] == 0
     assert_array_equal(again.bind(MEMORY)(X)[0], Y)
+    with pytest.raises(gemmsmith.InvalidArgumentError, match="fast-math"):
+        gemmsmith.compile(layer.mlir, {1: W}, fast_math=True)
 
 
 def test_keeps_its_own_copy_of_what_is_bound() -> None:
@@ -92,6 +94,37 @@ def test_lent_weights_live_as_long_as_the_model() -> None:
     del model
     gc.collect()
     assert sys.getrefcount(memory) == before
+
+
+def test_weight_files_are_read_in_place_only_on_request(tmp_path: Path) -> None:
+    live, new = tmp_path / "live", tmp_path / "new"
+    save_file({"w": W, "memory": MEMORY}, live)
+    save_file({"w": W, "memory": -MEMORY}, new)
+    text = LAYER.replace(
+        "return %y, %memory", "%z = stablehlo.add %x, %memory : tensor<4x8xf32>\nreturn %y, %z"
+    )
+    copied = gemmsmith.compile(text, live, **CPU)
+    mapped = copied.with_weights(live, copy_weights=False)
+    live.write_bytes(new.read_bytes())
+    assert_array_equal(copied(X)[1], X + MEMORY)
+    assert_array_equal(mapped(X)[1], X - MEMORY)
+    live.write_bytes(b"")
+    assert_array_equal(copied(X)[1], X + MEMORY)
+
+
+def test_no_output_replaces_the_model_or_its_weights(tmp_path: Path) -> None:
+    source, weights, other = (tmp_path / name for name in ("m.mlir", "w", "other"))
+    source.write_text(LAYER)
+    save_file({"w": W}, weights)
+    save_file({"w": W}, other)
+    before = [path.read_bytes() for path in (source, weights, other)]
+    model = gemmsmith.compile(source, weights, **CPU).with_weights(other)
+    for path in (source, weights, other):
+        with pytest.raises(gemmsmith.InvalidArgumentError, match="would destroy"):
+            model.save(path)
+    with pytest.raises(gemmsmith.InvalidArgumentError, match="would destroy the weights"):
+        gemmsmith.compile(source, weights, autotune_log=weights)
+    assert [path.read_bytes() for path in (source, weights, other)] == before
 
 
 def test_takes_other_weights(layer: gemmsmith.Model) -> None:
@@ -179,6 +212,44 @@ def test_runs_into_the_callers_arrays(layer: gemmsmith.Model) -> None:
     y.flags.writeable = False
     with pytest.raises(gemmsmith.InvalidArgumentError, match="result0 must be a writable"):
         layer(X, MEMORY, out=[y, None])
+
+
+class OldDLPack:
+    """Exports memory as DLPack did before it could say that an array is read-only."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __dlpack__(self, stream: None = None) -> Any:
+        return self.array.__dlpack__()
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+def test_out_never_writes_an_immutable_array(element: str) -> None:
+    jnp = pytest.importorskip("jax.numpy")
+    x = jnp.ones(6, {"f32": jnp.float32, "bf16": jnp.bfloat16}[element])
+    target, model = jnp.zeros_like(x), reverser(element)
+    for out in (target, np.asarray(target), OldDLPack(target)):
+        with pytest.raises(gemmsmith.InvalidArgumentError, match="result0 must be a writable"):
+            model(x, out=[out])
+    assert not target.any()
+
+
+def test_out_takes_any_mutable_buffer() -> None:
+    target = bytearray(6)
+    reverser("ui8")(b"abcdef", out=[target])
+    assert target == b"fedcba"
+
+
+def test_out_keeps_the_rules_of_autograd() -> None:
+    torch = pytest.importorskip("torch")
+    model, leaf, saved = reverser("f32"), torch.ones(6, requires_grad=True), torch.ones(6)
+    with pytest.raises(gemmsmith.InvalidArgumentError, match="writable"):
+        model(saved, out=[leaf])
+    loss = (leaf * saved).sum()
+    model(torch.zeros(6), out=[saved])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@
 #include "runtime/cpu/relocation.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/files/file.h"
+#include "runtime/files/input_file.h"
 #include "runtime/host.h"
 #include "runtime/pages.h"
 #include "runtime/profile.h"
@@ -145,8 +146,9 @@ TEST(PagesTest, DropsOnlyUnchangedPagesOfAFile) {
   const int64_t page = sysconf(_SC_PAGESIZE);
   const std::string path = testing::TempDir() + "/pages";
   ASSERT_TRUE(WriteFile(path, std::string(8 * page, 'f')).ok());
-  const MappedFile file = *MappedFile::Open(path);
-  auto* data = const_cast<char*>(file.bytes().data());
+  const std::shared_ptr<void> mapped =
+      *InputFile::Open(path, FileAccess::kMap)->Read(0, 8 * page, 1);
+  auto* data = static_cast<char*>(mapped.get());
   ASSERT_EQ(std::count(data, data + 8 * page, 'f'), 8 * page);
   data[3 * page] = 'w';
   const std::string anonymous(8 * page, 'a');
@@ -166,6 +168,22 @@ TEST(PagesTest, DropsOnlyUnchangedPagesOfAFile) {
   EXPECT_EQ(std::ranges::count(anonymous, 'a'), 8 * page);
   if (map < 0) GTEST_SKIP() << "the system does not tell which pages are resident";
   EXPECT_EQ(resident, "x..x...x");
+}
+
+TEST(InputFileTest, PartsNeverComeFromTwoVersionsOfAFile) {
+  const std::string path = testing::TempDir() + "/versions";
+  for (const char* rewritten : {"", "new", "new!", "newer"}) {
+    ASSERT_TRUE(WriteFile(path, "old!").ok());
+    std::filesystem::last_write_time(path, {});
+    const InputFile file = *InputFile::Open(path, FileAccess::kCopy);
+    const std::shared_ptr<void> part = *file.Read(0, 2, 1);
+    std::ofstream(path) << rewritten;
+    EXPECT_EQ(std::string(static_cast<char*>(part.get()), 2), "ol");
+    EXPECT_THAT(file.Read(2, 2, 1).status().ToString(), testing::HasSubstr("was written while"));
+  }
+  const InputFile file = *InputFile::Open(path, FileAccess::kCopy);
+  ASSERT_TRUE(WriteFile(path, "renamed over it").ok());
+  EXPECT_EQ(file.ReadString(0, 100).value(), "newer");
 }
 
 TEST(HostTest, TakesTheTightestLimitOfAGroupAndItsAncestors) {

@@ -231,6 +231,7 @@ absl::Status Diff(const CommandLine& line, Console& /*console*/) {
 }
 
 absl::Status Merge(const CommandLine& line, Console& console) {
+  GS_RETURN_IF_ERROR(ResultSet::CheckReplaceable(line.output));
   ResultSet merged;
   for (const std::string& file : line.files) {
     GS_ASSIGN_OR_RETURN(const ResultSet set, ResultSet::Read(file));

@@ -164,6 +164,12 @@ int RunCommand(const Command& command, std::span<const std::string> words, Conso
   if (command.run == Merge && line.output.empty()) {
     return console.BadUsage(absl::InvalidArgumentError("merge needs -o FILE"));
   }
+  FileUses uses;
+  const bool merges = command.run == Merge;
+  for (const std::string& file : line.files) uses.Reads(merges ? "results" : "log", file);
+  uses.Reads("peak", line.peak_file);
+  uses.Writes(merges ? "results" : std::string(command.name), line.output);
+  if (const absl::Status status = uses.Check(); !status.ok()) return console.BadUsage(status);
   return console.Finish(command.run(line, console));
 }
 

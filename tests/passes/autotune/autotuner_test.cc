@@ -15,6 +15,7 @@
 #include "gtest/gtest.h"
 #include "passes/autotune/encoding.h"
 #include "passes/autotune/results.h"
+#include "runtime/checkpoint.h"
 #include "runtime/files/file.h"
 #include "tests/passes/autotune/fake_device.h"
 
@@ -61,6 +62,11 @@ class AutotunerTest : public testing::Test {
     for (const auto& config : configs_) names.push_back(device_.Summarize(config.algorithm()));
     EXPECT_EQ(names.size(), sites_.size());
     return names;
+  }
+
+  // Makes the last choices the ops' records.
+  void Annotate() {
+    for (size_t i = 0; i < sites_.size(); ++i) sites_[i].recorded = configs_[i];
   }
 
   std::vector<std::string> CacheFiles() const {
@@ -113,7 +119,7 @@ TEST_F(AutotunerTest, ProgressEndsOnceAndAtTheEnd) {
 
 TEST_F(AutotunerTest, RecordedChoicesAreKeptUnlessTheyAreInvalid) {
   Picks();
-  for (size_t i = 0; i < sites_.size(); ++i) sites_[i].recorded = configs_[i];
+  Annotate();
   device_.candidates[2].seconds = {1e-4};
   EXPECT_THAT(Picks(), Each("fast"));
   EXPECT_EQ(device_.runs, 0);
@@ -121,6 +127,70 @@ TEST_F(AutotunerTest, RecordedChoicesAreKeptUnlessTheyAreInvalid) {
   *sites_[0].recorded->mutable_algorithm() = FakeCandidate{"gone"}.algorithm();
   EXPECT_THAT(Picks(), ElementsAre("slow", "fast", "fast", "fast"));
   EXPECT_THAT(warnings_, ElementsAre(HasSubstr("miss in the recorded choices: there is no such")));
+}
+
+TEST_F(AutotunerTest, AskingForTuningTunesRecordsOfALowerLevel) {
+  options_.level = 0;
+  Picks();
+  Annotate();
+  options_ = {};
+  EXPECT_THAT(Picks(), Each("default"));
+  options_ = {.level = 4, .deterministic = true};
+  EXPECT_THAT(Picks(), Each("default"));
+  options_ = {.level = 2, .dump_results_file = Path("results")};
+  EXPECT_THAT(Picks(), Each("fast"));
+  options_ = {.level = 0, .load_results_file = Path("results")};
+  EXPECT_THAT(Picks(), Each("fast"));
+
+  Annotate();
+  device_.candidates[2].seconds = {1e-4};
+  options_ = {.level = 2};
+  EXPECT_THAT(Picks(), Each("fast"));
+  options_ = {.level = 4, .budget_seconds = 0};
+  EXPECT_THAT(Picks(), Each("fast"));
+  options_ = {.level = 4};
+  EXPECT_THAT(Picks(), Each("slow"));
+
+  Annotate();
+  device_.candidates[0].seconds = {1e-5};
+  EXPECT_THAT(Picks(), Each("slow"));
+  options_ = {.exhaustive = true};
+  EXPECT_THAT(Picks(), Each("default"));
+}
+
+TEST_F(AutotunerTest, AnEditedAlgorithmIsCheckedAtEveryLevel) {
+  sites_.resize(1);
+  Picks();
+  Annotate();
+  *sites_[0].recorded->mutable_algorithm() = device_.candidates[2].algorithm();
+  options_.level = 0;
+  EXPECT_THAT(Picks(), ElementsAre("slow"));
+  EXPECT_THAT(warnings_, IsEmpty());
+  EXPECT_EQ(configs_[0].autotune_level(), 4);
+
+  EXPECT_THAT(Picks(/*with_device=*/false), ElementsAre("default"));
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("only its device can check it")));
+
+  device_.candidates[2].fault = Fault::kWrongAfterFirstRun;
+  EXPECT_THAT(Picks(), ElementsAre("default"));
+  EXPECT_THAT(warnings_, ElementsAre(AllOf(HasSubstr("was edited"), HasSubstr("WRONG_RESULT"))));
+  options_.crash_on_verification_failure = true;
+  EXPECT_THAT(Tune().ToString(), HasSubstr("(slow) failed with WRONG_RESULT"));
+}
+
+TEST_F(AutotunerTest, AnInterruptionEndsTheTuningAndKeepsOnlyWhatWasFinished) {
+  options_.cache_dir = Path("cache");
+  device_.on_listing = [](const proto::Problem& problem) {
+    while (problem.gemm().m() == 6 && Checkpoint().ok()) std::this_thread::yield();
+  };
+  const CallScope call;
+  SetInterruptCheck(
+      [](void* cache) -> int { return std::filesystem::exists(static_cast<char*>(cache)); },
+      options_.cache_dir.data());
+  EXPECT_TRUE(absl::IsCancelled(Tune()));
+  SetInterruptCheck(nullptr, nullptr);
+  EXPECT_EQ(CacheFiles().size(), 1);
+  EXPECT_THAT(warnings_, IsEmpty());
 }
 
 TEST_F(AutotunerTest, WarmCacheTimesNothingAndNeedsNoDevice) {
@@ -245,6 +315,32 @@ TEST_F(AutotunerTest, NoCutOrChangedByteOfAResultsFileGivesAnotherAlgorithm) {
   }
 }
 
+TEST_F(AutotunerTest, AResultsFileThatCannotBeReadWholeIsNotReplaced) {
+  options_ = {.dump_results_file = Path("results.textproto")};
+  Picks();
+  const std::string text = ReadFile(Path("results.textproto")).value();
+  options_ = {.dump_results_file = Path("results.pb")};
+  Picks();
+  const std::string binary = ReadFile(Path("results.pb")).value();
+  for (const std::string& contents :
+       {absl::StrReplaceAll(text, {{"version: 3", "version: 4"}}),
+        absl::StrReplaceAll(text, {{"  version: 1", "  version: 2"}}),
+        absl::StrReplaceAll(text, {{"alpha:", "group_size: 32 alpha:"}}),
+        text.substr(0, text.size() / 2), binary.substr(0, binary.size() / 2),
+        binary + "\x78\x01" /* Field 15. */}) {
+    ASSERT_EQ(WriteFile(Path("old"), contents), absl::OkStatus());
+    for (const std::string& loaded : {std::string(), Path("old")}) {
+      options_ = {.load_results_file = loaded, .dump_results_file = Path("old")};
+      EXPECT_THAT(Tune().ToString(), HasSubstr("cannot read whole"));
+      EXPECT_EQ(device_.runs, 0);
+      EXPECT_EQ(ReadFile(Path("old")).value(), contents);
+    }
+  }
+  ASSERT_EQ(WriteFile(Path("old"), ""), absl::OkStatus());
+  options_ = {.dump_results_file = Path("old")};
+  EXPECT_THAT(Picks(), Each("fast"));
+}
+
 TEST_F(AutotunerTest, RequiringCompleteResultsNamesWhatIsMissing) {
   options_.dump_results_file = Path("results.pb");
   Picks();
@@ -350,8 +446,14 @@ TEST_F(AutotunerTest, ADefaultThatIsKnownToBeWrongIsNeverUsed) {
   EXPECT_THAT(Tune().ToString(), HasSubstr("it is the default and no other passed"));
 
   device_.candidates[0].fault = Fault::kCannotPrepare;
-  EXPECT_THAT(Picks(), Each("default"));
-  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("no candidate could be timed")));
+  EXPECT_THAT(Tune().ToString(), HasSubstr("no candidate could be timed: it does not load"));
+}
+
+TEST_F(AutotunerTest, TheFallbackAfterAFailedRaceIsChecked) {
+  options_.memory_budget_bytes = 1000;
+  device_.candidates[0].fault = Fault::kDropsOneTerm;
+  EXPECT_THAT(Tune().ToString(),
+              AllOf(HasSubstr("WRONG_RESULT"), HasSubstr("it was the fallback")));
 }
 
 TEST_F(AutotunerTest, WeightsAreColdOnlyIfTheyOutgrowTheCache) {

@@ -60,7 +60,11 @@ class FakeRoutine : public Routine {
   absl::Status Pack(Stream& stream, int operand, const void* from, void* to) const override {
     const int64_t extra = Has(Fault::kOverrunsPacking) ? 1 : 0;
     GS_RETURN_IF_ERROR(stream.Fill(to, 0, operands_[operand].SpanBytes() + extra));
-    return stream.Copy(to, from, operands_[operand].SpanBytes());
+    GS_RETURN_IF_ERROR(stream.Copy(to, from, operands_[operand].SpanBytes()));
+    if (Has(Fault::kPacksOneElementWrongly)) {
+      StoreElement(gemm_.b().type(), Translate(to), operands_[operand].Span() / 2 + 5, 0);
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Run(Stream& /*stream*/, std::span<void* const> buffers,
@@ -92,7 +96,11 @@ class FakeRoutine : public Routine {
       const Matrices& matrices = operands_[operand];
       return LoadElement(matrices.type(), host[operand], matrices.Offset(matrix, i, j));
     };
-    const bool drops = Has(Fault::kDropsOneTerm) || (Has(Fault::kWrongAfterFirstRun) && runs_ > 0);
+    if (Has(Fault::kRepeatsAfter29Rows)) row %= 29;
+    const bool in_middle = row == d_.rows / 2 + 1 && column == d_.columns / 2 - 3;
+    const bool drops = Has(Fault::kDropsOneTerm) ||
+                       (Has(Fault::kDropsOneTermOfOneElement) && in_middle) ||
+                       (Has(Fault::kWrongAfterFirstRun) && runs_ > 0);
     double sum = 0;
     for (int64_t k = drops ? 1 : 0; k < gemm_.k(); ++k) {
       sum += load(0, row, k) * load(1, k, column);

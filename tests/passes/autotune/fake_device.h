@@ -28,6 +28,9 @@ enum class Fault : uint8_t {
   kDamagesPackedInput,
   kOverrunsPacking,
   kDropsOneTerm,
+  kDropsOneTermOfOneElement,  // The one in the middle.
+  kPacksOneElementWrongly,
+  kRepeatsAfter29Rows,
   kIgnoresAlpha,
   kIgnoresC,
   kIgnoresEpilogue,

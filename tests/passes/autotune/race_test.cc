@@ -1,6 +1,7 @@
 #include "passes/autotune/race.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <string>
 #include <vector>
@@ -89,12 +90,12 @@ INSTANTIATE_TEST_SUITE_P(
         {"DamagesInput", Fault::kDamagesInput, kStray, "changed its input A, first at element 3"},
         {"DamagesPackedInput", Fault::kDamagesPackedInput, kStray, "changed its input packed B"},
         {"OverrunsPacking", Fault::kOverrunsPacking, kStray, "from the end of packed B"},
-        {"DropsOneTerm", Fault::kDropsOneTerm, kWrong, "sampled elements are wrong"},
-        {"IgnoresAlpha", Fault::kIgnoresAlpha, kWrong, "sampled elements are wrong"},
-        {"IgnoresC", Fault::kIgnoresC, kWrong, "sampled elements are wrong"},
+        {"DropsOneTerm", Fault::kDropsOneTerm, kWrong, "of 35 elements are wrong"},
+        {"IgnoresAlpha", Fault::kIgnoresAlpha, kWrong, "of 35 elements are wrong"},
+        {"IgnoresC", Fault::kIgnoresC, kWrong, "of 35 elements are wrong"},
         {"AddsToOutput", Fault::kAddsToOutput, kWrong, "elements"},
         {"ReadsWorkspace", Fault::kReadsWorkspace, kWrong, "elements"},
-        {"WrongAfterFirstRun", Fault::kWrongAfterFirstRun, kWrong, "sampled elements are wrong"},
+        {"WrongAfterFirstRun", Fault::kWrongAfterFirstRun, kWrong, "of 35 elements are wrong"},
         {"CannotPrepare", Fault::kCannotPrepare, Result::DISQUALIFIED, "it does not load"},
         {"CannotRun", Fault::kCannotRun, Result::DISQUALIFIED, "the launch failed"},
     }),
@@ -111,6 +112,48 @@ TEST(Race, ToleranceAdmitsRoundingAndNoDroppedTerm) {
                   ElementsAre(Result::FAILED, Result::SELECTED));
     }
   }
+}
+
+// It comes first and is the fastest, so no other candidate's result could have exposed it.
+TEST(Race, OneWrongElementInTheMiddleOfALargeResultLoses) {
+  FakeDevice device({{"flawed", {0.1}, Fault::kDropsOneTermOfOneElement}, {"sound", {0.2}}});
+  const RaceResult race = Race(device, {}, FakeGemm(2048, 2048, 1));
+  EXPECT_THAT(Verdicts(race), ElementsAre(Result::FAILED, Result::SELECTED));
+  EXPECT_THAT(race.results[0].failure().msg(),
+              testing::AllOf(HasSubstr("D[1025, 1021]"), HasSubstr("1 of 4194304 elements")));
+}
+
+TEST(Race, OneMissingTermOfOneElementShowsInEveryTypeAndBehindAnEpilogue) {
+  const auto tanh = [](const proto::ScalarFunction&, std::vector<Estimate> values, const auto&) {
+    for (auto& [value, error] : values) value = std::tanh(value);
+    return values;
+  };
+  for (const ElementType type : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
+    FakeDevice device({{"sound", {0.2}}, {"flawed", {0.9}, Fault::kDropsOneTermOfOneElement}});
+    device.epilogue = [](double x) { return std::tanh(x); };
+    proto::Problem problem = FakeGemm(100, 90, 8, type);
+    problem.mutable_gemm()->set_beta(0.5);
+    *problem.mutable_gemm()->mutable_c() = problem.gemm().d();
+    problem.mutable_gemm()->mutable_epilogue()->set_mlir("tanh");
+    EXPECT_THAT(Verdicts(Race(device, {.scalar_reference = tanh}, problem)),
+                ElementsAre(Result::SELECTED, Result::FAILED))
+        << ElementTypeName(type);
+  }
+}
+
+TEST(Race, TheWinnersOwnPackingIsCheckedOnEveryElement) {
+  FakeDevice device({{"sound", {0.15}, Fault::kNone, 64, /*packs=*/true},
+                     {"flawed", {0.1}, Fault::kPacksOneElementWrongly, 64, /*packs=*/true}});
+  const RaceResult race = Race(device, {}, FakeGemm(1, 10000, 2));
+  EXPECT_THAT(Verdicts(race), ElementsAre(Result::SELECTED, Result::FAILED));
+  EXPECT_THAT(race.results[1].failure().msg(), HasSubstr("1 of 10000 elements"));
+}
+
+TEST(Race, AMistakeThatFallsInStepWithTheShortPeriodStillLoses) {
+  FakeDevice device({{"flawed", {0.1}, Fault::kRepeatsAfter29Rows}, {"sound", {0.15}}});
+  const RaceResult race = Race(device, {}, FakeGemm(64, 8, 8));
+  EXPECT_THAT(Verdicts(race), ElementsAre(Result::FAILED, Result::SELECTED));
+  EXPECT_THAT(race.results[0].failure().msg(), HasSubstr("sampled elements are wrong"));
 }
 
 TEST(Race, NoCandidateWinsIfAllFail) {

@@ -1,5 +1,3 @@
-#include "passes/autotune/reference.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,6 +9,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "passes/autotune/result_check.h"
 #include "passes/autotune/sampling.h"
 #include "runtime/cpu/eigh/eigh.h"
 #include "tests/passes/autotune/fake_device.h"
@@ -39,9 +38,10 @@ TEST(Sampling, MeetsEveryMatrixRowAndColumnAndTheCorners) {
   }
 }
 
-constexpr int kQueries = 6;
-constexpr int kKeys = 9;
-constexpr int kWidth = 8;
+// Each is more than a short period.
+constexpr int kQueries = 70;
+constexpr int kKeys = 75;
+constexpr int kWidth = 36;
 
 // The score function adds its input, as a mask is added.
 absl::StatusOr<std::vector<Estimate>> AddInput(const proto::ScalarFunction& /*function*/,
@@ -97,16 +97,33 @@ std::vector<float> Attend(const std::vector<OperandData>& operands, const Attent
 
 TEST(Reference, JudgesAttentionOnAMaskThatAgreesWithTheKeyLimit) {
   const proto::Problem problem = MaskedAttention();
-  const std::vector<OperandData> operands = RandomOperands(problem, AddInput).value();
-  const ResultCheck check = CreateResultCheck(problem, operands, AddInput).value();
-  const auto passes = [&](const AttentionMethod& method) {
-    return !check(std::array<const void*, 1>{Attend(operands, method).data()}).has_value();
-  };
-  EXPECT_TRUE(passes({}));
-  EXPECT_TRUE(passes({.keys_beyond_limit = 0}));
-  EXPECT_FALSE(passes({.keys_beyond_limit = -1}));
-  EXPECT_FALSE(passes({.reads_mask = false}));
-  EXPECT_FALSE(passes({.scale = 0.251}));
+  for (const auto& [periods, create] :
+       {std::pair(Periods::kShort, &CheckEveryElement), std::pair(Periods::kLong, &CheckSample),
+        std::pair(Periods::kLong, &CheckEveryElement)}) {
+    const std::vector<OperandData> operands = RandomOperands(problem, periods, AddInput).value();
+    const ResultCheck check = create(problem, operands, AddInput).value();
+    const auto passes = [&](const AttentionMethod& method) {
+      return !check(std::array<const void*, 1>{Attend(operands, method).data()}).has_value();
+    };
+    EXPECT_TRUE(passes({}));
+    EXPECT_TRUE(passes({.keys_beyond_limit = 0}));
+    EXPECT_FALSE(passes({.keys_beyond_limit = -1}));
+    EXPECT_FALSE(passes({.reads_mask = false}));
+    EXPECT_FALSE(passes({.scale = 0.251}));
+  }
+}
+
+TEST(Reference, FindsAnyOneWrongElementOfAnAttention) {
+  const proto::Problem problem = MaskedAttention();
+  const auto operands = RandomOperands(problem, Periods::kShort, AddInput).value();
+  const ResultCheck check = CheckEveryElement(problem, operands, AddInput).value();
+  std::vector<float> output = Attend(operands, {});
+  for (float& element : output) {
+    const float right = std::exchange(element, element + 1e-3F);
+    ASSERT_THAT(check(std::array<const void*, 1>{output.data()}),
+                Optional(HasSubstr("; 1 of 2520 elements")));
+    element = right;
+  }
 }
 
 constexpr int kOrder = 12;
@@ -115,27 +132,31 @@ using Floats = std::vector<float>;
 
 // Judges a real solver's answer, after `edit` has had its vectors and values.
 std::optional<std::string> JudgeEigh(const std::function<void(Floats&, Floats&)>& edit,
-                                     bool solves_lower = true) {
+                                     bool solves_lower = true, int order = kOrder,
+                                     int matrices = kMatrices) {
   proto::Problem problem;
   proto::EighProblem& eigh = *problem.mutable_eigh();
   eigh.set_type(proto::F32);
-  eigh.set_batch(kMatrices);
-  eigh.set_n(kOrder);
+  eigh.set_batch(matrices);
+  eigh.set_n(order);
   eigh.set_lower(solves_lower);
   const EighSolver solver = EighSolver::Create(eigh, "ql").value();
   eigh.set_lower(true);
-  const std::vector<OperandData> operands = RandomOperands(problem, nullptr).value();
+  const std::vector<OperandData> operands =
+      RandomOperands(problem, Periods::kShort, nullptr).value();
+  Floats input(static_cast<size_t>(matrices) * order * order);
+  for (int i = 0; i < std::ssize(input); ++i)
+    input[i] = static_cast<float>(operands[0].At(0, 0, i));
 
-  Floats vectors(size_t{kMatrices} * kOrder * kOrder);
-  Floats values(size_t{kMatrices} * kOrder);
+  Floats vectors(input.size());
+  Floats values(input.size() / order);
   struct alignas(64) Line {
     std::array<char, 64> bytes;
   };
   std::vector<Line> scratch(solver.scratch_bytes() / sizeof(Line));
-  solver.Run({operands[0].pattern().data(), vectors.data(), values.data()}, 0, solver.tasks(),
-             scratch.data());
+  solver.Run({input.data(), vectors.data(), values.data()}, 0, solver.tasks(), scratch.data());
   edit(vectors, values);
-  return CreateResultCheck(problem, operands, nullptr)
+  return CheckEveryElement(problem, operands, nullptr)
       .value()(std::array<const void*, 2>{vectors.data(), values.data()});
 }
 
@@ -151,7 +172,19 @@ TEST(Reference, JudgesEighByItsEquations) {
   EXPECT_THAT(JudgeEigh([](Floats&, Floats& values) { std::swap(values[0], values[1]); }),
               Optional(HasSubstr("do not ascend")));
   EXPECT_THAT(JudgeEigh([](Floats& vectors, Floats&) { vectors[5] += 0.01F; }),
+              Optional(HasSubstr("in matrix 0")));
+  EXPECT_THAT(JudgeEigh([](Floats& vectors, Floats&) {
+                for (float& element : vectors) element *= 1.001F;
+              }),
               Optional(HasSubstr("orthogonal")));
+}
+
+TEST(Reference, FindsOneWrongElementOfAnEighInALongBatchOrALargeMatrix) {
+  for (const auto& [order, matrices] : {std::pair(3, 20000), std::pair(400, 1)}) {
+    EXPECT_EQ(JudgeEigh([](Floats&, Floats&) {}, true, order, matrices), std::nullopt);
+    const auto nudge = [](Floats& vectors, Floats&) { vectors[vectors.size() / 2 + 77] += 4e-3F; };
+    EXPECT_NE(JudgeEigh(nudge, true, order, matrices), std::nullopt) << order;
+  }
 }
 
 }  // namespace

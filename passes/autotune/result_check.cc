@@ -1,0 +1,154 @@
+#include "passes/autotune/result_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_format.h"
+#include "passes/autotune/eigh_check.h"
+#include "passes/autotune/reference.h"
+#include "passes/autotune/sampling.h"
+#include "runtime/element_type.h"
+#include "runtime/status_macros.h"
+
+namespace gemmsmith {
+namespace {
+
+// The reference takes about 3 ns a term, so this is 12 ms for a problem.
+constexpr int64_t kSampledTerms = 1 << 22;
+constexpr int64_t kFewestSamples = 64;
+constexpr int64_t kMostSamples = 4096;
+// A point of a scalar function costs as much as hundreds of terms.
+constexpr int64_t kMostScalarPoints = 1024;
+
+// Counts the wrong elements of one result, and describes the first.
+class Comparison {
+ public:
+  Comparison(const Matrices& result, const void* data) : result_(result), data_(data) {}
+
+  // Compares `count` elements along the row from `start`, going round `bounds`.
+  void AddRow(const Position& start, int64_t count, std::span<const Bounds> bounds) {
+    const ElementType type = result_.type();
+    const int64_t stride = result_.layout.column_stride();
+    int64_t offset = result_.Offset(start.matrix, start.row, start.column);
+    size_t next = 0;
+    for (int64_t i = 0; i < count; ++i, offset += stride) {
+      // A call for each element would take longer than most candidates do.
+      const double actual = type == proto::F32 ? static_cast<const float*>(data_)[offset]
+                                               : LoadElement(type, data_, offset);
+      if (!(actual >= bounds[next].low && actual <= bounds[next].high)) {
+        AddOutlier({start.matrix, start.row, start.column + i}, actual, bounds[next]);
+      }
+      if (++next == bounds.size()) next = 0;
+    }
+    compared_ += count;
+  }
+
+  std::optional<std::string> Verdict(absl::string_view elements) const {
+    if (wrong_ == 0) return std::nullopt;
+    return absl::StrFormat("%s; %d of %d %s are wrong", first_, wrong_, compared_, elements);
+  }
+
+ private:
+  void AddOutlier(const Position& at, double actual, const Bounds& bounds) {
+    const bool admits_nan = std::isinf(bounds.low) && bounds.high == -bounds.low;
+    if (admits_nan || wrong_++ > 0) return;
+    first_ = absl::StrFormat("%s[%d, %d] of matrix %d is %.7g, not from %.7g to %.7g", result_.name,
+                             at.row, at.column, at.matrix, actual, bounds.low, bounds.high);
+  }
+
+  const Matrices& result_;
+  const void* data_;
+  int64_t compared_ = 0;
+  int64_t wrong_ = 0;
+  std::string first_;
+};
+
+// Rows of the result are equal if every operand starts them at the same place in its pattern.
+struct DistinctRows {
+  DistinctRows(const Matrices& result, std::span<const OperandData> operands) {
+    absl::flat_hash_map<std::vector<int64_t>, int64_t> known;
+    std::vector<int64_t> phases(operands.size());
+    for (int64_t matrix = 0; matrix < result.count(); ++matrix) {
+      for (int64_t row = 0; row < result.rows; ++row) {
+        for (size_t i = 0; i < operands.size(); ++i) {
+          const bool read_whole = i > 0 && operands[i].matrices().factor;  // B, K and V.
+          phases[i] = operands[i].Phase(matrix, read_whole ? 0 : row, 0);
+        }
+        const auto [place, is_new] = known.try_emplace(phases, std::ssize(firsts));
+        if (is_new) firsts.push_back({matrix, row, 0});
+        of_row.push_back(place->second);
+      }
+    }
+  }
+
+  std::vector<Position> firsts;
+  std::vector<int64_t> of_row;  // For each row of each matrix, the one of `firsts` that it equals.
+};
+
+// After how many columns a row of the result repeats.
+int64_t ColumnPeriod(const proto::Problem& problem, const Matrices& result,
+                     std::span<const OperandData> operands) {
+  int64_t period = 1;
+  for (const OperandData& along_row :
+       problem.has_gemm() ? operands.subspan(1) : operands.subspan(2, 1)) {
+    period = std::min(result.columns, std::lcm(period, along_row.period()));
+  }
+  return period;
+}
+
+}  // namespace
+
+absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
+                                              std::span<const OperandData> operands,
+                                              const ScalarReference& scalar_reference) {
+  if (problem.has_eigh()) {
+    return ResultCheck([eigh = problem.eigh(), operands](std::span<const void* const> results) {
+      return CheckEigh(eigh, operands[0], results[0], results[1]);
+    });
+  }
+  const Matrices result = ResultsOf(problem).front();
+  const int64_t width = ColumnPeriod(problem, result, operands);
+  DistinctRows rows(result, operands);
+  GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
+                      ComputeReference(problem, operands, scalar_reference, rows.firsts, width));
+  return ResultCheck([result, width, of_row = std::move(rows.of_row),
+                      bounds = std::move(bounds)](std::span<const void* const> results) {
+    Comparison comparison(result, results[0]);
+    for (int64_t i = 0; i < std::ssize(of_row); ++i) {
+      comparison.AddRow({i / result.rows, i % result.rows, 0}, result.columns,
+                        std::span(bounds).subspan(of_row[i] * width, width));
+    }
+    return comparison.Verdict("elements");
+  });
+}
+
+absl::StatusOr<ResultCheck> CheckSample(const proto::Problem& problem,
+                                        std::span<const OperandData> operands,
+                                        const ScalarReference& scalar_reference) {
+  const Matrices result = ResultsOf(problem).front();
+  // An attention's scores serve a whole row, so it is sampled by rows.
+  const int64_t width = problem.has_gemm() ? 1 : result.columns;
+  const int64_t limit =
+      problem.has_gemm()
+          ? std::clamp(kSampledTerms / problem.gemm().k(), kFewestSamples,
+                       problem.gemm().has_epilogue() ? kMostScalarPoints : kMostSamples)
+          : std::clamp<int64_t>(4 * kMostScalarPoints / problem.attention().keys(), 8, 64);
+  std::vector<Position> starts =
+      SamplePositions(result.count(), result.rows, result.columns / width, limit);
+  GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
+                      ComputeReference(problem, operands, scalar_reference, starts, width));
+  return ResultCheck([result, width, starts = std::move(starts),
+                      bounds = std::move(bounds)](std::span<const void* const> results) {
+    Comparison comparison(result, results[0]);
+    for (size_t i = 0; i < starts.size(); ++i) {
+      comparison.AddRow(starts[i], width, std::span(bounds).subspan(i * width, width));
+    }
+    return comparison.Verdict("sampled elements");
+  });
+}
+
+}  // namespace gemmsmith
