@@ -68,7 +68,9 @@ void NameArguments(FuncOp function, const std::map<Place, std::string>& names) {
         location ? names.find({location.getLine(), location.getColumn()}) : names.end();
     mlir::NamedAttrList list(dictionary);
     if (name == names.end() || list.get("gemmsmith.name")) continue;
-    list.set("gemmsmith.name", builder.getStringAttr(name->second));
+    const mlir::Attribute parsed = mlir::parseAttribute(name->second, function.getContext());
+    if (!parsed || parsed == builder.getStringAttr("")) continue;
+    list.set("gemmsmith.name", parsed);
     dictionary = list.getDictionary(function.getContext());
   }
   function.setAllArgAttrs(attributes);
@@ -272,12 +274,6 @@ absl::StatusOr<Module> ImportText(mlir::MLIRContext& context, std::string text, 
   chosen.setPublic();
   FlattenSignature(chosen);
   return module;
-}
-
-absl::StatusOr<Module> ImportFile(mlir::MLIRContext& context, const std::string& path,
-                                  StringRef entry) {
-  GS_ASSIGN_OR_RETURN(std::string bytes, ReadModel(path));
-  return ImportText(context, std::move(bytes), path == "-" ? StringRef("<stdin>") : path, entry);
 }
 
 FuncOp EntryFunction(mlir::ModuleOp module) {

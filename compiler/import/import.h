@@ -37,9 +37,6 @@ absl::StatusOr<std::string> ReadModel(const std::string& path);
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportText(mlir::MLIRContext& context,
                                                              std::string text, llvm::StringRef name,
                                                              llvm::StringRef entry = "");
-absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportFile(mlir::MLIRContext& context,
-                                                             const std::string& path,
-                                                             llvm::StringRef entry = "");
 
 // The first public function, or null.
 mlir::func::FuncOp EntryFunction(mlir::ModuleOp module);

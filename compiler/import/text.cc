@@ -51,20 +51,14 @@ absl::Status CheckFormat(StringRef bytes, StringRef name) {
   if (bytes.substr(8).starts_with("{\"") || bytes.starts_with("\x93NUMPY")) {
     return Refuse(name, "holds tensors, not a model. Give it as the weights or the inputs of one");
   }
-  return Refuse(name,
-                "is a binary file, not StableHLO text. Save jax.jit(f).lower(*args).as_text(); for "
-                "a PyTorch module, use gemmsmith.export");
+  return Refuse(
+      name,
+      "is a binary file, or wide text with no byte-order mark. Save "
+      "jax.jit(f).lower(*args).as_text() as UTF-8; for a PyTorch module, use gemmsmith.export");
 }
 
-// Text starts with a byte-order mark or in ASCII, so its first bytes tell its encoding.
+// Text with no byte-order mark is UTF-8.
 absl::Status DecodeToUtf8(std::string& bytes, StringRef name) {
-  const auto is_text = [](char c) { return llvm::isPrint(c) || llvm::isSpace(c); };
-  const auto unmarked_utf16 = [&](int low) {
-    return bytes.size() >= 4 && is_text(bytes[low]) && is_text(bytes[low + 2]) &&
-           bytes[1 - low] == 0 && bytes[3 - low] == 0;
-  };
-  if (unmarked_utf16(0)) bytes.insert(0, "\xFF\xFE");
-  if (unmarked_utf16(1)) bytes.insert(0, "\xFE\xFF");
   const llvm::ArrayRef<char> wide(bytes.data(), bytes.size());
   const StringRef head = StringRef(bytes).take_front(4);
   const bool utf32 = head == StringRef("\xFF\xFE\0\0", 4) || head == StringRef("\0\0\xFE\xFF", 4);
@@ -83,23 +77,6 @@ absl::Status DecodeToUtf8(std::string& bytes, StringRef name) {
   return absl::OkStatus();
 }
 
-std::string Unescape(StringRef quoted) {
-  std::string plain;
-  while (!quoted.empty()) {
-    char next = quoted.front();
-    quoted = quoted.drop_front();
-    if (next == '\\' && !quoted.empty()) {
-      uint8_t byte = 0;
-      const bool hex = quoted.size() > 1 && llvm::tryGetHexFromNibbles(quoted[0], quoted[1], byte);
-      if (!hex) byte = quoted[0] == 'n' ? '\n' : quoted[0] == 't' ? '\t' : quoted[0];
-      next = static_cast<char>(byte);
-      quoted = quoted.drop_front(hex ? 2 : 1);
-    }
-    plain += next;
-  }
-  return plain;
-}
-
 // Walks the text once, knowing only strings, comments, words and brackets.
 class Scanner {
  public:
@@ -112,9 +89,7 @@ class Scanner {
     for (auto& [place, location] : argument_locations_) {
       const auto alias = location_aliases_.find(location);
       const std::string& named = alias == location_aliases_.end() ? location : alias->second;
-      if (named.size() > 1 && named[0] == '"') {
-        model_.argument_names[place] = Unescape(StringRef(named).drop_front());
-      }
+      if (named.starts_with('"')) model_.argument_names[place] = named;
     }
     return absl::OkStatus();
   }
@@ -170,7 +145,7 @@ class Scanner {
   }
 
   // If `loc(...)` starts at `from`, blanks the text from here to its end. Returns the alias that it
-  // names, or its name after an opening quote, or else an empty string.
+  // names, or its name with the quotes, or else an empty string.
   std::optional<std::string> TakeLocation(size_t from) {
     if (!StringRef(text_).substr(from).starts_with("loc")) return std::nullopt;
     size_t end = EndOfSpace(from + 3);
@@ -179,7 +154,7 @@ class Scanner {
     std::string named;
     if (At(first) == '#') named = text_.substr(first, EndOfWord(first) - first);
     if (At(first) == '"' && At(EndOfSpace(EndOfString(first))) != ':') {
-      named = text_.substr(first, EndOfString(first) - first - 1);
+      named = text_.substr(first, EndOfString(first) - first);
     }
     int64_t depth = 0;
     do {

@@ -19,7 +19,8 @@ struct ModelText {
   // UTF-8. Debug locations are blanked out, so that everything else keeps its place.
   std::string text;
 
-  // The names that those locations gave to arguments, by the place of the argument's `%`.
+  // The names that those locations gave to arguments, as string literals, by the place of the
+  // argument's `%`.
   std::map<Place, std::string> argument_names;
 };
 

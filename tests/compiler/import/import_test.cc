@@ -69,11 +69,11 @@ TEST(TextTest, ReadsFilesAsPeopleSaveThem) {
        {windows, absl::StrReplaceAll(kNegate, {{"\n", "\r"}}), "\xEF\xBB\xBF" + windows,
         absl::StrReplaceAll(kNegate, {{" ", "\t"}}), "// größe \"(( loc(\n" + windows + "// end",
         "\xFF\xFE" + Widen(windows, 2, false), "\xFE\xFF" + Widen(windows, 2, true),
-        Widen(windows, 2, false), Widen(windows, 2, true),
         std::string("\xFF\xFE\0\0", 4) + Widen(windows, 4, false)}) {
     EXPECT_EQ(Import(text), expected) << testing::PrintToString(text);
   }
   EXPECT_THAT(Import("\xFF\xFE" + Widen(kNegate, 2, false) + "x"), HasSubstr("Save it as UTF-8"));
+  EXPECT_THAT(Import(Widen(kNegate, 2, false)), HasSubstr("no byte-order mark"));
 }
 
 TEST(TextTest, LocationsNameArgumentsAndNothingElse) {
@@ -130,7 +130,7 @@ TEST(TextTest, ReadsResourcesButNotElidedOnes) {
 }
 
 TEST(TextTest, NamesAMissingFile) {
-  const absl::Status status = ImportFile(*CreateContext(), "no/such.mlir").status();
+  const absl::Status status = ReadModel("no/such.mlir").status();
   EXPECT_TRUE(absl::IsNotFound(status));
   EXPECT_THAT(std::string(status.message()), HasSubstr("no/such.mlir"));
 }
