@@ -1,18 +1,14 @@
 // Compilations: the part of the C API that needs the compiler.
 
-#include <algorithm>
 #include <map>
-#include <optional>
-#include <variant>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "api/objects.h"
 #include "api/tensors.h"
 #include "compiler/compile.h"
+#include "compiler/options.h"
 #include "google/protobuf/text_format.h"
 #include "runtime/files/file.h"
 #include "runtime/files/file_uses.h"
@@ -36,90 +32,14 @@ struct gemmsmith_compilation {
 namespace gemmsmith {
 namespace {
 
-// Each of these reads an option's value, and returns what it takes if the value is not that.
-using Expected = std::optional<std::string>;
-
-Expected Read(const std::string& value, bool* to) {
-  return absl::SimpleAtob(value, to) ? Expected() : "true or false";
-}
-
-Expected Read(const std::string& value, std::optional<int>* to) {
-  int& level = to->emplace();
-  const bool valid =
-      absl::SimpleAtoi(value, &level) && level >= 0 && level <= kHighestAutotuneLevel + 1;
-  return valid ? Expected() : absl::StrCat("0 to ", kHighestAutotuneLevel);
-}
-
-Expected Read(const std::string& value, int64_t* to) {
-  return absl::SimpleAtoi(value, to) && *to >= 0 ? Expected() : "a number of bytes";
-}
-
-Expected Read(const std::string& value, double* to) {
-  return absl::SimpleAtod(value, to) && *to >= 0 ? Expected() : "a number of seconds";
-}
-
-Expected Read(const std::string& value, std::string* to) {
-  *to = value;
-  return std::nullopt;
-}
-
-Expected Read(const std::string& value, std::vector<std::string>* to) {
-  for (absl::string_view item : absl::StrSplit(value, ',', absl::SkipEmpty())) {
-    to->emplace_back(item);
-  }
-  return std::nullopt;
-}
-
-struct Settings {
-  CompileOptions compile;
-  std::vector<std::string> weight_files;
-};
-
-absl::StatusOr<Settings> ReadOptions(const gemmsmith_options& given) {
-  Settings settings;
-  CompileOptions& options = settings.compile;
-  AutotuneOptions& autotune = options.autotune;
-  std::vector<std::string> weights;
-  std::vector<std::string> context;
-  bool explain = false;
-  using Field = std::variant<bool*, std::optional<int>*, int64_t*, double*, std::string*,
-                             std::vector<std::string>*>;
-  const std::map<std::string, Field> fields = {
-      {"target", &options.target},
-      {"entry", &options.entry},
-      {"weight-args", &weights},
-      {"context", &context},
-      {"passes", &options.passes},
-      {"disable-passes", &options.disabled_passes},
-      {"fast-math", &options.fast_math},
-      {"explain", &explain},
-      {"deterministic", &autotune.deterministic},
-      {"autotune-level", &autotune.level},
-      {"autotune-exhaustive", &autotune.exhaustive},
-      {"autotune-budget", &autotune.budget_seconds},
-      {"autotune-memory-budget", &autotune.memory_budget_bytes},
-      {"autotune-cache", &autotune.cache_dir},
-      {"autotune-log", &autotune.log_file},
-      {"load-autotune-results", &autotune.load_results_file},
-      {"dump-autotune-results", &autotune.dump_results_file},
-      {"require-complete-autotune-results", &autotune.require_complete_results},
-      {"crash-on-verification-failure", &autotune.crash_on_verification_failure},
-  };
-  for (const auto& [name, value] : given.values) {
-    if (const auto field = fields.find(name); field != fields.end()) {
-      const Expected expected = std::visit([&](auto to) { return Read(value, to); }, field->second);
-      if (expected) return BadOption(name, value, *expected);
-    } else if (name == "weights") {
-      settings.weight_files.push_back(value);
-    } else {
-      GS_RETURN_IF_ERROR(SetDeviceOption(name, value, "compiling", options.device));
-    }
-  }
-  options.weights = absl::StrJoin(weights, ",");
-  options.context = absl::StrJoin(context, ",");
-  options.device.note = LoggerOf(given, GEMMSMITH_NOTE);
-  options.warn = LoggerOf(given, GEMMSMITH_WARNING);
-  if (explain) options.explain = LoggerOf(given, GEMMSMITH_EXPLANATION);
+absl::StatusOr<CompileFlags> ReadOptions(const gemmsmith_options* given) {
+  CompileFlags settings;
+  FlagSet flags;
+  AddCompileFlags(flags, settings);
+  GS_RETURN_IF_ERROR(SetOptions(given, flags));
+  settings.compile.device.note = LoggerOf(given, GEMMSMITH_NOTE);
+  settings.compile.warn = LoggerOf(given, GEMMSMITH_WARNING);
+  if (settings.explain) settings.compile.explain = LoggerOf(given, GEMMSMITH_EXPLANATION);
   return settings;
 }
 
@@ -141,13 +61,12 @@ absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& com
 absl::Status Start(const std::string& path, const gemmsmith_options* options,
                    gemmsmith_compilation** compilation,
                    absl::FunctionRef<absl::StatusOr<Compilation>(const CompileOptions&)> import) {
-  GS_ASSIGN_OR_RETURN(const Settings settings,
-                      ReadOptions(options == nullptr ? gemmsmith_options() : *options));
+  GS_ASSIGN_OR_RETURN(const CompileFlags settings, ReadOptions(options));
   FileUses files = FilesOfCompile(path, settings.compile);
-  for (const std::string& weights : settings.weight_files) files.Reads("weights", weights);
+  for (const std::string& weights : settings.weights_files) files.Reads("weights", weights);
   GS_RETURN_IF_ERROR(files.Check());
   GS_ASSIGN_OR_RETURN(Compilation started, import(settings.compile));
-  GS_RETURN_IF_ERROR(DeclareWeights(settings.weight_files, started));
+  GS_RETURN_IF_ERROR(DeclareWeights(settings.weights_files, started));
   *compilation =
       new gemmsmith_compilation(std::move(started), settings.compile.device, std::move(files));
   return absl::OkStatus();
@@ -198,6 +117,10 @@ absl::StatusOr<std::string> MakeOutput(Compilation& compilation, int32_t kind) {
 }  // namespace gemmsmith
 
 using gemmsmith::Guard;
+
+gemmsmith_error* gemmsmith_compilation_check_options(const gemmsmith_options* options) {
+  return Guard({}, [&] { return gemmsmith::ReadOptions(options).status(); });
+}
 
 gemmsmith_error* gemmsmith_compilation_from_file(const char* path, const gemmsmith_options* options,
                                                  gemmsmith_compilation** compilation) {

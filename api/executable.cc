@@ -47,11 +47,9 @@ absl::Status CheckArguments(const Signature& signature, std::span<const int> wan
 absl::Status Load(const gemmsmith_options* options, gemmsmith_executable** executable,
                   absl::FunctionRef<absl::StatusOr<Executable>(const DeviceOptions&)> load) {
   DeviceOptions device;
-  if (options != nullptr) {
-    for (const auto& [name, value] : options->values) {
-      GS_RETURN_IF_ERROR(SetDeviceOption(name, value, "loading an executable", device));
-    }
-  }
+  FlagSet flags;
+  AddDeviceFlags(flags, device, /*help=*/"");
+  GS_RETURN_IF_ERROR(SetOptions(options, flags));
   GS_ASSIGN_OR_RETURN(Executable loaded, load(device));
   *executable = new gemmsmith_executable(std::move(loaded), device);
   return absl::OkStatus();

@@ -5,9 +5,7 @@
 #include <exception>
 #include <new>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "runtime/device.h"
 #include "runtime/status_macros.h"
 
@@ -91,29 +89,15 @@ gemmsmith_error* Guard(std::initializer_list<Required> required,
   }
 }
 
-absl::Status BadOption(const std::string& name, const std::string& value,
-                       absl::string_view wanted) {
-  return absl::InvalidArgumentError(
-      absl::StrFormat("the option %s is '%s', but takes %s", name, value, wanted));
+absl::Status SetOptions(const gemmsmith_options* options, const FlagSet& flags) {
+  if (options == nullptr) return absl::OkStatus();
+  for (const auto& [name, value] : options->values) GS_RETURN_IF_ERROR(flags.Set(name, value));
+  return absl::OkStatus();
 }
 
-absl::Status SetDeviceOption(const std::string& name, const std::string& value,
-                             absl::string_view use, DeviceOptions& options) {
-  if (name == "device") {
-    options.name = value;
-    return DeviceName::Parse(value).status();
-  }
-  if (name == "threads") {
-    const bool valid = absl::SimpleAtoi(value, &options.threads) && options.threads >= 0;
-    return valid ? absl::OkStatus() : BadOption(name, value, "a count, or 0 for every core");
-  }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%s takes no option '%s'; gemmsmith/c_api.h lists them", use, name));
-}
-
-std::function<void(const std::string&)> LoggerOf(const gemmsmith_options& options, int32_t kind) {
-  if (options.logger == nullptr) return nullptr;
-  return [logger = options.logger, user = options.user, kind](const std::string& line) {
+std::function<void(const std::string&)> LoggerOf(const gemmsmith_options* options, int32_t kind) {
+  if (options == nullptr || options->logger == nullptr) return nullptr;
+  return [logger = options->logger, user = options->user, kind](const std::string& line) {
     const OutsideScope outside;
     logger(user, kind, line.c_str());
   };

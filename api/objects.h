@@ -70,14 +70,11 @@ void Free(Object* object) {
   delete object;
 }
 
-// Applies "device" or "threads". Any other name is an error, which says that `use` lacks it.
-absl::Status SetDeviceOption(const std::string& name, const std::string& value,
-                             absl::string_view use, DeviceOptions& options);
-
-absl::Status BadOption(const std::string& name, const std::string& value, absl::string_view wanted);
+// `options` may be null in both.
+absl::Status SetOptions(const gemmsmith_options* options, const FlagSet& flags);
 
 // Null if the caller has no logger.
-std::function<void(const std::string&)> LoggerOf(const gemmsmith_options& options, int32_t kind);
+std::function<void(const std::string&)> LoggerOf(const gemmsmith_options* options, int32_t kind);
 
 }  // namespace gemmsmith
 

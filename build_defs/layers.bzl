@@ -1,6 +1,6 @@
 """The folders in dependency order. A folder may use only those before it."""
 
-_LAYERS = ["proto", "runtime", "ir", "passes", "compiler"]
+_LAYERS = ["base", "proto", "runtime", "ir", "passes", "compiler"]
 _USERS = ["api", "benchmarks", "build_defs", "python", "tests", "tools"]
 
 def layers():

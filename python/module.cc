@@ -256,6 +256,12 @@ void Define(nb::module_& module) {
   WatchProcess();
   const nb::call_guard<NativeCall> guard;
   module.def("version", gemmsmith_version);
+  module.def(
+      "check_options",
+      [](const Settings& settings) {
+        Check(gemmsmith_compilation_check_options(MakeOptions(settings).get()));
+      },
+      guard);
   module.def("as_bfloat16", AsBFloat16, guard);
   nb::class_<Model>(module, "Model")
       .def("bind_context", &Model::BindContext, guard)

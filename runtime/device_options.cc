@@ -17,4 +17,16 @@ absl::StatusOr<DeviceName> DeviceName::Parse(absl::string_view text) {
       absl::StrFormat("'%s' is not a device; use auto, cpu, cuda or cuda:N", text));
 }
 
+void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help) {
+  constexpr int kMostThreads = 1024;  // As many as a thread pool takes.
+  flags.Add("--device=auto|cpu|cuda[:N]", help, [&to](absl::string_view value) {
+    to.name = std::string(value);
+    return DeviceName::Parse(value).ok() ? absl::OkStatus()
+                                         : absl::InvalidArgumentError("auto, cpu, cuda or cuda:N");
+  });
+  flags.Add("--threads=N",
+            "CPU threads. 0, the default, is one for each physical core that the process may use.",
+            ReadInteger(to.threads, 0, kMostThreads));
+}
+
 }  // namespace gemmsmith

@@ -8,15 +8,19 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/flags.h"
 
 namespace gemmsmith {
 
 struct DeviceOptions {
   std::string name = "auto";  // --device: auto, cpu or cuda[:N].
-  int threads = 0;            // --threads. 0 is every core that the process may use.
+  int threads = 0;            // --threads. 0 is every physical core that the process may use.
   // Optional. Told, in one line, which device "auto" took and why it passed over a GPU.
   std::function<void(const std::string&)> note = nullptr;
 };
+
+// Adds --device, with `help`, and --threads.
+void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help);
 
 struct DeviceName {
   static absl::StatusOr<DeviceName> Parse(absl::string_view text);

@@ -1,5 +1,6 @@
 #include "runtime/host.h"
 
+#include <cpuinfo.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
@@ -10,6 +11,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <set>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -75,9 +78,16 @@ CgroupLimits ReadCgroupLimits(const std::string& membership_file, const std::str
 
 int AvailableCores() {
   cpu_set_t mask;
-  const int64_t cores = sched_getaffinity(0, sizeof(mask), &mask) == 0
-                            ? CPU_COUNT(&mask)
-                            : static_cast<int>(std::thread::hardware_concurrency());
+  const bool masked = sched_getaffinity(0, sizeof(mask), &mask) == 0;
+  int64_t cores = masked ? CPU_COUNT(&mask) : std::thread::hardware_concurrency();
+  if (masked && cpuinfo_initialize()) {
+    // A processor whose core has been seen adds nothing.
+    std::set<const cpuinfo_core*> seen;
+    for (const cpuinfo_processor& cpu :
+         std::span(cpuinfo_get_processors(), cpuinfo_get_processors_count())) {
+      if (CPU_ISSET(cpu.linux_id, &mask) && !seen.insert(cpu.core).second) --cores;
+    }
+  }
   return static_cast<int>(std::clamp<int64_t>(cores, 1, ReadCgroupLimits().cores));
 }
 

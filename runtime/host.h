@@ -19,7 +19,9 @@ struct CgroupLimits {
 CgroupLimits ReadCgroupLimits(const std::string& membership_file = "/proc/self/cgroup",
                               const std::string& mount = "/sys/fs/cgroup");
 
-// The cores in the affinity mask, or fewer if the CPU quota would not keep them busy.
+// The physical cores in the affinity mask, or fewer if the CPU quota would not keep them busy. A
+// core's hardware threads share its multiply-add units, so a second one would add nothing to a
+// GEMM.
 int AvailableCores();
 
 // The machine's memory and swap, or the control group's limit.

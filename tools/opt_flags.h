@@ -8,20 +8,18 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "compiler/compile.h"
+#include "compiler/options.h"
 #include "tools/run.h"
 
 namespace gemmsmith {
 
-struct OptFlags {
+struct OptFlags : CompileFlags {
   std::string model;
-  CompileOptions compile;
 
   std::string annotated_file;
   std::string stats_file;
   std::string executable_file;
   std::string ptx_folder;
-  bool explain = false;
 
   bool run = false;
   bool verify = false;

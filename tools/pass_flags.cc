@@ -16,16 +16,6 @@
 namespace gemmsmith {
 namespace {
 
-std::vector<std::string> PassNames(bool only_optional) {
-  std::vector<std::string> names;
-  for (const PassDescription& pass : ListPasses()) {
-    if ((pass.optional || !only_optional) && std::ranges::count(names, pass.name) == 0) {
-      names.push_back(pass.name);
-    }
-  }
-  return names;
-}
-
 FlagReader ReadPasses(std::vector<std::string>& to) {
   return [&to](absl::string_view value) {
     GS_RETURN_IF_ERROR(ReadList(to)(value));
@@ -50,21 +40,7 @@ std::function<bool(mlir::Pass*, mlir::Operation*)> Choose(bool all,
 
 }  // namespace
 
-void PassFlags::AddTo(FlagSet& flags, CompileOptions& options) {
-  flags.Heading("Passes");
-  flags.Add("--passes=A,B",
-            absl::StrCat("Run only these of the optional passes: ",
-                         absl::StrJoin(PassNames(/*only_optional=*/true), ", "), "."),
-            ReadList(options.passes));
-  flags.Add("--disable-passes=A,B", "Run all but these. The results stay right.",
-            ReadList(options.disabled_passes));
-  flags.Add("--stop-early",
-            absl::StrCat("Print the graph as the last of --passes leaves it. The passes are ",
-                         absl::StrJoin(PassNames(/*only_optional=*/false), ", "), "."),
-            ReadSwitch(options.stop_early));
-  flags.Add("--fast-math", "Allow TF32, and tanh-GELU in place of erf-GELU.",
-            ReadSwitch(options.fast_math));
-
+void PassFlags::AddTo(FlagSet& flags) {
   flags.Heading("MLIR's usual flags");
   flags.Add("--mlir-print-ir-before=A,B", "Print the graph before these passes.",
             ReadPasses(print_before_));

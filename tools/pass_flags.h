@@ -1,4 +1,4 @@
-// The flags that choose passes and look inside them.
+// The flags that look inside the passes.
 
 #ifndef GEMMSMITH_TOOLS_PASS_FLAGS_H_
 #define GEMMSMITH_TOOLS_PASS_FLAGS_H_
@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/flags.h"
 #include "compiler/compile.h"
-#include "tools/flags.h"
 
 namespace gemmsmith {
 
@@ -16,8 +16,8 @@ namespace gemmsmith {
 // here, with the same meanings.
 class PassFlags {
  public:
-  // This object and `options` must outlive `flags`.
-  void AddTo(FlagSet& flags, CompileOptions& options);
+  // This object must outlive `flags`.
+  void AddTo(FlagSet& flags);
 
   // Checks the passes' names, and has the compiler print and time what was asked for.
   absl::Status Apply(CompileOptions& options) const;

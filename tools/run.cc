@@ -151,17 +151,6 @@ void AddRunFlags(FlagSet& flags, RunFlags& to) {
       });
 }
 
-void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help) {
-  constexpr int kMostThreads = 1024;
-  flags.Add("--device=auto|cpu|cuda[:N]", help, [&to](absl::string_view value) {
-    to.name = std::string(value);
-    return DeviceName::Parse(value).ok() ? absl::OkStatus()
-                                         : absl::InvalidArgumentError("auto, cpu, cuda or cuda:N");
-  });
-  flags.Add("--threads=N", "CPU threads (default: every core that the process may use).",
-            ReadInteger(to.threads, 1, kMostThreads));
-}
-
 absl::StatusOr<std::vector<int>> DonatedArguments(const Signature& signature,
                                                   const RunFlags& flags) {
   if (flags.donate.empty()) return std::vector<int>();

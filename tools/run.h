@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/flags.h"
 #include "runtime/device_options.h"
 #include "runtime/executable.h"
 #include "runtime/files/file_uses.h"
-#include "tools/flags.h"
 #include "tools/inputs.h"
 #include "tools/output_files.h"
 
@@ -35,9 +35,6 @@ struct RunFlags {
 
 // Adds all but --weights, whose meaning depends on the tool.
 void AddRunFlags(FlagSet& flags, RunFlags& to);
-
-// Adds --device, with `help`, and --threads.
-void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help);
 
 // Judges a run's results, before anything is reported.
 using ResultCheck = std::function<absl::Status(std::span<const Tensor>)>;

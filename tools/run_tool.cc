@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/flags.h"
 #include "runtime/saved/load.h"
 #include "runtime/status_macros.h"
 #include "tools/console.h"
-#include "tools/flags.h"
 #include "tools/output_files.h"
 #include "tools/run.h"
 

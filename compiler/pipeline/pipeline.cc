@@ -83,36 +83,30 @@ bool IsEnabled(const Step& step, const PipelineOptions& options) {
 
 }  // namespace
 
-std::vector<PassDescription> ListPasses() {
-  std::vector<PassDescription> passes;
+std::vector<std::string> PassNames(bool only_optional) {
+  std::vector<std::string> names;
   for (const Step& step : Steps({}, nullptr)) {
-    std::erase_if(passes, [&](const PassDescription& pass) { return pass.name == step.name; });
-    passes.push_back({step.name.str(), step.optional});
+    std::erase(names, step.name.str());
+    if (step.optional || !only_optional) names.push_back(step.name.str());
   }
-  return passes;
+  return names;
 }
 
 absl::Status CheckPassNames(const PipelineOptions& options) {
-  const std::vector<PassDescription> passes = ListPasses();
-  const auto names = [&](bool only_optional) {
-    std::vector<std::string> listed;
-    for (const PassDescription& pass : passes) {
-      if (pass.optional || !only_optional) listed.push_back(pass.name);
-    }
-    return listed;
-  };
+  const std::vector<std::string> all = PassNames(/*only_optional=*/false);
+  const std::vector<std::string> optional = PassNames(/*only_optional=*/true);
   for (const std::string& name :
        llvm::concat<const std::string>(options.passes, options.disabled_passes)) {
-    if (!llvm::is_contained(names(false), name)) {
+    if (!llvm::is_contained(all, name)) {
       return absl::InvalidArgumentError(absl::StrFormat(
-          "there is no pass \"%s\"; the passes are %s", name, absl::StrJoin(names(false), ", ")));
+          "there is no pass \"%s\"; the passes are %s", name, absl::StrJoin(all, ", ")));
     }
   }
   for (const std::string& name : options.disabled_passes) {
-    if (!llvm::is_contained(names(true), name)) {
+    if (!llvm::is_contained(optional, name)) {
       return absl::InvalidArgumentError(
           absl::StrFormat("a model cannot run without %s; the passes that can be disabled are %s",
-                          name, absl::StrJoin(names(true), ", ")));
+                          name, absl::StrJoin(optional, ", ")));
     }
   }
   return absl::OkStatus();

@@ -29,13 +29,8 @@ struct PipelineOptions {
   std::function<void(mlir::PassManager&)> configure;
 };
 
-struct PassDescription {
-  std::string name;
-  bool optional = false;
-};
-
 // In the order in which they run.
-std::vector<PassDescription> ListPasses();
+std::vector<std::string> PassNames(bool only_optional);
 
 // InvalidArgument for an unknown name, or for disabling a required pass.
 absl::Status CheckPassNames(const PipelineOptions& options);

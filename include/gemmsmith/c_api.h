@@ -135,13 +135,10 @@ void gemmsmith_options_free(gemmsmith_options* options);
 
 /* Names and values are those of opt-tool's flags, as in ("autotune-level", "2"); a switch takes
  * "true" or "false". They are checked when the options are used. Loading an executable takes
- * "device" and "threads". Compiling takes those and
- *   target, entry, weights, weight-args, context, passes, disable-passes, fast-math, explain,
- *   deterministic, autotune-level, autotune-exhaustive, autotune-budget, autotune-memory-budget
- *   (in bytes), autotune-cache, autotune-log, load-autotune-results, dump-autotune-results,
- *   require-complete-autotune-results, crash-on-verification-failure (which returns an error).
- * "weights" only declares the arguments in a safetensors file to be weights. It and the lists may
- * be set more than once, and add up; for the others the last value holds. */
+ * "device" and "threads". Compiling takes all that `opt-tool --help` lists under "The model", "The
+ * device", "Autotuning" and "Passes". "weights" only declares the arguments in a safetensors file
+ * to be weights. It and the lists may be set more than once, and add up; for the others the last
+ * value holds. */
 gemmsmith_error* gemmsmith_options_set(gemmsmith_options* options, const char* name,
                                        const char* value);
 
@@ -219,6 +216,9 @@ void gemmsmith_model_free(gemmsmith_model* model);
 /* ---- Compilations: models on their way through the compiler ---- */
 
 typedef struct gemmsmith_compilation gemmsmith_compilation;
+
+/* Fails if a compilation would not know one of the options, or could not read its value. */
+gemmsmith_error* gemmsmith_compilation_check_options(const gemmsmith_options* options);
 
 /* Both read StableHLO or annotated MLIR, and choose the device. Rewriting and tuning wait for the
  * first call that needs them, and happen once. `name` stands for the text in messages. */

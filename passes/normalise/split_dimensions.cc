@@ -23,9 +23,9 @@ using mlir::Value;
 constexpr size_t kLargestRank = 24;
 
 // Each cut is the size of what lies inside it, and divides the next. 1 and the size are implied.
-using Cuts = std::set<int64_t>;
+using SplitPoints = std::set<int64_t>;
 
-bool FitsWith(const Cuts& cuts, int64_t cut) {
+bool FitsWith(const SplitPoints& cuts, int64_t cut) {
   return llvm::all_of(cuts, [&](int64_t other) { return cut % other == 0 || other % cut == 0; });
 }
 
@@ -145,7 +145,7 @@ class Axes {
       for (const int64_t boundary : boundaries) {
         const int64_t cut = boundary / inner;
         if (boundary % inner != 0 || cut <= 1 || cut >= size || size % cut != 0) continue;
-        Cuts& cuts = cuts_[Of(value, d)];
+        SplitPoints& cuts = cuts_[Of(value, d)];
         if (FitsWith(cuts, cut) && cuts.insert(cut).second) changed.push_back(Of(value, d));
       }
       inner *= size;
@@ -155,7 +155,7 @@ class Axes {
 
   llvm::DenseMap<Value, int> first_;
   std::vector<int> parents_;
-  llvm::DenseMap<int, Cuts> cuts_;
+  llvm::DenseMap<int, SplitPoints> cuts_;
 };
 
 // An op's operands and results, with their letters and shapes after the split.

@@ -34,7 +34,7 @@ _ANNOTATED_MLIR, _STATISTICS, _AUTOTUNING_LOG = 0, 1, 2
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments that control compilation. They are opt-tool's flags of these names."""
+    """For type checkers, the keyword arguments that are opt-tool's flags of the same names."""
 
     device: str | None
     threads: int | None
@@ -47,7 +47,8 @@ class Options(TypedDict, total=False):
     autotune_level: int
     autotune_exhaustive: bool
     autotune_budget: float
-    autotune_memory_budget: int
+    autotune_memory_budget: int | str
+    autotune_shard: str
     autotune_cache: StrPath | None
     autotune_log: StrPath | None
     load_autotune_results: StrPath | None
@@ -57,9 +58,7 @@ class Options(TypedDict, total=False):
 
 
 def check_options(options: Mapping[str, object]) -> None:
-    if unknown := sorted(options.keys() - Options.__optional_keys__):
-        known = ", ".join(sorted(Options.__optional_keys__))
-        raise InvalidArgumentError(f"there is no option {unknown[0]!r}; the options are {known}")
+    _native.check_options(_settings(options))
 
 
 def _settings(options: Mapping[str, object]) -> list[tuple[str, str]]:
@@ -68,9 +67,8 @@ def _settings(options: Mapping[str, object]) -> list[tuple[str, str]]:
             return os.fsdecode(value)
         return str(value).lower() if isinstance(value, bool) else str(value)
 
-    check_options(options)
     return [
-        (name.replace("_", "-"), spell(item))
+        (name, spell(item))
         for name, value in options.items()
         for item in (value if isinstance(value, list | tuple) else [value])
         if item is not None
@@ -236,15 +234,17 @@ class Model:
                 donor = arguments[self._indices.index(index)]
                 targets[result] = donor if can_overwrite(donor) else None
 
-        results: list[Any] = [
-            None if t is None else writable(t, info)
-            for t, info in zip(targets, program.results, strict=True)
-        ]
+        given = [index for index, target in enumerate(targets) if target is not None]
+        results = targets.copy()
+        for index in given:
+            results[index] = writable(targets[index], program.results[index])
         self._native.run(inputs, self._indices, results, stream)
+        for index in given:
+            results[index] = targets[index]
         for index in program.bfloat16_results:
             if targets[index] is None:
                 results[index] = results[index].view(BFLOAT16, BFloat16Array)
-        return tuple([r if t is None else t for r, t in zip(results, targets, strict=True)])
+        return tuple(results)
 
     def bind(self, *context: Any, stream: int | None = None) -> Model:
         """Does the work that depends on the context arguments, and returns a model without them."""

@@ -16,9 +16,6 @@
 namespace gemmsmith {
 namespace {
 
-// Above any machine's core count, and low enough for the system to start them all.
-constexpr int kMaxThreads = 1024;
-
 // Handing work to another core and hearing back takes about 2000 cycles, so a piece is worth
 // sharing from about twice that.
 constexpr double kMinPieceCycles = 4000;
@@ -126,9 +123,9 @@ class CpuDevice final : public Device {
 absl::StatusOr<std::unique_ptr<Device>> CreateCpuDevice(int threads,
                                                         std::unique_ptr<KernelSource> kernels,
                                                         const CpuInfo& cpu) {
-  if (threads < 0 || threads > kMaxThreads) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "cannot use %d threads; give 1 to %d, or 0 for every core", threads, kMaxThreads));
+  if (threads < 0 || threads > ThreadPool::kMaxThreads) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("cannot use %d threads; give 0 to %d", threads, ThreadPool::kMaxThreads));
   }
   return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads, std::move(kernels),
                                      cpu);

@@ -20,6 +20,9 @@ class ThreadPool {
   // The same for parts `first` to `end` - 1 of a task.
   using Parts = absl::FunctionRef<void(int64_t task, int first, int end, int worker)>;
 
+  // Above any machine's core count, and low enough for the system to start them all.
+  static constexpr int kMaxThreads = 1024;
+
   // `threads` counts the caller, so one fewer are started.
   explicit ThreadPool(int threads);
   ~ThreadPool();
@@ -30,12 +33,12 @@ class ThreadPool {
   int size() const { return size_; }
 
   // Runs tasks 0 to `count` - 1 and returns when all have finished. Worker w, the caller being 0,
-  // starts on the w-th equal share in ascending order, and then takes from the far end of the
-  // others' shares. A late worker's share is done without it, so a task must never wait for
+  // starts on the w-th equal range in ascending order, and then steals from the far end of the
+  // others' ranges. A late worker's range is done without it, so a task must never wait for
   // another. Any number of threads, and tasks themselves, may call this at once.
   void ParallelFor(int64_t count, Task task);
 
-  // The same for tasks that can each be cut into `parts`. They run whole until a share is nearly
+  // The same for tasks that can each be cut into `parts`. They run whole until a range is nearly
   // done, and then in ever fewer parts, so that the workers finish together.
   void ParallelFor(int64_t count, int parts, Parts run);
 

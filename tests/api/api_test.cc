@@ -410,7 +410,8 @@ TEST(CompilationTest, ReportsBadModelsAndOptionsAsValues) {
   };
   EXPECT_THAT(message("func.func @main( {", {}), StartsWith("model.mlir:1:"));
   EXPECT_THAT(message(kModel, {{"autotune-level", "9"}}), HasSubstr("is '9', but takes 0 to 4"));
-  EXPECT_THAT(message(kModel, {{"thread", "2"}}), HasSubstr("takes no option 'thread'"));
+  EXPECT_THAT(message(kModel, {{"thread", "2"}}), HasSubstr("is no option 'thread'"));
+  EXPECT_EQ(message(kModel, {{"autotune-memory-budget", "4G"}}), "");
   EXPECT_THAT(message(kModel, {{"context", "y"}}), HasSubstr("'y' is no argument"));
   EXPECT_EQ(Compilation::FromFile("absent.mlir").error().code(), GEMMSMITH_NOT_FOUND);
 }

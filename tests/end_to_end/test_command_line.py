@@ -156,7 +156,7 @@ def test_a_failed_verification_leaves_the_outputs() -> None:
         ["dot.mlir", "dot.mlir"],
         ["dot.mlir", "--autotune-levle=1"],
         ["dot.mlir", "--autotune-level=6"],
-        ["dot.mlir", "--threads=0"],
+        ["dot.mlir", "--threads=-1"],
         ["dot.mlir", "--device=tpu"],
         ["dot.mlir", "--disable-passes=none-such"],
         ["dot.mlir", "--target=sm_90", "--run"],

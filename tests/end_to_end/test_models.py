@@ -15,6 +15,7 @@ from harness import (
     opt_tool,
     results,
     stats,
+    tool,
 )
 
 PASSES = [
@@ -24,6 +25,7 @@ PASSES = [
     "share-beams",
     "fuse-attention",
     "batch-small-ops",
+    "fuse-epilogues",
     "gemm-algorithm-picker",
 ]
 BEAM_STEP = [*model("torch_bart_beam_step_sdpa"), "--context=arg57"]
@@ -52,6 +54,19 @@ def test_is_right_on_cuda(name: str) -> None:
 @pytest.mark.parametrize("disabled", [*PASSES, ",".join(PASSES)])
 def test_is_right_without_a_pass(disabled: str) -> None:
     assert_verified(*BEAM_STEP, f"--disable-passes={disabled}")
+
+
+def test_every_optional_pass_is_switched_off_above() -> None:
+    error = opt_tool("-", "--disable-passes=legalize", status=2).stderr
+    assert set(re.findall(r"can be disabled are (.*)", error)[0].split(", ")) == set(PASSES)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_64_threads_are_right_and_give_the_bits_of_one(level: int) -> None:
+    words = [ROOT / "examples/encoder_decoder.mlir", f"--autotune-level={level}", "--threads=64"]
+    many = results(*words, "--verify", "--emit-executable=m.gsx")
+    tool("run-tool", "m.gsx", "--threads=1", "--seed=0", "--outputs=one")
+    assert_same_bits(load_results("one"), many)
 
 
 def test_the_example_is_right() -> None:

@@ -289,6 +289,20 @@ def test_a_wrong_compilation_raises(model: str, keywords: Any, kind: Any, messag
         gemmsmith.compile(model, **{**CPU, **keywords})
 
 
+def test_options_are_those_of_opt_tool_and_are_read_alike() -> None:
+    with pytest.raises(gemmsmith.InvalidArgumentError) as raised:
+        gemmsmith.compile(LAYER, none_such=1)
+    known = set(str(raised.value).partition("the options are ")[2].replace("-", "_").split(", "))
+    # The first three are parameters of their own, and the others give no model that can run.
+    untyped = {"weights", "weight_args", "context", "target", "stop_early"}
+    assert known - untyped == gemmsmith.Options.__optional_keys__
+    for budget in ("4G", "4GiB", 4 << 30):
+        model = gemmsmith.compile(LAYER, device="cpu", autotune_memory_budget=budget)
+        assert model.stats["candidates_timed"] > 0
+    with pytest.warns(RuntimeWarning, match="autotune-memory-budget"):
+        gemmsmith.compile(LAYER, device="cpu", autotune_memory_budget="1K")
+
+
 def test_eight_threads_share_a_model_in_flat_memory(layer: gemmsmith.Model) -> None:
     def work(factor: int, calls: int) -> bool:
         step, expected = layer.bind(factor * MEMORY), factor * Y

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,6 +10,8 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <latch>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -37,7 +40,7 @@ using ::testing::HasSubstr;
 std::string MessageOf(const absl::Status& status) { return std::string(status.message()); }
 
 TEST(ThreadPoolTest, RunsEachTaskOnceAndNeverSharesAWorker) {
-  for (const int threads : {1, 2, 5}) {
+  for (const int threads : {1, 2, 5, 64, 130}) {
     ThreadPool pool(threads);
     for (const int64_t count : {0, 1, 2, 3, 64, 1001}) {
       std::vector<int> runs(count);
@@ -53,9 +56,9 @@ TEST(ThreadPoolTest, RunsEachTaskOnceAndNeverSharesAWorker) {
 }
 
 TEST(ThreadPoolTest, RunsEachPartOnceAndCutsOnlyTheLastTasks) {
-  for (const int threads : {1, 2, 5}) {
+  for (const int threads : {1, 2, 5, 64}) {
     ThreadPool pool(threads);
-    for (const int64_t count : {1, 2, 3, 64}) {
+    for (const int64_t count : {1, 2, 3, 64, 300}) {
       for (const int parts : {3, 8}) {
         std::vector<int> runs(count * parts);
         std::atomic<int> whole = 0;
@@ -73,20 +76,22 @@ TEST(ThreadPoolTest, RunsEachPartOnceAndCutsOnlyTheLastTasks) {
 }
 
 TEST(ThreadPoolTest, TakesNestedLoopsFromManyCallers) {
-  ThreadPool pool(3);
-  std::atomic<int64_t> sum = 0;
-  std::vector<std::thread> callers;
-  for (int i = 0; i < 6; ++i) {
-    callers.emplace_back([&] {
-      for (int round = 0; round < 100; ++round) {
-        pool.ParallelFor(4, [&](int64_t outer, int /*worker*/) {
-          pool.ParallelFor(5, [&](int64_t inner, int /*worker*/) { sum += outer * 5 + inner; });
-        });
-      }
-    });
+  for (const auto& [threads, caller_count] : {std::pair(3, 6), std::pair(64, 40)}) {
+    ThreadPool pool(threads);
+    std::atomic<int64_t> sum = 0;
+    std::vector<std::thread> callers;
+    for (int i = 0; i < caller_count; ++i) {
+      callers.emplace_back([&] {
+        for (int round = 0; round < 100; ++round) {
+          pool.ParallelFor(4, [&](int64_t outer, int /*worker*/) {
+            pool.ParallelFor(5, [&](int64_t inner, int /*worker*/) { sum += outer * 5 + inner; });
+          });
+        }
+      });
+    }
+    for (std::thread& caller : callers) caller.join();
+    EXPECT_EQ(sum, caller_count * 100 * (19 * 20 / 2));
   }
-  for (std::thread& caller : callers) caller.join();
-  EXPECT_EQ(sum, 6 * 100 * (19 * 20 / 2));
 }
 
 int RunningThreads() {
@@ -99,21 +104,21 @@ int RunningThreads() {
   return running;
 }
 
-// Returns only once both workers of a pool of two have come.
+// Returns only once every worker has come.
 void MeetInside(ThreadPool& pool) {
-  std::atomic<int> workers = 0;
-  pool.ParallelFor(2, [&](int64_t /*task*/, int worker) {
-    workers |= 1 << worker;
-    while (workers != 3) std::this_thread::yield();
-  });
+  std::latch workers(pool.size());
+  pool.ParallelFor(pool.size(),
+                   [&](int64_t /*task*/, int /*worker*/) { workers.arrive_and_wait(); });
 }
 
 // If either wait never ends, the test times out.
 TEST(ThreadPoolTest, WorkersFallAsleepAndWakeAgain) {
-  ThreadPool pool(2);
-  for (int round = 0; round < 2; ++round) {
-    while (RunningThreads() > 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    MeetInside(pool);
+  for (const int threads : {2, 64, 130}) {
+    ThreadPool pool(threads);
+    for (int round = 0; round < 2; ++round) {
+      while (RunningThreads() > 1) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      MeetInside(pool);
+    }
   }
 }
 
@@ -184,6 +189,23 @@ TEST(InputFileTest, PartsNeverComeFromTwoVersionsOfAFile) {
   const InputFile file = *InputFile::Open(path, FileAccess::kCopy);
   ASSERT_TRUE(WriteFile(path, "renamed over it").ok());
   EXPECT_EQ(file.ReadString(0, 100).value(), "newer");
+}
+
+TEST(HostTest, CountsEachPhysicalCoreInTheAffinityMaskOnce) {
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+  cpu_set_t growing;
+  CPU_ZERO(&growing);
+  std::set<std::string> cores;  // Each as the list of its hardware threads.
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const absl::StatusOr<std::string> siblings = ReadFile(
+        "/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list");
+    cores.insert(siblings.value_or(std::to_string(cpu)));
+    CPU_SET(cpu, &growing);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(growing), &growing), 0);
+    EXPECT_EQ(AvailableCores(), std::min<int64_t>(std::ssize(cores), ReadCgroupLimits().cores));
+  }
 }
 
 TEST(HostTest, TakesTheTightestLimitOfAGroupAndItsAncestors) {

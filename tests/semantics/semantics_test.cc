@@ -69,9 +69,7 @@ Results Compute(const Engine& engine, const std::string& text, const std::vector
   if (engine.device.empty()) return Evaluate(text, arguments, /*legalized=*/true);
   CompileOptions options = {.autotune = {.level = 0, .deterministic = true}};
   GS_ASSIGN_OR_RETURN(options.open_device, Open(engine.device));
-  for (const PassDescription& pass : ListPasses()) {
-    if (pass.optional && !engine.rewrites) options.disabled_passes.push_back(pass.name);
-  }
+  if (!engine.rewrites) options.disabled_passes = PassNames(/*only_optional=*/true);
   GS_ASSIGN_OR_RETURN(Compilation compilation, Compilation::FromText(text, "graph", options));
   for (int i = 0; i < std::ssize(roles); ++i) {
     if (roles[i] != Role::kCall) GS_RETURN_IF_ERROR(compilation.MarkArguments({&i, 1}, roles[i]));

@@ -10,9 +10,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/flags.h"
 #include "tools/autotune/commands.h"
 #include "tools/console.h"
-#include "tools/flags.h"
 #include "tools/run.h"
 
 namespace gemmsmith {

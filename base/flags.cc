@@ -1,4 +1,4 @@
-#include "tools/flags.h"
+#include "base/flags.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -35,9 +35,9 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
 }  // namespace
 
 FlagReader ReadSwitch(bool& to) {
-  return [&to](absl::string_view) {
-    to = true;
-    return absl::OkStatus();
+  return [&to](absl::string_view value) {
+    return absl::SimpleAtob(value, &to) ? absl::OkStatus()
+                                        : absl::InvalidArgumentError("true or false");
   };
 }
 
@@ -65,7 +65,7 @@ FlagReader ReadInteger(int& to, int lowest, int highest) {
 
 FlagReader ReadNumber(double& to) {
   return [&to](absl::string_view value) {
-    if (absl::SimpleAtod(value, &to) && std::isfinite(to) && to >= 0) return absl::OkStatus();
+    if (absl::SimpleAtod(value, &to) && to >= 0) return absl::OkStatus();
     return absl::InvalidArgumentError("a number that is not negative");
   };
 }
@@ -140,7 +140,9 @@ absl::Status FlagSet::ParseFlag(std::span<const std::string> words, size_t& posi
   const absl::string_view word = words[position];
   const size_t equals = word.find('=');
   const bool attached = equals != absl::string_view::npos;
-  GS_ASSIGN_OR_RETURN(const Flag* flag, Find(word.substr(0, equals)));
+  const absl::StatusOr<const Flag*> found = Find(word.substr(0, equals));
+  if (!found.ok()) return found.status();
+  const Flag* flag = *found;
   absl::string_view value = attached ? word.substr(equals + 1) : "";
   if (attached && flag->value == Value::kNone) {
     return absl::InvalidArgumentError(absl::StrCat(flag->name, " takes no value"));
@@ -153,7 +155,7 @@ absl::Status FlagSet::ParseFlag(std::span<const std::string> words, size_t& posi
     return absl::InvalidArgumentError(
         absl::StrCat(flag->name, " needs a value, as in ", flag->spelling));
   }
-  const absl::Status status = flag->read(value);
+  const absl::Status status = flag->read(flag->value == Value::kNone ? "true" : value);
   if (status.ok()) return status;
   return absl::InvalidArgumentError(
       absl::StrFormat("%s takes %s, not '%s'", flag->name, status.message(), value));
@@ -167,11 +169,25 @@ absl::StatusOr<std::vector<std::string>> FlagSet::Parse(std::span<const std::str
       others.push_back(words[i]);
     } else if (words[i] == "--") {
       flags_ended = true;
-    } else {
-      GS_RETURN_IF_ERROR(ParseFlag(words, i));
+    } else if (const absl::Status status = ParseFlag(words, i); !status.ok()) {
+      return status;
     }
   }
   return others;
+}
+
+absl::Status FlagSet::Set(absl::string_view name, absl::string_view value) const {
+  const absl::StatusOr<const Flag*> flag = Find("--" + absl::StrReplaceAll(name, {{"_", "-"}}));
+  if (!flag.ok()) {
+    std::string known;
+    for (const Flag& other : flags_) absl::StrAppend(&known, ", ", other.name.substr(2));
+    return absl::InvalidArgumentError(
+        absl::StrFormat("there is no option '%s'; the options are%s", name, known.substr(1)));
+  }
+  const absl::Status status = (*flag)->read(value);
+  if (status.ok()) return status;
+  return absl::InvalidArgumentError(
+      absl::StrFormat("the option %s is '%s', but takes %s", name, value, status.message()));
 }
 
 void DescribeExitStatus(FlagSet& flags) {

@@ -1,7 +1,8 @@
-// Command-line flags, with their help. It needs no LLVM, so every tool can use it.
+// A table of named options, with their help. The tools fill it from a command line, and the APIs
+// by name, so an option is read in the same way wherever it is given.
 
-#ifndef GEMMSMITH_TOOLS_FLAGS_H_
-#define GEMMSMITH_TOOLS_FLAGS_H_
+#ifndef GEMMSMITH_BASE_FLAGS_H_
+#define GEMMSMITH_BASE_FLAGS_H_
 
 #include <cstdint>
 #include <functional>
@@ -19,11 +20,11 @@ namespace gemmsmith {
 // was expected, such as "a number from 0 to 4".
 using FlagReader = std::function<absl::Status(absl::string_view value)>;
 
-FlagReader ReadSwitch(bool& to);
+FlagReader ReadSwitch(bool& to);  // A command line gives it "true".
 FlagReader ReadText(std::string& to);
 FlagReader ReadEachText(std::vector<std::string>& to);  // One for each time that the flag is given.
 FlagReader ReadInteger(int& to, int lowest, int highest);
-FlagReader ReadNumber(double& to);  // Finite, and not negative.
+FlagReader ReadNumber(double& to);  // Not negative.
 FlagReader ReadBytes(int64_t& to);  // "1048576", "512M" or "4GiB".
 // Adds comma-separated items, so the flag may be repeated.
 FlagReader ReadList(std::vector<std::string>& to);
@@ -31,7 +32,7 @@ FlagReader ReadList(std::vector<std::string>& to);
 class FlagSet {
  public:
   // `introduction` starts the help, with the usage line.
-  explicit FlagSet(std::string introduction) : help_(std::move(introduction)) {}
+  explicit FlagSet(std::string introduction = "") : help_(std::move(introduction)) {}
 
   // Starts a section of the help.
   void Heading(absl::string_view title);
@@ -44,6 +45,9 @@ class FlagSet {
 
   // Returns the words that are not flags, which include "-" and all after "--".
   absl::StatusOr<std::vector<std::string>> Parse(std::span<const std::string> words) const;
+
+  // Gives a value to the flag "--name". Underscores in `name` stand for hyphens.
+  absl::Status Set(absl::string_view name, absl::string_view value) const;
 
   const std::string& help() const { return help_; }
 
@@ -71,4 +75,4 @@ bool AsksForHelp(std::span<const std::string> words);
 
 }  // namespace gemmsmith
 
-#endif  // GEMMSMITH_TOOLS_FLAGS_H_
+#endif  // GEMMSMITH_BASE_FLAGS_H_
