@@ -7,12 +7,13 @@
 #include "absl/strings/str_join.h"
 #include "api/objects.h"
 #include "api/tensors.h"
+#include "base/file.h"
+#include "base/status_macros.h"
 #include "compiler/compile.h"
 #include "compiler/options.h"
+#include "compiler/upgrade.h"
 #include "google/protobuf/text_format.h"
-#include "runtime/files/file.h"
 #include "runtime/files/file_uses.h"
-#include "runtime/status_macros.h"
 
 struct gemmsmith_compilation {
   gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::DeviceOptions options,
@@ -31,6 +32,8 @@ struct gemmsmith_compilation {
 
 namespace gemmsmith {
 namespace {
+
+[[maybe_unused]] const bool kUpgradesOnLoad = (upgrade_executable = UpgradeExecutable) != nullptr;
 
 absl::StatusOr<CompileFlags> ReadOptions(const gemmsmith_options* given) {
   CompileFlags settings;
@@ -54,7 +57,7 @@ absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& com
   }
   std::vector<int> arguments;
   for (const auto& entry : stored.found) arguments.push_back(entry.first);
-  return compilation.MarkArguments(arguments, Role::kWeight);
+  return compilation.MarkArguments(arguments, proto::WEIGHT_STAGE);
 }
 
 // `path` is empty for a model that is given as text.
@@ -82,7 +85,7 @@ absl::Status SetRole(gemmsmith_compilation& compilation, size_t argument, int32_
     return absl::InvalidArgumentError(absl::StrCat(role, " is no role"));
   }
   const int index = static_cast<int>(argument);
-  GS_RETURN_IF_ERROR(compilation.compilation.MarkArguments({&index, 1}, static_cast<Role>(role)));
+  GS_RETURN_IF_ERROR(compilation.compilation.MarkArguments({&index, 1}, static_cast<Stage>(role)));
   values[argument].role = role;
   return absl::OkStatus();
 }

@@ -10,8 +10,10 @@
 #include "absl/strings/str_join.h"
 #include "api/objects.h"
 #include "api/tensors.h"
+#include "base/file.h"
+#include "base/status_macros.h"
+#include "runtime/saved/format.h"
 #include "runtime/saved/load.h"
-#include "runtime/status_macros.h"
 
 struct gemmsmith_model {
   gemmsmith::Executable executable;
@@ -44,13 +46,18 @@ absl::Status CheckArguments(const Signature& signature, std::span<const int> wan
   return absl::OkStatus();
 }
 
-absl::Status Load(const gemmsmith_options* options, gemmsmith_executable** executable,
-                  absl::FunctionRef<absl::StatusOr<Executable>(const DeviceOptions&)> load) {
+absl::Status Load(absl::string_view bytes, const std::string& file,
+                  const gemmsmith_options* options, gemmsmith_executable** executable) {
   DeviceOptions device;
   FlagSet flags;
   AddDeviceFlags(flags, device, /*help=*/"");
   GS_RETURN_IF_ERROR(SetOptions(options, flags));
-  GS_ASSIGN_OR_RETURN(Executable loaded, load(device));
+  std::string upgraded;
+  if (upgrade_executable != nullptr && IsOlderExecutable(bytes)) {
+    GS_ASSIGN_OR_RETURN(upgraded, upgrade_executable(bytes, file));
+    bytes = upgraded;
+  }
+  GS_ASSIGN_OR_RETURN(Executable loaded, LoadExecutable(bytes, file, device));
   *executable = new gemmsmith_executable(std::move(loaded), device);
   return absl::OkStatus();
 }
@@ -84,7 +91,7 @@ absl::Status AllocateResult(const gemmsmith_executable& executable, size_t index
 absl::StatusOr<Binding> BindWeights(const gemmsmith_executable& executable, Tensors weights,
                                     std::vector<std::shared_ptr<void>> owners) {
   const Signature& signature = executable.executable.signature();
-  const std::vector<int> wanted = signature.WithRole(Role::kWeight);
+  const std::vector<int> wanted = signature.WithRole(proto::WEIGHT_STAGE);
   GS_RETURN_IF_ERROR(CheckArguments(signature, wanted, executable.ordinal, weights));
   return executable.executable.BindWeightBuffers([&](int argument) {
     const ptrdiff_t i = std::ranges::lower_bound(wanted, argument) - wanted.begin();
@@ -99,11 +106,12 @@ absl::StatusOr<Binding> BindWeightFiles(const Executable& executable,
   const Signature& signature = executable.signature();
   GS_ASSIGN_OR_RETURN(const auto stored, StoredArguments::Open(signature, paths, access));
   std::vector<std::string> missing;
-  for (const int argument : signature.WithRole(Role::kWeight)) {
+  for (const int argument : signature.WithRole(proto::WEIGHT_STAGE)) {
     if (!stored.found.contains(argument)) missing.push_back(signature.Describe(argument));
   }
   if (missing.empty()) {
-    return executable.BindWeights([&](int argument) { return stored.found.at(argument).Read(); });
+    return executable.BindWeights([&](int argument) { return stored.found.at(argument).Read(); },
+                                  /*are_private=*/access == FileAccess::kCopy);
   }
   return absl::InvalidArgumentError(absl::StrFormat(
       "the weight%s %s %s in none of [%s], whose unused keys are [%s]; add the file or mend the "
@@ -116,7 +124,7 @@ absl::StatusOr<Binding> BindContext(const gemmsmith_model& model, Tensors contex
                                     std::vector<std::shared_ptr<void>> owners, void* stream) {
   const Signature& signature = model.executable.signature();
   GS_RETURN_IF_ERROR(
-      CheckArguments(signature, signature.WithRole(Role::kContext), model.ordinal, context));
+      CheckArguments(signature, signature.WithRole(proto::CONTEXT_STAGE), model.ordinal, context));
   Buffers buffers;
   for (size_t i = 0; i < context.size(); ++i) {
     GS_ASSIGN_OR_RETURN(buffers.emplace_back(), ToBuffer(context[i], std::move(owners[i])));
@@ -158,9 +166,8 @@ using gemmsmith::Guard;
 gemmsmith_error* gemmsmith_executable_load_file(const char* path, const gemmsmith_options* options,
                                                 gemmsmith_executable** executable) {
   return Guard({{path, "path"}, {executable, "executable"}}, [&] {
-    return gemmsmith::Load(options, executable, [&](const gemmsmith::DeviceOptions& device) {
-      return gemmsmith::LoadExecutableFile(path, device);
-    });
+    GS_ASSIGN_OR_RETURN(const std::string bytes, gemmsmith::ReadFile(path));
+    return gemmsmith::Load(bytes, path, options, executable);
   });
 }
 
@@ -168,9 +175,7 @@ gemmsmith_error* gemmsmith_executable_load_bytes(const void* bytes, size_t size,
                                                  const gemmsmith_options* options,
                                                  gemmsmith_executable** executable) {
   return Guard({{Array(bytes, size), "bytes"}, {executable, "executable"}}, [&] {
-    return gemmsmith::Load(options, executable, [&](const gemmsmith::DeviceOptions& device) {
-      return gemmsmith::LoadExecutable({static_cast<const char*>(bytes), size}, "<bytes>", device);
-    });
+    return gemmsmith::Load({static_cast<const char*>(bytes), size}, "<bytes>", options, executable);
   });
 }
 

@@ -6,16 +6,16 @@
 #include <new>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "runtime/device.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
 
 static_assert(int{GEMMSMITH_BOOL} == proto::I1 && int{GEMMSMITH_U8} == proto::U8 &&
               int{GEMMSMITH_F16} == proto::F16 && int{GEMMSMITH_F64} == proto::F64);
-static_assert(GEMMSMITH_WEIGHT == static_cast<int>(Role::kWeight) &&
-              GEMMSMITH_CALL == static_cast<int>(Role::kCall));
+static_assert(GEMMSMITH_WEIGHT == static_cast<int>(proto::WEIGHT_STAGE) &&
+              GEMMSMITH_CALL == static_cast<int>(proto::CALL_STAGE));
 
 // Reporting it takes no memory: the message is short enough to lie inside its string.
 gemmsmith_error* OutOfMemory() {
@@ -125,7 +125,7 @@ gemmsmith_executable::gemmsmith_executable(gemmsmith::Executable loaded,
     : executable(std::move(loaded)),
       signature(executable.signature()),
       ordinal(gemmsmith::DeviceName::Parse(options.name).value().ordinal),
-      device(executable.device().shares_host_memory() ? "cpu" : absl::StrCat("cuda:", ordinal)) {
+      device(executable.device().name()) {
   for (int i = 0; i < std::ssize(signature.results); ++i) {
     signature.results[i].updates = executable.UpdatedArgument(i).value_or(-1);
   }

@@ -11,8 +11,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/checkpoint.h"
 #include "gemmsmith/c_api.h"
-#include "runtime/checkpoint.h"
 #include "runtime/device_options.h"
 #include "runtime/executable.h"
 #include "runtime/signature.h"
@@ -50,6 +50,10 @@ struct gemmsmith_executable {
 };
 
 namespace gemmsmith {
+
+// UpgradeExecutable, in the library that holds the compiler. Null in the one that does not.
+inline absl::StatusOr<std::string> (*upgrade_executable)(absl::string_view bytes,
+                                                         const std::string& name) = nullptr;
 
 // A pointer that the caller must give, and the name of its parameter.
 using Required = std::pair<const void*, const char*>;

@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/checkpoint.h"
-#include "runtime/status_macros.h"
+#include "base/checkpoint.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith {
 namespace {

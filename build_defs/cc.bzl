@@ -35,7 +35,7 @@ def gemmsmith_binary(kind = "base", **kwargs):
 def gemmsmith_test(kind = "test", deps = [], **kwargs):
     _target(native.cc_test, kind, deps = deps + ["//third_party:gtest_main"], **kwargs)
 
-def gemmsmith_proto(name, deps = []):
+def gemmsmith_proto(name, deps = [], visibility = None):
     """Compiles NAME.proto to the library NAME. `deps` names the protos that it imports."""
     native.filegroup(name = name + "_sources", srcs = [name + ".proto"] + [d + "_sources" for d in deps])
     native.genrule(
@@ -49,6 +49,7 @@ def gemmsmith_proto(name, deps = []):
         srcs = [name + ".pb.cc"],
         hdrs = [name + ".pb.h"],
         copts = ["-w"],
+        visibility = visibility,
         deps = deps,
     )
 

@@ -6,34 +6,29 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/checkpoint.h"
+#include "base/status_macros.h"
+#include "compiler/backends/backends.h"
+#include "compiler/backends/cuda/cuda_backend.h"
 #include "compiler/import/import.h"
-#include "compiler/kernels/cpu/cpu_kernel_generator.h"
-#include "compiler/kernels/gpu/gpu_kernel_generator.h"
 #include "compiler/lowering/describe.h"
 #include "compiler/lowering/lower.h"
-#include "compiler/microkernels/jit_kernel_source.h"
 #include "compiler/pipeline/pipeline.h"
 #include "compiler/pipeline/statistics.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/stages.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
-#include "runtime/checkpoint.h"
-#include "runtime/cpu/cpu_features.h"
-#include "runtime/cpu/routines/cpu_routines.h"
-#include "runtime/cpu/routines/peak.h"
-#include "runtime/cuda/cuda_device.h"
 #include "runtime/saved/format.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
 
 constexpr char kPickerName[] = "gemm-algorithm-picker";
 
-const char* NameOf(Role role) {
-  if (role == Role::kWeight) return "a weight";
-  return role == Role::kContext ? "context" : "given on every call";
+const char* NameOf(Stage role) {
+  if (role == proto::WEIGHT_STAGE) return "a weight";
+  return role == proto::CONTEXT_STAGE ? "context" : "given on every call";
 }
 
 // One line, such as "model.mlir:3:8: remark: ...".
@@ -72,26 +67,6 @@ absl::Status CheckOptionsForAnnotated(const CompileOptions& options, const std::
       name, absl::StrJoin(refused, " and ")));
 }
 
-// Adds what a process without the compiler needs to run a program on a CPU.
-absl::Status MakeSelfContained(proto::Executable& program) {
-  const CpuRoutines routines(program.target().parallelism());
-  std::vector<proto::CpuKernelSpec> specs = PeakKernels(proto::F32);  // For profiles.
-  for (const proto::Executable::Routine& routine : program.routines()) {
-    GS_ASSIGN_OR_RETURN(const std::vector<proto::CpuKernelSpec> required,
-                        routines.RequiredKernels(routine.problem(), routine.algorithm()));
-    specs.insert(specs.end(), required.begin(), required.end());
-  }
-  GS_ASSIGN_OR_RETURN(*program.mutable_routine_kernels(), CompileCpuKernels(specs));
-  for (const std::string& feature : HostCpuFeatures()) program.add_cpu_features(feature);
-  proto::Executable::Cpu& cpu = *program.mutable_cpu();
-  cpu.set_vector_bytes(routines.cpu().vector_bytes);
-  cpu.set_vector_registers(routines.cpu().vector_registers);
-  cpu.set_l1_bytes(routines.cpu().l1_bytes);
-  cpu.set_l2_bytes(routines.cpu().l2_bytes);
-  cpu.set_last_cache_bytes(routines.cpu().last_cache_bytes);
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 FileUses FilesOfCompile(const std::string& path, const CompileOptions& options) {
@@ -110,8 +85,6 @@ struct Compilation::State {
         messages(context.get(),
                  [this](mlir::Diagnostic& diagnostic) { return Forward(diagnostic, options); }) {}
 
-  const Target& target() const { return absent ? *absent : device->target(); }
-
   PipelineOptions Pipeline() const {
     return {.environment = {.fast_math = options.fast_math, .explain = bool(options.explain)},
             .passes = options.passes,
@@ -126,32 +99,31 @@ struct Compilation::State {
         return absl::InvalidArgumentError(absl::StrFormat(
             "the target %s is a GPU, but the device is the CPU; drop one of them", options.target));
       }
-      GS_ASSIGN_OR_RETURN(absent, CreateCudaTarget(options.target));
+      GS_ASSIGN_OR_RETURN(backend, CreateAbsentCudaBackend(options.target));
       return absl::OkStatus();
     }
-    device = options.open_device;
-    if (device != nullptr) return absl::OkStatus();
+    backend = options.backend;
+    if (backend != nullptr) return absl::OkStatus();
     DeviceOptions wanted = options.device;
     if (annotated && wanted.name == "auto") {
       GS_ASSIGN_OR_RETURN(const proto::TargetDescription recorded, ReadModuleTarget(*module));
       if (recorded.kind() == "cpu") wanted.name = "cpu";
     }
-    GS_ASSIGN_OR_RETURN(device, OpenDevice(wanted));
+    GS_ASSIGN_OR_RETURN(backend, OpenBackend(wanted));
     return absl::OkStatus();
   }
 
   absl::Status RunPasses() {
     if (options.keep_original) original = module->clone();
     PipelineOptions pipeline = Pipeline();
-    pipeline.environment.target = &target();
+    pipeline.environment.target = backend.get();
     AutotuneOptions autotune = options.autotune;
     if (!autotune.warn) autotune.warn = options.warn;
     // A program needs its choices, so a picker that is switched off still makes them, untimed.
     autotune.deterministic |= std::erase(pipeline.disabled_passes, kPickerName) > 0;
     const ErrorCollector errors(context.get());
     const mlir::LogicalResult result = RunPipeline(
-        *module, pipeline,
-        CreateGemmAlgorithmPickerPass(target(), device.get(), std::move(autotune), &outcome));
+        *module, pipeline, CreateGemmAlgorithmPickerPass(*backend, std::move(autotune), &outcome));
     GS_RETURN_IF_ERROR(Checkpoint());  // A pass can only say that it failed.
     return mlir::succeeded(result) ? absl::OkStatus() : errors.ToStatus();
   }
@@ -161,14 +133,9 @@ struct Compilation::State {
       return absl::FailedPreconditionError(
           "the passes stopped early, so the model can only be printed");
     }
-    const proto::TargetDescription& description = target().description();
-    std::unique_ptr<KernelGenerator> kernels;
-    if (description.kind() == "cpu") {
-      kernels = CreateCpuKernelGenerator(CpuMachine::Host(), description.parallelism());
-    } else {
-      GS_ASSIGN_OR_RETURN(kernels, CreateGpuKernelGenerator(description));
-    }
-    return LowerFunction(EntryFunction(*module), target(), *kernels, kMaxPlannedBytes);
+    ProgramBuilder builder(*backend);
+    GS_RETURN_IF_ERROR(LowerFunction(EntryFunction(*module), builder, kMaxPlannedBytes));
+    return builder.Finish();
   }
 
   CompileOptions options;
@@ -178,8 +145,7 @@ struct Compilation::State {
   mlir::OwningOpRef<mlir::ModuleOp> original;
   bool annotated = false;
   Signature signature;
-  std::shared_ptr<Device> device;  // Either this or `absent` is set.
-  std::unique_ptr<Target> absent;
+  std::shared_ptr<CodegenBackend> backend;
   AutotuneOutcome outcome;
 
   // Empty until the step has been tried.
@@ -214,8 +180,8 @@ absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::str
   state.annotated = IsAnnotated(*state.module);
   if (state.annotated) GS_RETURN_IF_ERROR(CheckOptionsForAnnotated(state.options, name));
   state.signature = SignatureOf(EntryFunction(*state.module));
-  for (const auto& [list, role] : {std::pair(state.options.weights, Role::kWeight),
-                                   std::pair(state.options.context, Role::kContext)}) {
+  for (const auto& [list, role] : {std::pair(state.options.weights, proto::WEIGHT_STAGE),
+                                   std::pair(state.options.context, proto::CONTEXT_STAGE)}) {
     GS_ASSIGN_OR_RETURN(const std::vector<int> arguments, state.signature.Select(list));
     GS_RETURN_IF_ERROR(compilation.MarkArguments(arguments, role));
   }
@@ -224,11 +190,11 @@ absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::str
 }
 
 const Signature& Compilation::signature() const { return state_->signature; }
-const Target& Compilation::target() const { return state_->target(); }
+const Target& Compilation::target() const { return *state_->backend; }
 bool Compilation::was_annotated() const { return state_->annotated; }
 const AutotuneOutcome& Compilation::autotuning() const { return state_->outcome; }
 
-absl::Status Compilation::MarkArguments(std::span<const int> arguments, Role role) {
+absl::Status Compilation::MarkArguments(std::span<const int> arguments, Stage role) {
   if (state_->optimized) {
     return absl::FailedPreconditionError("declare weights and context before compiling");
   }
@@ -238,7 +204,7 @@ absl::Status Compilation::MarkArguments(std::span<const int> arguments, Role rol
       return absl::InvalidArgumentError(absl::StrFormat(
           "there is no arg%d; the model takes %d arguments", argument, signature.arguments.size()));
     }
-    Role& present = signature.arguments[argument].role;
+    Stage& present = signature.arguments[argument].role;
     if (present == role) continue;
     if (state_->annotated) {
       return absl::InvalidArgumentError(absl::StrFormat(
@@ -246,13 +212,13 @@ absl::Status Compilation::MarkArguments(std::span<const int> arguments, Role rol
           "model instead",
           signature.Describe(argument), NameOf(role), NameOf(present)));
     }
-    if (present != Role::kCall) {
+    if (present != proto::CALL_STAGE) {
       return absl::InvalidArgumentError(
           absl::StrFormat("%s cannot be both %s and %s; declare it once",
                           signature.Describe(argument), NameOf(present), NameOf(role)));
     }
     present = role;
-    SetArgumentStage(EntryFunction(*state_->module), argument, static_cast<Stage>(role));
+    SetArgumentStage(EntryFunction(*state_->module), argument, role);
   }
   return absl::OkStatus();
 }
@@ -299,10 +265,11 @@ absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statis
   };
   if (state_->options.stop_early) return entries;
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
-  const proto::StageProgram& context = program->stages(proto::CONTEXT_STAGE);
+  const proto::Entry& entry = program->entries(0);
+  const proto::StageProgram& context = entry.stages(proto::CONTEXT_STAGE);
   entries.emplace_back("arena_bytes", std::max(context.arena_bytes(),
-                                               program->stages(proto::CALL_STAGE).arena_bytes()));
-  entries.emplace_back("prepared_weight_bytes", program->stages(proto::WEIGHT_STAGE).kept_bytes());
+                                               entry.stages(proto::CALL_STAGE).arena_bytes()));
+  entries.emplace_back("prepared_weight_bytes", entry.stages(proto::WEIGHT_STAGE).kept_bytes());
   entries.emplace_back("prepared_context_bytes", context.kept_bytes());
   return entries;
 }
@@ -313,7 +280,7 @@ absl::StatusOr<std::vector<int>> Compilation::ResultsFromEigenvectors() {
 }
 
 absl::StatusOr<Executable> Compilation::Load() {
-  if (state_->device == nullptr) {
+  if (state_->backend->device() == nullptr) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "a model that is compiled for an absent %s cannot run here; save it as an executable, or "
         "name no target",
@@ -321,15 +288,13 @@ absl::StatusOr<Executable> Compilation::Load() {
   }
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
   GS_RETURN_IF_ERROR(Checkpoint());
-  return Executable::Load(*program, state_->device);
+  return Executable::Load(*program, state_->backend->device());
 }
 
 absl::StatusOr<std::string> Compilation::Serialize() {
   GS_ASSIGN_OR_RETURN(const proto::Executable* lowered, Lower());
-  proto::Executable program = *lowered;
-  if (program.target().kind() == "cpu") GS_RETURN_IF_ERROR(MakeSelfContained(program));
   GS_RETURN_IF_ERROR(Checkpoint());
-  return SerializeExecutable(std::move(program));
+  return SerializeExecutable(*lowered);
 }
 
 absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments) {

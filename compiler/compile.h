@@ -6,7 +6,7 @@
 //   auto executable = compilation->Load();     // Also generates kernels and plans memory.
 //
 // Each step runs the ones before it, once. Any of them fails with kCancelled if it is interrupted
-// at a checkpoint (runtime/checkpoint.h).
+// at a checkpoint (base/checkpoint.h).
 
 #ifndef GEMMSMITH_COMPILER_COMPILE_H_
 #define GEMMSMITH_COMPILER_COMPILE_H_
@@ -21,8 +21,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "compiler/devices.h"
 #include "passes/autotune/options.h"
+#include "runtime/device_options.h"
 #include "runtime/executable.h"
 #include "runtime/files/file_uses.h"
 #include "runtime/signature.h"
@@ -33,13 +33,16 @@ class PassManager;
 
 namespace gemmsmith {
 
+class CodegenBackend;
+class Target;
+
 // The most that a program may plan: over the memory of any one GPU, and 1000 times full BERT's.
 inline constexpr int64_t kMaxPlannedBytes = int64_t{512} << 30;
 
 struct CompileOptions {
   DeviceOptions device;
-  std::shared_ptr<Device> open_device;  // If set, it is used instead of opening `device`.
-  std::string target;                   // --target: an absent GPU, such as "sm_90".
+  std::shared_ptr<CodegenBackend> backend;  // If set, it is used instead of opening `device`.
+  std::string target;                       // --target: an absent GPU, such as "sm_90".
 
   std::string entry;    // --entry. If empty, @main or the only public function.
   std::string weights;  // --weight-args, as Signature::Select takes them.
@@ -85,7 +88,7 @@ class Compilation {
 
   // Declares weights or context, as the options do. An argument cannot be both. On annotated MLIR
   // it is an error to change a role.
-  absl::Status MarkArguments(std::span<const int> arguments, Role role);
+  absl::Status MarkArguments(std::span<const int> arguments, Stage role);
 
   // Runs the passes, the picker among them.
   absl::Status Optimize();

@@ -4,13 +4,13 @@
 #include <string>
 #include <utility>
 
+#include "base/status_macros.h"
 #include "ir/activation.h"
 #include "ir/equation.h"
 #include "ir/ops.h"
 #include "ir/types.h"
 #include "mlir/IR/IRMapping.h"
 #include "runtime/device.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

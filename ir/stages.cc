@@ -24,16 +24,16 @@ bool IsTopLevel(mlir::Operation* op) {
 
 Stage ArgumentStage(mlir::func::FuncOp function, unsigned index) {
   auto name = function.getArgAttrOfType<mlir::StringAttr>(index, kStageAttribute);
-  if (name && name == "weight") return Stage::kWeight;
-  return name && name == "context" ? Stage::kContext : Stage::kCall;
+  if (name && name == "weight") return proto::WEIGHT_STAGE;
+  return name && name == "context" ? proto::CONTEXT_STAGE : proto::CALL_STAGE;
 }
 
 void SetArgumentStage(mlir::func::FuncOp function, unsigned index, Stage stage) {
-  if (stage == Stage::kCall) {
+  if (stage == proto::CALL_STAGE) {
     function.removeArgAttr(index, kStageAttribute);
     return;
   }
-  const llvm::StringRef name = stage == Stage::kWeight ? "weight" : "context";
+  const llvm::StringRef name = stage == proto::WEIGHT_STAGE ? "weight" : "context";
   function.setArgAttr(index, kStageAttribute, mlir::StringAttr::get(function.getContext(), name));
 }
 
@@ -61,18 +61,18 @@ Stage StageAnalysis::Of(mlir::Value value) {
   if (mlir::Operation* op = value.getDefiningOp()) return Of(op);
   auto argument = mlir::cast<mlir::BlockArgument>(value);
   auto function = mlir::dyn_cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-  return function ? ArgumentStage(function, argument.getArgNumber()) : Stage::kCall;
+  return function ? ArgumentStage(function, argument.getArgNumber()) : proto::CALL_STAGE;
 }
 
 Stage StageAnalysis::Of(mlir::Operation* op) {
-  if (!IsTopLevel(op) || op->hasTrait<mlir::OpTrait::IsTerminator>()) return Stage::kCall;
+  if (!IsTopLevel(op) || op->hasTrait<mlir::OpTrait::IsTerminator>()) return proto::CALL_STAGE;
   // A stack of our own, since a graph can be deeper than the machine's.
   llvm::SmallVector<mlir::Operation*> pending = {op};
   while (!pending.empty()) {
     mlir::Operation* next = pending.back();
     const size_t depth = pending.size();
     if (!stages_.contains(next)) {
-      Stage stage = ExpandsGreatly(next) ? Stage::kCall : Stage::kWeight;
+      Stage stage = ExpandsGreatly(next) ? proto::CALL_STAGE : proto::WEIGHT_STAGE;
       for (mlir::Value input : InputsOf(next)) {
         mlir::Operation* producer = input.getDefiningOp();
         if (producer == nullptr) {

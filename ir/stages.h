@@ -3,15 +3,11 @@
 #ifndef GEMMSMITH_IR_STAGES_H_
 #define GEMMSMITH_IR_STAGES_H_
 
-#include <cstdint>
-
 #include "llvm/ADT/DenseMap.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "runtime/signature.h"
 
 namespace gemmsmith {
-
-// From the slowest to the fastest. Constants belong to the weight stage.
-enum class Stage : uint8_t { kWeight, kContext, kCall };
 
 // Stored as the argument attribute `gemmsmith.stage = "weight"` or `"context"`.
 Stage ArgumentStage(mlir::func::FuncOp function, unsigned index);
@@ -25,8 +21,8 @@ bool ExpandsGreatly(mlir::Operation* op);
 
 // An op runs in the slowest stage that its operands allow, unless its result would be far larger
 // than what it is made from. Everything inside a region runs with the op that owns the region, and
-// counts as kCall. Answers are remembered, so an analysis must not outlive a change to the ops
-// that it has seen.
+// counts as the call stage. Answers are remembered, so an analysis must not outlive a change to the
+// ops that it has seen.
 class StageAnalysis {
  public:
   Stage Of(mlir::Value value);

@@ -8,7 +8,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
-#include "runtime/target.h"
+#include "passes/target.h"
 
 namespace gemmsmith {
 
@@ -16,8 +16,6 @@ struct PassEnvironment {
   const Target* target = nullptr;
   bool fast_math = false;
   bool explain = false;
-
-  bool on_cpu() const { return target->description().kind() == "cpu"; }
 
   // Under `explain`, says what `pass` did at `location`, or why it held back, as a remark.
   void Explain(llvm::StringRef pass, mlir::Location location, const llvm::Twine& text) const;

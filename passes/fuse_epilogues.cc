@@ -102,7 +102,7 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
       }
       fused.getInputsMutable().assign(OutlineScalarFunction(
           fused.getEpilogue(), gemm, ops, AccumulatorType(gemm), type.getElementType()));
-      if (environment.on_cpu() || FitsLibrary(fused, environment)) {
+      if (environment.target->capabilities().any_epilogue || FitsLibrary(fused, environment)) {
         order[fused] = order.lookup(ops.back());
         environment.Explain("fuse-epilogues", gemm.getLoc(),
                             llvm::Twine(length) + " elementwise ops became the epilogue");

@@ -6,10 +6,10 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "runtime/executable.h"
 #include "runtime/loaded_program.h"
 #include "runtime/profile.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -80,7 +80,7 @@ struct Call {
     GS_RETURN_IF_ERROR(PlaceArguments());
     GS_RETURN_IF_ERROR(executor.UseOwnMemory(Program::ArenaBlock(proto::CALL_STAGE)));
     if (with_context) {
-      GS_RETURN_IF_ERROR(executor.UseOwnMemory(Program::KeptBlock(proto::CONTEXT_STAGE)));
+      GS_RETURN_IF_ERROR(executor.UseOwnMemory(Program::kContextBlock));
       GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CONTEXT_STAGE), profile));
     }
     GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CALL_STAGE), profile));
@@ -161,7 +161,7 @@ absl::Status PlaceContext(LoadedProgram& loaded, Executor& executor, std::span<c
       executor.addresses()[block] = context[i].data;
     }
   }
-  GS_RETURN_IF_ERROR(allocate(Program::KeptBlock(proto::CONTEXT_STAGE)));
+  GS_RETURN_IF_ERROR(allocate(Program::kContextBlock));
   return executor.UseOwnMemory(Program::ArenaBlock(proto::CONTEXT_STAGE));
 }
 
@@ -180,7 +180,7 @@ const std::vector<int>& Binding::parameters() const { return bound_->parameters;
 absl::StatusOr<Binding> Binding::BindContext(std::span<const Tensor> context) const {
   const Signature& signature = bound_->loaded->program->signature();
   GS_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers,
-                      ToBuffers(signature, signature.WithRole(Role::kContext), context));
+                      ToBuffers(signature, signature.WithRole(proto::CONTEXT_STAGE), context));
   return BindContextBuffers(buffers);
 }
 
@@ -192,7 +192,7 @@ absl::StatusOr<Binding> Binding::BindContextBuffers(std::span<const Buffer> cont
   }
   LoadedProgram& loaded = *bound_->loaded;
   const Program& program = *loaded.program;
-  const std::vector<int> wanted = program.signature().WithRole(Role::kContext);
+  const std::vector<int> wanted = program.signature().WithRole(proto::CONTEXT_STAGE);
   GS_RETURN_IF_ERROR(CheckArguments(loaded, wanted, context));
   auto memory = std::make_shared<BoundMemory>();
   *memory = {bound_->memory->addresses, {bound_->memory}};
@@ -203,7 +203,7 @@ absl::StatusOr<Binding> Binding::BindContextBuffers(std::span<const Buffer> cont
   GS_RETURN_IF_ERROR(status);
   return Binding(std::make_shared<Bound>(Bound{bound_->loaded, std::move(memory),
                                                /*has_context=*/true,
-                                               program.signature().WithRole(Role::kCall)}));
+                                               program.signature().WithRole(proto::CALL_STAGE)}));
 }
 
 absl::StatusOr<std::vector<Tensor>> Binding::Run(std::span<const Tensor> arguments,

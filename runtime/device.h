@@ -8,23 +8,42 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <vector>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "proto/algorithm.pb.h"
 #include "proto/kernel.pb.h"
-#include "proto/problem.pb.h"
-#include "runtime/target.h"
+#include "proto/routine.pb.h"
 
 namespace gemmsmith {
 
-// Owns device memory, and must not outlive its device. Only a stream may touch the bytes.
+// Owns device memory, and must not outlive its device. The pointer is a handle that only the device
+// understands, and only a stream may touch the bytes.
 using DeviceMemory = std::shared_ptr<void>;
+
+// A place in device memory.
+struct DeviceAddress {
+  // NOLINTNEXTLINE(google-explicit-constructor): a handle stands for its first byte.
+  DeviceAddress(void* handle = nullptr, int64_t offset = 0) : handle(handle), offset(offset) {}
+
+  DeviceAddress operator+(int64_t bytes) const { return {handle, offset + bytes}; }
+
+  // Only for a device whose handles are addresses, as the CPU's and CUDA's are.
+  char* pointer() const { return static_cast<char*>(handle) + offset; }
+
+  void* handle;
+  int64_t offset;
+};
+using DeviceAddresses = std::span<const DeviceAddress>;
 
 // Allocations and buffers in the arena are aligned to this, and so are arguments and results on a
 // device with its own memory. On the CPU those are the caller's arrays, aligned to their elements.
 inline constexpr int64_t kBufferAlignment = 256;
+
+constexpr int64_t AlignBuffer(int64_t bytes) {
+  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+}
 
 // Work runs in the order given. One thread at a time may use a stream.
 class Stream {
@@ -34,11 +53,11 @@ class Stream {
   virtual ~Stream() = default;
 
   // These two are done with the host's memory when they return.
-  virtual absl::Status Upload(void* to, const void* from_host, int64_t bytes) = 0;
-  virtual absl::Status Download(void* to_host, const void* from, int64_t bytes) = 0;
+  virtual absl::Status Upload(DeviceAddress to, const void* from_host, int64_t bytes) = 0;
+  virtual absl::Status Download(void* to_host, DeviceAddress from, int64_t bytes) = 0;
 
-  virtual absl::Status Copy(void* to, const void* from, int64_t bytes) = 0;
-  virtual absl::Status Fill(void* to, uint8_t byte, int64_t bytes) = 0;
+  virtual absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
+  virtual absl::Status Fill(DeviceAddress to, uint8_t byte, int64_t bytes) = 0;
   virtual absl::Status Synchronize() = 0;
 
   // Runs what `work` puts on this stream, and returns the seconds that the device spent on it.
@@ -58,21 +77,21 @@ class Stream {
   virtual absl::Status Signal(void* /*foreign*/) { return Synchronize(); }
 };
 
-// An algorithm made ready for one problem. Several streams may use it at once.
+// A plan, loaded on a device. Several streams may use it at once.
 class Routine {
  public:
   virtual ~Routine() = default;
 
-  // Rearranges an operand that the algorithm's MemoryPlan lists.
-  virtual absl::Status Pack(Stream& /*stream*/, int /*operand*/, const void* /*from*/,
-                            void* /*to*/) const {
+  // Rearranges an operand that the plan lists.
+  virtual absl::Status Pack(Stream& /*stream*/, int /*operand*/, DeviceAddress /*from*/,
+                            DeviceAddress /*to*/) const {
     return absl::InternalError("this algorithm packs no operand");
   }
 
   // `buffers` holds the first element of each operand (or its packed form) and then of each
   // result, in the order that problem.proto gives.
-  virtual absl::Status Run(Stream& stream, std::span<void* const> buffers,
-                           void* workspace) const = 0;
+  virtual absl::Status Run(Stream& stream, DeviceAddresses buffers,
+                           DeviceAddress workspace) const = 0;
 
   // Whether Run may be called inside Stream::Capture.
   virtual bool capturable() const { return true; }
@@ -82,14 +101,22 @@ class Routine {
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  virtual absl::Status Launch(Stream& stream, std::span<void* const> buffers) const = 0;
+  virtual absl::Status Launch(Stream& stream, DeviceAddresses buffers) const = 0;
 };
 
-// Generated code, loaded on a device. It must outlive its kernels.
+// Generated code, loaded on a device. It must outlive its kernels and routines.
 class KernelLibrary {
  public:
   virtual ~KernelLibrary() = default;
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Find(const proto::KernelLaunch& launch) const = 0;
+
+  // Looks up the plan's kernels here, and opens the libraries that it calls.
+  absl::StatusOr<std::unique_ptr<Routine>> LoadRoutine(const proto::RoutinePlan& plan) const;
+
+ private:
+  // For the kinds of plan that belong to one kind of device.
+  virtual absl::StatusOr<std::unique_ptr<Routine>> LoadDeviceRoutine(
+      const proto::RoutinePlan& plan) const = 0;
 };
 
 // All methods are thread-safe. A device outlives everything that it makes.
@@ -97,7 +124,11 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  virtual const Target& target() const = 0;
+  // As --device takes it, such as "cpu" or "cuda:0". Devices of one name can use each other's
+  // memory.
+  virtual std::string name() const = 0;
+
+  virtual const proto::TargetDescription& description() const = 0;
 
   // Whether the host can read and write the device's memory, so that no transfer is needed.
   virtual bool shares_host_memory() const = 0;
@@ -113,14 +144,6 @@ class Device {
 
   virtual absl::StatusOr<std::unique_ptr<KernelLibrary>> Load(
       std::span<const proto::KernelModule> modules) = 0;
-
-  // The algorithms worth timing, in a fixed order that starts with the target's default and puts
-  // the likelier winners first. `exhaustive` lists the whole search space instead.
-  virtual absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
-                                                                   bool exhaustive) = 0;
-
-  virtual absl::StatusOr<std::unique_ptr<Routine>> Prepare(const proto::Problem& problem,
-                                                           const proto::Algorithm& algorithm) = 0;
 };
 
 }  // namespace gemmsmith

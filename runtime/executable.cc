@@ -4,138 +4,24 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "runtime/loaded_program.h"
-#include "runtime/pages.h"
-#include "runtime/status_macros.h"
+#include "runtime/weight_stage.h"
 
 namespace gemmsmith {
-namespace {
-
-using WeightSource = absl::FunctionRef<absl::StatusOr<Buffer>(int argument)>;
-
-void ForEachArgument(const Step& step, absl::FunctionRef<void(int argument)> visit) {
-  for (const Step::Address& address : step.buffers) {
-    if (address.block >= Program::ArgumentBlock(0)) {
-      visit(address.block - Program::ArgumentBlock(0));
-    }
-  }
-  for (const std::vector<Step>& region : step.regions) {
-    for (const Step& inner : region) ForEachArgument(inner, visit);
-  }
-}
-
-// Runs the weight stage step by step, holding each weight only while it is needed.
-class WeightStage {
- public:
-  WeightStage(const LoadedProgram& loaded, Executor& executor, WeightSource source)
-      : loaded_(loaded),
-        program_(*loaded.program),
-        executor_(executor),
-        source_(source),
-        owners_(program_.blocks().size()),
-        fetched_(program_.signature().arguments.size()) {}
-
-  absl::StatusOr<BoundMemory> Run() {
-    const int arena = Program::ArenaBlock(proto::WEIGHT_STAGE);
-    executor_.addresses()[Program::kConstantsBlock] = program_.constants();
-    GS_RETURN_IF_ERROR(Allocate(Program::KeptBlock(proto::WEIGHT_STAGE)));
-    GS_RETURN_IF_ERROR(Allocate(arena));
-    GS_RETURN_IF_ERROR(RunSteps());
-    Release(arena);
-    for (const int argument : program_.signature().WithRole(Role::kWeight)) {
-      GS_RETURN_IF_ERROR(Fetch(argument));
-      if (!OutlivesStage(argument)) Release(Program::ArgumentBlock(argument));
-    }
-    std::erase(owners_, nullptr);
-    return BoundMemory{executor_.addresses(), std::move(owners_)};
-  }
-
- private:
-  absl::Status RunSteps() {
-    const std::vector<Step>& steps = program_.steps(proto::WEIGHT_STAGE);
-    std::vector<const Step*> last_reader(fetched_.size());
-    for (const Step& step : steps) {
-      ForEachArgument(step, [&](int argument) { last_reader[argument] = &step; });
-    }
-    for (const Step& step : steps) {
-      absl::Status status;
-      ForEachArgument(step, [&](int argument) {
-        if (status.ok()) status = Fetch(argument);
-      });
-      if (status.ok()) status = executor_.Run({&step, 1}, /*profile=*/nullptr);
-      status.Update(executor_.Synchronize());
-      GS_RETURN_IF_ERROR(status);
-      ForEachArgument(step, [&](int argument) {
-        if (last_reader[argument] == &step) FinishReading(argument);
-      });
-    }
-    return absl::OkStatus();
-  }
-
-  // Of a table that is packed and also looked up, the calls may read only a few rows.
-  void FinishReading(int argument) {
-    const int block = Program::ArgumentBlock(argument);
-    if (!OutlivesStage(argument)) return Release(block);
-    if (program_.device().shares_host_memory()) {
-      DropFilePages(executor_.addresses()[block], program_.blocks()[block].bytes);
-    }
-  }
-
-  bool OutlivesStage(int argument) const {
-    return program_.blocks()[Program::ArgumentBlock(argument)].last_stage > proto::WEIGHT_STAGE;
-  }
-
-  absl::Status Fetch(int argument) {
-    if (fetched_[argument]) return absl::OkStatus();
-    fetched_[argument] = true;
-    const int block = Program::ArgumentBlock(argument);
-    GS_ASSIGN_OR_RETURN(Buffer weight, source_(argument));
-    GS_RETURN_IF_ERROR(loaded_.Check(weight, block));
-    if (!program_.blocks()[block].last_stage) return absl::OkStatus();
-    if (executor_.CanUse(weight, block) && (weight.owner != nullptr || !OutlivesStage(argument))) {
-      executor_.addresses()[block] = weight.data;
-      owners_[block] = std::move(weight.owner);
-      return absl::OkStatus();
-    }
-    GS_RETURN_IF_ERROR(Allocate(block));
-    GS_RETURN_IF_ERROR(executor_.CopyIn(weight, block));
-    return executor_.Synchronize();
-  }
-
-  absl::Status Allocate(int block) {
-    const int64_t bytes = program_.blocks()[block].bytes;
-    if (bytes == 0) return absl::OkStatus();
-    GS_ASSIGN_OR_RETURN(DeviceMemory memory, program_.device().Allocate(bytes));
-    executor_.addresses()[block] = memory.get();
-    owners_[block] = std::move(memory);
-    return absl::OkStatus();
-  }
-
-  void Release(int block) {
-    executor_.addresses()[block] = nullptr;
-    owners_[block] = nullptr;
-  }
-
-  const LoadedProgram& loaded_;
-  const Program& program_;
-  Executor& executor_;
-  WeightSource source_;
-  std::vector<std::shared_ptr<const void>> owners_;  // One for each block.
-  std::vector<bool> fetched_;
-};
-
-}  // namespace
 
 absl::StatusOr<Executable> Executable::Load(proto::Executable program,
-                                            std::shared_ptr<Device> device) {
+                                            std::shared_ptr<Device> device, int entry) {
   GS_ASSIGN_OR_RETURN(std::unique_ptr<Program> ready,
-                      Program::Create(std::move(program), std::move(device)));
+                      Program::Create(std::move(program), entry, std::move(device)));
   return Executable(std::make_shared<LoadedProgram>(std::move(ready)));
 }
 
 const Signature& Executable::signature() const { return loaded_->program->signature(); }
 
 Device& Executable::device() const { return loaded_->program->device(); }
+
+const proto::PeakProbe& Executable::peak_probe() const { return loaded_->program->peak_probe(); }
 
 std::optional<int> Executable::UpdatedArgument(int result) const {
   return loaded_->program->StartOf(result);
@@ -159,23 +45,21 @@ absl::StatusOr<Buffer> Executable::AllocateResult(int result, bool on_device) co
 }
 
 absl::StatusOr<Binding> Executable::BindWeights(
-    absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight) const {
+    absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight, bool are_private) const {
   return BindWeightBuffers([&](int argument) -> absl::StatusOr<Buffer> {
     GS_ASSIGN_OR_RETURN(const Tensor tensor, weight(argument));
     GS_RETURN_IF_ERROR(signature().Check(argument, tensor.spec()));
-    return Buffer{.data = tensor.data(), .owner = tensor.shared_data()};
+    return Buffer{.data = tensor.data(), .owner = tensor.shared_data(), .is_private = are_private};
   });
 }
 
 absl::StatusOr<Binding> Executable::BindWeightBuffers(WeightSource weight) const {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor,
-                      Executor::Create(*loaded_->program));
-  GS_ASSIGN_OR_RETURN(BoundMemory memory, WeightStage(*loaded_, *executor, weight).Run());
+  GS_ASSIGN_OR_RETURN(BoundMemory memory, RunWeightStage(*loaded_, weight));
   auto bound = std::make_shared<Binding::Bound>();
   bound->loaded = loaded_;
   bound->memory = std::make_shared<BoundMemory>(std::move(memory));
   for (int i = 0; i < std::ssize(signature().arguments); ++i) {
-    if (signature().arguments[i].role != Role::kWeight) bound->parameters.push_back(i);
+    if (signature().arguments[i].role != proto::WEIGHT_STAGE) bound->parameters.push_back(i);
   }
   return Binding(std::move(bound));
 }

@@ -22,6 +22,7 @@ namespace gemmsmith {
 
 namespace proto {
 class Executable;
+class PeakProbe;
 }  // namespace proto
 
 class Device;
@@ -35,6 +36,9 @@ struct Buffer {
   // Lets a binding go on reading `data`, which must then not change. Without an owner, a binding
   // copies whatever it needs later.
   std::shared_ptr<void> owner = nullptr;
+  // Nothing but `owner` leads to the data, so as a weight it can never change, and other models
+  // may share it.
+  bool is_private = false;
 };
 
 struct RunOptions {
@@ -76,13 +80,16 @@ class Binding {
   std::shared_ptr<const Bound> bound_;
 };
 
-// A program whose kernels and routines are ready on a device. Immutable; copies share it.
+// One entry of a program, whose kernels and routines are ready on a device. Immutable; copies share
+// it.
 class Executable {
  public:
-  static absl::StatusOr<Executable> Load(proto::Executable program, std::shared_ptr<Device> device);
+  static absl::StatusOr<Executable> Load(proto::Executable program, std::shared_ptr<Device> device,
+                                         int entry = 0);
 
   const Signature& signature() const;
   Device& device() const;
+  const proto::PeakProbe& peak_probe() const;
 
   // The argument that becomes `result` with no copy if it is donated.
   std::optional<int> UpdatedArgument(int result) const;
@@ -92,8 +99,11 @@ class Executable {
 
   // Runs the weight stage. Each weight is asked for once, as late as possible, and dropped as soon
   // as nothing more needs it, so weights that are read or made on demand are never all in memory.
+  // What another binding in the process has prepared from equal weights is shared, and not made
+  // again.
   absl::StatusOr<Binding> BindWeights(
-      absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight) const;
+      absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight,
+      bool are_private = false) const;
   absl::StatusOr<Binding> BindWeightBuffers(
       absl::FunctionRef<absl::StatusOr<Buffer>(int argument)> weight) const;
 

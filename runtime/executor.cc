@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "runtime/checkpoint.h"
+#include "base/checkpoint.h"
+#include "base/status_macros.h"
 #include "runtime/profile.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 
@@ -156,8 +156,8 @@ absl::Status Executor::Launch(const Step& step) {
   }
 }
 
-void* Executor::AddressOf(const Step::Address& address) const {
-  return static_cast<std::byte*>(addresses_[address.block]) + address.offset;
+DeviceAddress Executor::AddressOf(const Step::Address& address) const {
+  return {addresses_[address.block], address.offset};
 }
 
 }  // namespace gemmsmith

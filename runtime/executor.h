@@ -25,7 +25,7 @@ class Executor {
 
   Stream& stream() { return *stream_; }
 
-  // One for each of the program's blocks. The caller fills in those that the steps use.
+  // A handle for each of the program's blocks. The caller fills in those that the steps use.
   std::vector<void*>& addresses() { return addresses_; }
 
   // Points `block` at the executor's own memory for it.
@@ -52,7 +52,7 @@ class Executor {
   absl::Status RunChoice(const Step& step);
   absl::Status RunAssertion(const Step& step);
   absl::Status Launch(const Step& step);
-  void* AddressOf(const Step::Address& address) const;
+  DeviceAddress AddressOf(const Step::Address& address) const;
 
   const Program& program_;
   std::unique_ptr<Stream> stream_;
@@ -60,7 +60,7 @@ class Executor {
   std::vector<DeviceMemory> own_memory_;
   std::shared_ptr<const void> held_;
   ReplayCache replays_;
-  std::vector<void*> buffers_;  // Of the step in hand.
+  std::vector<DeviceAddress> buffers_;  // Of the step in hand.
   Profile* profile_ = nullptr;
 };
 

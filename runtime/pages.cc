@@ -45,4 +45,11 @@ void DropFilePages(const void* data, int64_t bytes) {
   }
 }
 
+void DiscardPages(void* data, int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % page);
+  if (bytes >= lead + page)
+    madvise(static_cast<char*>(data) + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
 }  // namespace gemmsmith

@@ -1,5 +1,4 @@
-// Takes pages that are copies of a file out of the process. The system keeps them cached while it
-// has room, and maps them again if they are touched, so this changes only the resident memory.
+// Gives pages of memory back to the system.
 
 #ifndef GEMMSMITH_RUNTIME_PAGES_H_
 #define GEMMSMITH_RUNTIME_PAGES_H_
@@ -8,9 +7,14 @@
 
 namespace gemmsmith {
 
+// Takes pages that are copies of a file out of the process. The system maps them again if they are
+// touched, so this changes only the resident memory.
 // Leaves alone any page that is the process's own, such as a changed page of a private mapping.
 // Nothing may be writing to the range.
 void DropFilePages(const void* data, int64_t bytes);
+
+// For memory whose contents are no longer needed. Only whole pages within the range are touched.
+void DiscardPages(void* data, int64_t bytes);
 
 }  // namespace gemmsmith
 

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "runtime/host.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -27,16 +27,32 @@ TensorSpec SpecOf(const Message& message) {
   return {message.type(), {message.shape().begin(), message.shape().end()}};
 }
 
-Signature SignatureOf(const proto::Executable& source) {
+Signature SignatureOf(const proto::Entry& source) {
   Signature signature;
-  for (const proto::Executable::Argument& argument : source.arguments()) {
+  for (const proto::Entry::Argument& argument : source.arguments()) {
     signature.arguments.push_back(
-        {SpecOf(argument), argument.name(), static_cast<Role>(argument.stage()), argument.donor()});
+        {SpecOf(argument), argument.name(), argument.stage(), argument.donor()});
   }
-  for (const proto::Executable::Result& result : source.results()) {
+  for (const proto::Entry::Result& result : source.results()) {
     signature.results.push_back(SpecOf(result));
   }
   return signature;
+}
+
+bool HasValidRecipes(const proto::Entry& entry) {
+  const auto all_below = [](const auto& numbers, int64_t end) {
+    return std::ranges::all_of(numbers, [&](int number) { return InRange(number, end); });
+  };
+  bool valid = entry.recipes().empty() ||
+               entry.recipes_size() == entry.stages(proto::WEIGHT_STAGE).body().thunks_size();
+  for (int i = 0; const proto::WeightRecipe& recipe : entry.recipes()) {
+    valid &=
+        all_below(recipe.inputs(), i++) && all_below(recipe.arguments(), entry.arguments_size());
+  }
+  for (const proto::PreparedWeight& weight : entry.prepared()) {
+    valid &= !weight.has_thunk() || InRange(weight.thunk(), entry.recipes_size());
+  }
+  return valid;
 }
 
 std::vector<const proto::ThunkList*> RegionsOf(const proto::Thunk& thunk) {
@@ -48,37 +64,41 @@ std::vector<const proto::ThunkList*> RegionsOf(const proto::Thunk& thunk) {
 
 }  // namespace
 
-Program::Program(proto::Executable source, std::shared_ptr<Device> device)
-    : device_(std::move(device)), source_(std::move(source)), signature_(SignatureOf(source_)) {}
+Program::Program(proto::Executable source, int entry, std::shared_ptr<Device> device)
+    : device_(std::move(device)),
+      source_(std::move(source)),
+      entry_(source_.entries(entry)),
+      signature_(SignatureOf(entry_)) {}
 
-absl::StatusOr<std::unique_ptr<Program>> Program::Create(proto::Executable source,
+absl::StatusOr<std::unique_ptr<Program>> Program::Create(proto::Executable source, int entry,
                                                          std::shared_ptr<Device> device) {
-  std::unique_ptr<Program> program(new Program(std::move(source), std::move(device)));
+  GS_RETURN_IF_ERROR(Require(InRange(entry, source.entries_size()), "list of entries"));
+  std::unique_ptr<Program> program(new Program(std::move(source), entry, std::move(device)));
   GS_RETURN_IF_ERROR(program->ListBlocks());
   GS_RETURN_IF_ERROR(program->CheckMemory());
   GS_RETURN_IF_ERROR(program->LoadCode());
   GS_RETURN_IF_ERROR(program->UploadConstants());
   for (const proto::Stage stage : kStages) {
     GS_ASSIGN_OR_RETURN(program->stages_[stage],
-                        program->Resolve(program->source_.stages(stage).body(), stage));
+                        program->Resolve(program->entry_.stages(stage).body(), stage));
   }
   return program;
 }
 
 std::optional<int> Program::StartOf(int result) const {
-  const proto::Executable::Result& described = source_.results(result);
+  const proto::Entry::Result& described = entry_.results(result);
   return described.has_starts_as() ? std::optional(described.starts_as()) : std::nullopt;
 }
 
 absl::Status Program::ListBlocks() {
-  GS_RETURN_IF_ERROR(Require(source_.stages_size() == std::ssize(kStages), "list of stages"));
+  GS_RETURN_IF_ERROR(Require(entry_.stages_size() == std::ssize(kStages), "list of stages"));
   blocks_.resize(ArgumentBlock(0));
   blocks_[kConstantsBlock].bytes = std::ssize(source_.constants());
   for (const proto::Stage stage : kStages) {
     int64_t& arena_bytes = blocks_[ArenaBlock(stage)].bytes;
-    arena_bytes = std::max(arena_bytes, source_.stages(stage).arena_bytes());
-    blocks_[KeptBlock(stage)].bytes = source_.stages(stage).kept_bytes();
+    arena_bytes = std::max(arena_bytes, entry_.stages(stage).arena_bytes());
   }
+  blocks_[kContextBlock].bytes = entry_.stages(proto::CONTEXT_STAGE).kept_bytes();
   auto add = [&](const TensorSpec& spec) {
     blocks_.push_back(
         {spec.bytes(), device_->shares_host_memory() ? ByteWidth(spec.type) : kBufferAlignment});
@@ -87,20 +107,21 @@ absl::Status Program::ListBlocks() {
   for (const Signature::Argument& argument : signature_.arguments) {
     GS_RETURN_IF_ERROR(add(argument.spec));
   }
-  for (int result = 0; result < source_.results_size(); ++result) {
+  for (int result = 0; result < entry_.results_size(); ++result) {
     GS_RETURN_IF_ERROR(add(signature_.results[result]));
     if (const std::optional<int> start = StartOf(result)) {
-      GS_RETURN_IF_ERROR(Require(InRange(*start, source_.arguments_size()), "result"));
+      GS_RETURN_IF_ERROR(Require(InRange(*start, entry_.arguments_size()), "result"));
       blocks_[ArgumentBlock(*start)].becomes_result = result;
     }
   }
-  return absl::OkStatus();
+  for (const proto::PreparedWeight& weight : entry_.prepared()) blocks_.push_back({weight.bytes()});
+  return Require(HasValidRecipes(entry_), "weight stage");
 }
 
 // Counts only what one call must hold at once. Arguments may be files, mapped and never read.
 absl::Status Program::CheckMemory() const {
   int64_t bytes = blocks_[kConstantsBlock].bytes + blocks_[ArenaBlock(proto::CALL_STAGE)].bytes;
-  for (const proto::Stage stage : kStages) bytes += blocks_[KeptBlock(stage)].bytes;
+  for (const proto::Stage stage : kStages) bytes += entry_.stages(stage).kept_bytes();
   for (const TensorSpec& result : signature_.results) bytes += result.bytes();
   if (bytes <= device_->memory_bytes()) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
@@ -120,11 +141,15 @@ absl::Status Program::LoadCode() {
       GS_ASSIGN_OR_RETURN(kernels_.back().emplace_back(), library_->Find(launch));
     }
   }
-  for (const proto::Executable::Routine& routine : source_.routines()) {
-    GS_ASSIGN_OR_RETURN(routines_.emplace_back(),
-                        device_->Prepare(routine.problem(), routine.algorithm()));
-  }
+  routines_.resize(source_.routines_size());
   return absl::OkStatus();
+}
+
+absl::StatusOr<const Routine*> Program::LoadRoutine(int number) {
+  if (routines_[number] == nullptr) {
+    GS_ASSIGN_OR_RETURN(routines_[number], library_->LoadRoutine(source_.routines(number).plan()));
+  }
+  return routines_[number].get();
 }
 
 absl::Status Program::UploadConstants() {
@@ -143,12 +168,14 @@ absl::StatusOr<Step::Address> Program::Resolve(const proto::Slice& slice, proto:
     block = ArenaBlock(stage);
   } else if (slice.space() == proto::Slice::CONSTANTS) {
     block = kConstantsBlock;
-  } else if (slice.space() == proto::Slice::KEPT && InRange(index, stage + 1)) {
-    block = KeptBlock(static_cast<proto::Stage>(index));
-  } else if (slice.space() == proto::Slice::ARGUMENT && InRange(index, source_.arguments_size()) &&
-             source_.arguments(index).stage() <= stage) {
+  } else if (slice.space() == proto::Slice::KEPT && stage != proto::WEIGHT_STAGE) {
+    block = kContextBlock;
+  } else if (slice.space() == proto::Slice::PREPARED && InRange(index, entry_.prepared_size())) {
+    block = PreparedBlock(index);
+  } else if (slice.space() == proto::Slice::ARGUMENT && InRange(index, entry_.arguments_size()) &&
+             entry_.arguments(index).stage() <= stage) {
     block = ArgumentBlock(index);
-  } else if (slice.space() == proto::Slice::RESULT && InRange(index, source_.results_size()) &&
+  } else if (slice.space() == proto::Slice::RESULT && InRange(index, entry_.results_size()) &&
              stage == proto::CALL_STAGE) {
     block = ResultBlock(index);
   }
@@ -171,7 +198,7 @@ absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage st
     const int routine = thunk.has_pack() ? thunk.pack().routine() : thunk.routine();
     GS_RETURN_IF_ERROR(
         Require(InRange(routine, std::ssize(routines_)) && step.buffers.size() >= 2, "routine"));
-    step.routine = routines_[routine].get();
+    GS_ASSIGN_OR_RETURN(step.routine, LoadRoutine(routine));
   } else if (thunk.has_copy_bytes()) {
     GS_RETURN_IF_ERROR(Require(step.buffers.size() == 2, "copy"));
   } else if (thunk.has_assertion()) {

@@ -1,4 +1,4 @@
-// A compiled program with its kernels, routines and constants ready on a device.
+// One entry of a compiled program, with its kernels, routines and constants ready on a device.
 
 #ifndef GEMMSMITH_RUNTIME_PROGRAM_H_
 #define GEMMSMITH_RUNTIME_PROGRAM_H_
@@ -42,17 +42,21 @@ struct Step {
 // Immutable.
 class Program {
  public:
-  static absl::StatusOr<std::unique_ptr<Program>> Create(proto::Executable source,
+  static absl::StatusOr<std::unique_ptr<Program>> Create(proto::Executable source, int entry,
                                                          std::shared_ptr<Device> device);
 
   // The numbers of the blocks. The context and call stages share an arena.
   static constexpr int kConstantsBlock = 0;
   static int ArenaBlock(proto::Stage stage) { return stage == proto::WEIGHT_STAGE ? 1 : 2; }
-  static int KeptBlock(proto::Stage stage) { return 3 + stage; }
-  static int ArgumentBlock(int argument) { return 3 + proto::Stage_ARRAYSIZE + argument; }
-  int ResultBlock(int result) const { return ArgumentBlock(source_.arguments_size() + result); }
+  static constexpr int kContextBlock = 3;
+  static int ArgumentBlock(int argument) { return 4 + argument; }
+  int ResultBlock(int result) const { return ArgumentBlock(entry_.arguments_size() + result); }
+  int PreparedBlock(int weight) const { return ResultBlock(entry_.results_size() + weight); }
 
   Device& device() const { return *device_; }
+  const std::shared_ptr<Device>& shared_device() const { return device_; }
+  const proto::Entry& entry() const { return entry_; }
+  const proto::PeakProbe& peak_probe() const { return source_.peak(); }
   const Signature& signature() const { return signature_; }
   const std::vector<Block>& blocks() const { return blocks_; }
   const std::vector<Step>& steps(proto::Stage stage) const { return stages_[stage]; }
@@ -62,11 +66,12 @@ class Program {
   std::optional<int> StartOf(int result) const;
 
  private:
-  Program(proto::Executable source, std::shared_ptr<Device> device);
+  Program(proto::Executable source, int entry, std::shared_ptr<Device> device);
 
   absl::Status ListBlocks();
   absl::Status CheckMemory() const;
   absl::Status LoadCode();
+  absl::StatusOr<const Routine*> LoadRoutine(int number);
   absl::Status UploadConstants();
   absl::StatusOr<Step::Address> Resolve(const proto::Slice& slice, proto::Stage stage);
   absl::StatusOr<Step> Resolve(const proto::Thunk& thunk, proto::Stage stage);
@@ -74,12 +79,13 @@ class Program {
 
   std::shared_ptr<Device> device_;
   proto::Executable source_;
+  const proto::Entry& entry_;
   Signature signature_;
   std::vector<Block> blocks_;
   DeviceMemory constants_;
   std::unique_ptr<KernelLibrary> library_;
   std::vector<std::vector<std::unique_ptr<Kernel>>> kernels_;
-  std::vector<std::unique_ptr<Routine>> routines_;
+  std::vector<std::unique_ptr<Routine>> routines_;  // Null for those of other entries.
   std::array<std::vector<Step>, proto::Stage_ARRAYSIZE> stages_;
 };
 

@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<int>> Signature::Select(absl::string_view list) const
   return selected;
 }
 
-std::vector<int> Signature::WithRole(Role role) const {
+std::vector<int> Signature::WithRole(Stage role) const {
   std::vector<int> found;
   for (int i = 0; i < std::ssize(arguments); ++i) {
     if (arguments[i].role == role) found.push_back(i);

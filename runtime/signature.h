@@ -3,7 +3,6 @@
 #ifndef GEMMSMITH_RUNTIME_SIGNATURE_H_
 #define GEMMSMITH_RUNTIME_SIGNATURE_H_
 
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,18 +10,18 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "proto/stage.pb.h"
 #include "runtime/tensor.h"
 
 namespace gemmsmith {
 
-// When an argument is given: once, once for each request, or on every call.
-enum class Role : uint8_t { kWeight, kContext, kCall };
+using Stage = proto::Stage;
 
 struct Signature {
   struct Argument {
     TensorSpec spec;
     std::string name;  // Empty if the module gives none.
-    Role role = Role::kCall;
+    Stage role = proto::CALL_STAGE;
     bool donor = false;  // The module marks it as one that callers mean to donate.
   };
 
@@ -32,7 +31,7 @@ struct Signature {
   // The arguments in a comma-separated list of keys and ranges, such as "arg0-arg199,mask".
   absl::StatusOr<std::vector<int>> Select(absl::string_view list) const;
 
-  std::vector<int> WithRole(Role role) const;
+  std::vector<int> WithRole(Stage role) const;
 
   // For messages: "arg3", or "arg3 (mask)".
   std::string Describe(int argument) const;

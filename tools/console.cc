@@ -16,7 +16,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/files/file.h"
+#include "base/file.h"
 
 namespace gemmsmith {
 namespace {

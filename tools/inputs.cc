@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -139,7 +139,7 @@ absl::Status Inputs::CheckMissing(const Signature& signature, bool saves_results
     missing.push_back(i);
     // Where the files themselves say what is a weight, a misspelt one is known by its type.
     const Signature::Argument& argument = signature.arguments[i];
-    lacks_weight |= argument.role == Role::kWeight ||
+    lacks_weight |= argument.role == proto::WEIGHT_STAGE ||
                     std::ranges::any_of(unused_, [&](const UnusedTensor& tensor) {
                       return tensor.among_weights && tensor.spec == argument.spec;
                     });

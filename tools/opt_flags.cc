@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 #include "tools/pass_flags.h"
 
 namespace gemmsmith {
@@ -32,6 +32,10 @@ void AddOutputFlags(FlagSet& flags, OptFlags& to) {
   flags.Add("--emit-executable=FILE", "Write the compiled model, which run-tool runs without LLVM.",
             ReadText(to.executable_file));
   flags.Add("--dump-ptx=DIR", "Write the GPU's kernels as DIR/*.ptx.", ReadText(to.ptx_folder));
+  flags.Add(
+      "--upgrade",
+      "Compile nothing. Write an older release's executable to -o FILE, in the current format.",
+      ReadSwitch(to.upgrade));
 
   flags.Heading("Running");
   flags.Add("--run",
@@ -61,6 +65,12 @@ FlagSet DefineFlags(OptFlags& to, PassFlags& passes) {
 absl::Status CheckCombination(const OptFlags& flags) {
   const CompileOptions& compile = flags.compile;
   const bool executes = flags.run || flags.verify;
+  if (flags.upgrade &&
+      (flags.annotated_file.empty() || executes || !flags.executable_file.empty() ||
+       !flags.stats_file.empty() || !flags.ptx_folder.empty())) {
+    return absl::InvalidArgumentError(
+        "--upgrade only converts a file; write opt-tool --upgrade FILE -o NEW");
+  }
   const auto& inputs = flags.run_flags.inputs;
   if (!executes && (!inputs.inputs_files.empty() || !inputs.npy_files.empty() ||
                     !flags.run_flags.donate.empty())) {

@@ -20,6 +20,7 @@ struct OptFlags : CompileFlags {
   std::string stats_file;
   std::string executable_file;
   std::string ptx_folder;
+  bool upgrade = false;  // `model` is then a stored file, and `annotated_file` its new form.
 
   bool run = false;
   bool verify = false;

@@ -11,10 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/status_macros.h"
 #include "compiler/compile.h"
+#include "compiler/upgrade.h"
+#include "passes/target.h"
 #include "proto/executable.pb.h"
-#include "runtime/device.h"
-#include "runtime/status_macros.h"
 #include "tools/console.h"
 #include "tools/opt_flags.h"
 #include "tools/output_files.h"
@@ -98,13 +99,13 @@ std::string SummarizeProgram(const Statistics& statistics) {
 absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compilation& compilation,
                             Console& console) {
   const Signature& signature = compilation.signature();
-  if (const absl::Status status = compilation.MarkArguments(inputs.weights(), Role::kWeight);
+  if (const absl::Status status = compilation.MarkArguments(inputs.weights(), proto::WEIGHT_STAGE);
       !status.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(
         absl::StrJoin(flags.run_flags.inputs.weights_files, ", "), ": ", status.message()));
   }
   if (signature.arguments.size() > 1 && !compilation.was_annotated() &&
-      compilation.signature().WithRole(Role::kWeight).empty()) {
+      compilation.signature().WithRole(proto::WEIGHT_STAGE).empty()) {
     console.Note(
         "hint: no weights are declared, so none are merged or packed ahead of the calls; name "
         "them with --weights=FILE or --weight-args=argI-argJ");
@@ -225,10 +226,20 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
   return files.Commit(report);
 }
 
+absl::Status Upgrade(const OptFlags& flags) {
+  GS_ASSIGN_OR_RETURN(const std::string old,
+                      ReadFile(flags.model == "-" ? "/dev/stdin" : flags.model));
+  GS_ASSIGN_OR_RETURN(const std::string current, UpgradeExecutable(old, flags.model));
+  OutputFiles files;
+  GS_RETURN_IF_ERROR(files.Add(flags.annotated_file, current));
+  return files.Commit("");
+}
+
 int Main(std::span<const std::string> words, Console& console) {
   if (AsksForHelp(words)) return console.Finish(Print(OptHelp()));
   const absl::StatusOr<OptFlags> flags = ParseOptFlags(words);
-  return flags.ok() ? console.Finish(Compile(*flags, console)) : console.BadUsage(flags.status());
+  if (!flags.ok()) return console.BadUsage(flags.status());
+  return console.Finish(flags->upgrade ? Upgrade(*flags) : Compile(*flags, console));
 }
 
 }  // namespace

@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/status_macros.h"
 #include "compiler/pipeline/pipeline.h"
 #include "llvm/Support/CommandLine.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Support/Timing.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

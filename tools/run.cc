@@ -9,9 +9,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "runtime/profile.h"
-#include "runtime/status_macros.h"
-#include "tools/autotune/roofline.h"
+#include "runtime/roofline.h"
 #include "tools/console.h"
 #include "tools/results.h"
 
@@ -46,7 +46,8 @@ class Caller {
                                        std::vector<int> donated) {
     const auto weight = [&](int argument) { return inputs.Get(argument); };
     GS_ASSIGN_OR_RETURN(Binding binding, executable.BindWeights(weight));
-    if (const auto context = executable.signature().WithRole(Role::kContext); !context.empty()) {
+    if (const auto context = executable.signature().WithRole(proto::CONTEXT_STAGE);
+        !context.empty()) {
       GS_ASSIGN_OR_RETURN(const std::vector<Tensor> values, inputs.Get(context));
       GS_ASSIGN_OR_RETURN(binding, binding.BindContext(values));
     }
@@ -90,6 +91,14 @@ absl::StatusOr<std::string> Benchmark(const Caller& caller, double seconds) {
                          FormatSeconds((times[last / 2] + times[last - last / 2]) / 2),
                          FormatSeconds(times[last / 4]), FormatSeconds(times[last - last / 4]),
                          FormatSeconds(times.front()), Count(std::ssize(times), "call"));
+}
+
+absl::StatusOr<Roofline> MeasureRoofline(const Executable& executable) {
+  Roofline roofline;
+  GS_ASSIGN_OR_RETURN(roofline.flops_per_second,
+                      MeasureFlops(executable.device(), executable.peak_probe()));
+  GS_ASSIGN_OR_RETURN(roofline.bytes_per_second, MeasureBandwidth(executable.device()));
+  return roofline;
 }
 
 absl::StatusOr<Profile> TimeOps(const Caller& caller) {
@@ -176,8 +185,7 @@ absl::StatusOr<std::string> RunExecutable(const Executable& executable, const In
   }
   if (flags.profile) {
     GS_ASSIGN_OR_RETURN(const Profile profile, TimeOps(caller));
-    // A file saved on a narrower CPU lacks the kernel that finds this one's peak.
-    const absl::StatusOr<Roofline> measured = MeasureRoofline(executable.device());
+    const absl::StatusOr<Roofline> measured = MeasureRoofline(executable);
     if (!measured.ok()) {
       absl::StrAppend(&report, "the device's limits are unknown: ", measured.status().message(),
                       "\n");

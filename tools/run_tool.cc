@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/flags.h"
+#include "base/status_macros.h"
 #include "runtime/saved/load.h"
-#include "runtime/status_macros.h"
 #include "tools/console.h"
 #include "tools/output_files.h"
 #include "tools/run.h"
@@ -23,10 +23,15 @@ Example:
   run-tool model.gsx --weights=weights.safetensors --input=arg0=x.npy --outputs=out.safetensors
 )";
 
+absl::StatusOr<Executable> Load(const std::string& path, const DeviceOptions& device) {
+  GS_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  return LoadExecutable(bytes, path, device);
+}
+
 absl::Status Run(const std::string& path, const DeviceOptions& device, const RunFlags& flags,
                  Console& console) {
   GS_RETURN_IF_ERROR(CheckWritable(std::vector{flags.outputs_file, flags.trace_file}));
-  GS_ASSIGN_OR_RETURN(const Executable executable, LoadExecutableFile(path, device));
+  GS_ASSIGN_OR_RETURN(const Executable executable, Load(path, device));
   GS_ASSIGN_OR_RETURN(const Inputs inputs,
                       Inputs::Open(flags.inputs, executable.signature(), console));
   GS_RETURN_IF_ERROR(

@@ -7,8 +7,8 @@ export GEMMSMITH_DEV_CACHE=${GEMMSMITH_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache
 BUILD_PACKAGES=(
   bazel-bootstrap bazel-rules-java binutils clang-22 g++ libabsl-dev libclang-rt-22-dev
   libcpuinfo-dev libdnnl-dev libgmock-dev libgtest-dev liblapacke-dev libmlir-22-dev libopenblas-dev
-  libprotobuf-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools nlohmann-json3-dev
-  protobuf-compiler python3 xz-utils zlib1g-dev
+  libprotobuf-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
+  nlohmann-json3-dev protobuf-compiler python3 xz-utils zlib1g-dev
 )
 TEST_PACKAGES=(cmake make pkg-config)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git shellcheck)

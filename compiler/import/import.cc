@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/file.h"
+#include "base/status_macros.h"
 #include "compiler/import/limits.h"
 #include "compiler/import/refusals.h"
 #include "compiler/import/respell.h"
@@ -16,8 +18,6 @@
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/IR/AsmState.h"
-#include "runtime/files/file.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

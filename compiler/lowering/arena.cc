@@ -67,10 +67,6 @@ class Gaps {
 
 }  // namespace
 
-int64_t AlignedSize(int64_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
-
 ArenaLayout LayOutArena(std::span<const Lifetime> buffers) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
@@ -84,9 +80,9 @@ ArenaLayout LayOutArena(std::span<const Lifetime> buffers) {
     if (buffers[i].bytes == 0) continue;
     while (!deaths.empty() && deaths.begin()->first < buffers[i].first) {
       const size_t dead = deaths.extract(deaths.begin()).mapped();
-      gaps.Return(offsets[dead], AlignedSize(buffers[dead].bytes));
+      gaps.Return(offsets[dead], AlignBuffer(buffers[dead].bytes));
     }
-    offsets[i] = gaps.Take(AlignedSize(buffers[i].bytes));
+    offsets[i] = gaps.Take(AlignBuffer(buffers[i].bytes));
     deaths.emplace(buffers[i].last, i);
   }
   return {std::move(offsets), gaps.size()};

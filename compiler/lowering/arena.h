@@ -20,9 +20,6 @@ struct ArenaLayout {
   int64_t bytes = 0;
 };
 
-// Rounds up to a multiple of kBufferAlignment.
-int64_t AlignedSize(int64_t bytes);
-
 // Gives each buffer, in order of birth, the smallest gap that holds it. Takes n log n time.
 ArenaLayout LayOutArena(std::span<const Lifetime> buffers);
 

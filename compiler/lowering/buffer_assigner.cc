@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/lowering/arena.h"
+#include "runtime/device.h"
 
 namespace gemmsmith {
 namespace {
@@ -57,7 +58,7 @@ BufferAssigner::Id BufferAssigner::AddFixed(int64_t bytes, proto::Slice::Space s
 void BufferAssigner::Touch(Id id, int64_t time) {
   Buffer& buffer = buffers_[id];
   if (buffer.stage != stage_) {
-    buffer.kept = true;
+    buffer.kept = buffer.read_later = true;
     return;
   }
   if (buffer.loops < captured_.size()) captured_[buffer.loops].push_back(id);
@@ -141,7 +142,7 @@ void BufferAssigner::RemoveCopies() {
   }
 }
 
-void BufferAssigner::StartResultsAsArguments(proto::Executable& program) {
+void BufferAssigner::StartResultsAsArguments(proto::Entry& entry) {
   for (const Pair& copy : copies_) {
     const Id from = Leader(copy.from);
     const Id to = Leader(copy.to);
@@ -149,22 +150,28 @@ void BufferAssigner::StartResultsAsArguments(proto::Executable& program) {
     const std::optional<proto::Slice>& result = buffers_[to].place;
     if (IsIn(source, proto::Slice::ARGUMENT) && IsIn(result, proto::Slice::RESULT) &&
         !Interfere(from, to)) {
-      program.mutable_results(result->index())->set_starts_as(source->index());
+      entry.mutable_results(result->index())->set_starts_as(source->index());
       source.reset();
       Merge(from, to);
     }
   }
 }
 
-void BufferAssigner::LayOut(proto::Stage stage, proto::StageProgram& program) {
+void BufferAssigner::LayOut(proto::Stage stage, proto::Entry& entry) {
+  proto::StageProgram& program = *entry.mutable_stages(stage);
   std::vector<Buffer*> temporaries;
   std::vector<Lifetime> lifetimes;
   for (Id id = 0; id < std::ssize(buffers_); ++id) {
     Buffer& buffer = buffers_[id];
     if (buffer.stage != stage || buffer.leader != id || buffer.place) continue;
     if (buffer.kept) {
-      buffer.place = MakeSlice(proto::Slice::KEPT, stage, program.kept_bytes());
-      program.set_kept_bytes(program.kept_bytes() + AlignedSize(buffer.bytes));
+      if (stage == proto::WEIGHT_STAGE) {
+        buffer.place = MakeSlice(proto::Slice::PREPARED, entry.prepared_size(), 0);
+        entry.add_prepared()->set_bytes(buffer.bytes);
+      } else {
+        buffer.place = MakeSlice(proto::Slice::KEPT, 0, program.kept_bytes());
+      }
+      program.set_kept_bytes(program.kept_bytes() + AlignBuffer(buffer.bytes));
     } else {
       temporaries.push_back(&buffer);
       lifetimes.push_back({buffer.live.begin()->first / kTicksPerStep,
@@ -178,7 +185,7 @@ void BufferAssigner::LayOut(proto::Stage stage, proto::StageProgram& program) {
   program.set_arena_bytes(layout.bytes);
 }
 
-void BufferAssigner::Assign(proto::Executable& program) {
+void BufferAssigner::Assign(proto::Entry& entry) {
   for (Buffer& buffer : buffers_) {
     if (buffer.kept || IsIn(buffer.place, proto::Slice::RESULT)) {
       AddSpan(buffer.live, buffer.live.begin()->first, kForever);
@@ -186,9 +193,9 @@ void BufferAssigner::Assign(proto::Executable& program) {
   }
   for (const Pair& tie : ties_) Merge(Leader(tie.from), Leader(tie.to));
   RemoveCopies();
-  StartResultsAsArguments(program);
-  for (int stage = 0; stage < program.stages_size(); ++stage) {
-    LayOut(static_cast<proto::Stage>(stage), *program.mutable_stages(stage));
+  StartResultsAsArguments(entry);
+  for (int stage = 0; stage < entry.stages_size(); ++stage) {
+    LayOut(static_cast<proto::Stage>(stage), entry);
   }
 }
 

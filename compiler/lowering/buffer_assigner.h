@@ -51,8 +51,12 @@ class BufferAssigner {
   void NextBranch();
   void ExitChoice() { choices_.pop_back(); }
 
-  // Sets the size of each stage's memory, and the arguments that results start as.
-  void Assign(proto::Executable& program);
+  // Sets the size of each stage's memory, the prepared weights, and the arguments that results
+  // start as.
+  void Assign(proto::Entry& entry);
+
+  // Whether a later stage than its own reads it.
+  bool IsReadLater(Id buffer) const { return buffers_[buffer].read_later; }
 
   // After Assign.
   const proto::Slice& PlaceOf(Id buffer) { return *buffers_[Leader(buffer)].place; }
@@ -63,6 +67,7 @@ class BufferAssigner {
     proto::Stage stage = proto::CALL_STAGE;
     size_t loops = 0;  // How many loops it is local to.
     Id leader = 0;     // Leads towards the one that speaks for all that share its memory.
+    bool read_later = false;
 
     // The rest hold for the whole group of a leader.
     bool kept = false;
@@ -86,8 +91,8 @@ class BufferAssigner {
   bool Interfere(Id a, Id b) const;
   void Merge(Id a, Id b);
   void RemoveCopies();
-  void StartResultsAsArguments(proto::Executable& program);
-  void LayOut(proto::Stage stage, proto::StageProgram& program);
+  void StartResultsAsArguments(proto::Entry& entry);
+  void LayOut(proto::Stage stage, proto::Entry& entry);
 
   proto::Stage stage_ = proto::CALL_STAGE;
   int64_t time_ = 0;

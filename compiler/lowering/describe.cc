@@ -7,12 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "ir/problem_info.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/stages.h"
 #include "ir/types.h"
 #include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
-#include "passes/autotune/problem_info.h"
 
 namespace gemmsmith {
 namespace {
@@ -74,7 +74,7 @@ Signature SignatureOf(mlir::func::FuncOp function) {
     signature.arguments.push_back(
         {.spec = ToTensorSpec(TypeOf(function.getArgument(i))),
          .name = name ? name.str() : "",
-         .role = static_cast<Role>(ArgumentStage(function, i)),
+         .role = ArgumentStage(function, i),
          .donor = function.getArgAttr(i, "tf.aliasing_output") || (donor && donor.getValue())});
   }
   for (mlir::Type type : function.getResultTypes()) {
@@ -118,7 +118,7 @@ proto::OpInfo DescribeMove(mlir::Operation* op, llvm::StringRef name, int64_t by
 
 absl::Status ErrorAt(mlir::Operation* op, const absl::Status& status) {
   auto place = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
-  if (status.ok() || !place) return status;
+  if (status.ok() || absl::IsCancelled(status) || !place) return status;
   return {status.code(), absl::StrFormat("%s:%d:%d: error: %s", place.getFilename().str(),
                                          place.getLine(), place.getColumn(), status.message())};
 }

@@ -9,20 +9,21 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "compiler/lowering/arena.h"
+#include "base/checkpoint.h"
+#include "base/status_macros.h"
+#include "compiler/codegen/kernel_generator.h"
 #include "compiler/lowering/buffer_assigner.h"
 #include "compiler/lowering/describe.h"
+#include "compiler/lowering/weight_recipes.h"
 #include "ir/evaluator/evaluator.h"
+#include "ir/problem_info.h"
 #include "ir/problems.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/types.h"
 #include "passes/autotune/backend_config.h"
-#include "passes/autotune/problem_info.h"
 #include "runtime/host.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -62,12 +63,11 @@ void SetSpec(const TensorSpec& spec, Message& message) {
 
 class Lowering {
  public:
-  Lowering(const Target& target, KernelGenerator& kernels, int64_t max_bytes)
-      : target_(target), kernels_(kernels), max_bytes_(max_bytes) {}
+  Lowering(ProgramBuilder& builder, int64_t max_bytes) : builder_(builder), max_bytes_(max_bytes) {}
 
-  absl::StatusOr<proto::Executable> Run(mlir::func::FuncOp function) {
-    *program_.mutable_target() = target_.description();
-    for (int i = 0; i < proto::Stage_ARRAYSIZE; ++i) program_.add_stages();
+  absl::Status Run(mlir::func::FuncOp function) {
+    entry_.set_name(function.getName().str());
+    for (int i = 0; i < proto::Stage_ARRAYSIZE; ++i) entry_.add_stages();
     absl::Status status;
     function.walk([&](mlir::Operation* op) {
       if (status.ok() && !op->getParentOfType<FusionOp>()) status = ErrorAt(op, Survey(op));
@@ -82,12 +82,15 @@ class Lowering {
     }
     GS_RETURN_IF_ERROR(AddResults(&body.back(), signature));
 
-    buffers_.Assign(program_);
-    for (proto::StageProgram& stage : *program_.mutable_stages()) Resolve(*stage.mutable_body());
+    buffers_.Assign(entry_);
+    AddWeightRecipes(program_, buffers_, entry_);
+    for (int i = 0; i < proto::Stage_ARRAYSIZE; ++i) {
+      Resolve(*entry_.mutable_stages(i)->mutable_body(), /*has_recipes=*/i == proto::WEIGHT_STAGE);
+    }
     GS_RETURN_IF_ERROR(ErrorAt(function, CheckSize("the model", PlannedBytes(signature))));
-    GS_ASSIGN_OR_RETURN(std::vector<proto::KernelModule> modules, kernels_.Finish());
-    for (proto::KernelModule& module : modules) *program_.add_modules() = std::move(module);
-    return std::move(program_);
+    GS_ASSIGN_OR_RETURN(std::vector<proto::KernelModule> modules, kernels_->Finish());
+    for (proto::KernelModule& module : modules) builder_.AddModule(std::move(module));
+    return absl::OkStatus();
   }
 
  private:
@@ -100,7 +103,7 @@ class Lowering {
 
   int64_t PlannedBytes(const Signature& signature) const {
     int64_t bytes = std::ssize(program_.constants());
-    for (const auto& stage : program_.stages()) bytes += stage.arena_bytes() + stage.kept_bytes();
+    for (const auto& stage : entry_.stages()) bytes += stage.arena_bytes() + stage.kept_bytes();
     for (const TensorSpec& result : signature.results) bytes += result.bytes();
     return bytes;
   }
@@ -114,51 +117,37 @@ class Lowering {
     if (!IsTunable(op)) return absl::OkStatus();
     GS_ASSIGN_OR_RETURN(DescribedProblem described, DescribeProblem(op, stages_));
     RoutineCall& call = calls_[op];
-    GS_ASSIGN_OR_RETURN(call.routine, AddRoutine(op, std::move(described.problem)));
+    GS_ASSIGN_OR_RETURN(call.routine, AddRoutine(op, described.problem));
     call.operands = std::move(described.operands);
-    for (const PackedOperand& packed : plans_[call.routine].packed) {
-      const View& view = call.operands[packed.index];
+    for (const proto::PackedOperand& packed : program_.routines(call.routine).plan().packed()) {
+      const View& view = call.operands[packed.index()];
       const auto [entry, is_new] =
-          packings_.try_emplace({view.base.getAsOpaquePointer(), view.offset, packed.layout},
-                                Packing{op, call.routine, packed.index, packed.bytes});
+          packings_.try_emplace({view.base.getAsOpaquePointer(), view.offset, packed.layout()},
+                                Packing{op, call.routine, packed.index(), packed.bytes()});
       if (is_new) packings_of_[view.base].emplace_back(ByteOffset(view), &entry->second);
-      call.packed[packed.index] = &entry->second;
+      call.packed[packed.index()] = &entry->second;
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<int> AddRoutine(mlir::Operation* op, proto::Problem problem) {
+  absl::StatusOr<int> AddRoutine(mlir::Operation* op, const proto::Problem& problem) {
     const absl::StatusOr<proto::GemmBackendConfig> config = ReadBackendConfig(op);
     if (!config.ok() && !absl::IsNotFound(config.status())) return config.status();
-    if (!config.ok()) GS_RETURN_IF_ERROR(target_.Accepts(problem));
-    proto::Executable::Routine routine;
-    *routine.mutable_algorithm() =
-        config.ok() ? config->algorithm() : target_.DefaultAlgorithm(problem);
-    *routine.mutable_problem() = std::move(problem);
-    const auto [entry, is_new] =
-        routine_numbers_.try_emplace(routine.SerializeAsString(), program_.routines_size());
-    if (is_new) {
-      GS_ASSIGN_OR_RETURN(plans_.emplace_back(),
-                          target_.Plan(routine.problem(), routine.algorithm()));
-      routine.set_workspace_bytes(plans_.back().workspace_bytes);
-      for (const PackedOperand& packed : plans_.back().packed)
-        routine.add_packed_bytes(packed.bytes);
-      *program_.add_routines() = std::move(routine);
-    }
-    return entry->second;
+    return builder_.AddRoutine(
+        problem, config.ok() ? config->algorithm() : builder_.backend().DefaultAlgorithm(problem));
   }
 
   proto::ThunkList& EnterStage(Stage stage) {
-    buffers_.SetStage(static_cast<proto::Stage>(stage));
-    return *program_.mutable_stages(static_cast<int>(stage))->mutable_body();
+    buffers_.SetStage(stage);
+    return *entry_.mutable_stages(stage)->mutable_body();
   }
 
   void AddArguments(mlir::func::FuncOp function, const Signature& signature) {
     for (auto [i, argument] : llvm::enumerate(signature.arguments)) {
-      proto::Executable::Argument& described = *program_.add_arguments();
+      proto::Entry::Argument& described = *entry_.add_arguments();
       SetSpec(argument.spec, described);
       described.set_name(argument.name);
-      described.set_stage(static_cast<proto::Stage>(argument.role));
+      described.set_stage(argument.role);
       described.set_donor(argument.donor);
       EnterStage(ArgumentStage(function, i));
       refs_[function.getArgument(i)] = {
@@ -173,11 +162,11 @@ class Lowering {
   }
 
   absl::Status AddResults(mlir::Operation* terminator, const Signature& signature) {
-    proto::ThunkList& out = EnterStage(Stage::kCall);
+    proto::ThunkList& out = EnterStage(proto::CALL_STAGE);
     GS_ASSIGN_OR_RETURN(const std::vector<Ref> values, OperandRefs(terminator));
     for (auto [i, spec] : llvm::enumerate(signature.results)) {
       GS_RETURN_IF_ERROR(ErrorAt(terminator, CheckSize("a result", spec.bytes())));
-      SetSpec(spec, *program_.add_results());
+      SetSpec(spec, *entry_.add_results());
       Copy(terminator, values[i],
            buffers_.AddFixed(spec.bytes(), proto::Slice::RESULT, static_cast<int>(i)), out);
     }
@@ -281,20 +270,19 @@ class Lowering {
   }
 
   absl::Status LowerConstant(stablehlo::ConstantOp op) {
-    std::string& constants = *program_.mutable_constants();
     const auto [entry, is_new] = constant_offsets_.try_emplace(op.getValue());
     if (is_new) {
       GS_ASSIGN_OR_RETURN(const Tensor tensor, ToTensor(op.getValue()));
-      entry->second = AlignedSize(std::ssize(constants));
-      constants.resize(entry->second);
-      constants.append(static_cast<const char*>(tensor.data()), tensor.spec().bytes());
+      entry->second = builder_.AddConstant(
+          {static_cast<const char*>(tensor.data()), static_cast<size_t>(tensor.spec().bytes())});
     }
     refs_[op] = {buffers_.AddFixed(BytesOf(op), proto::Slice::CONSTANTS, 0, entry->second)};
     return absl::OkStatus();
   }
 
   absl::Status LowerFusion(FusionOp op, proto::ThunkList& out) {
-    absl::StatusOr<proto::FusionKernel> kernel = kernels_.Add(op);
+    GS_RETURN_IF_ERROR(Checkpoint());
+    const absl::StatusOr<proto::FusionKernel> kernel = kernels_->Add(op);
     GS_RETURN_IF_ERROR(ErrorAt(op, kernel.status()));
     GS_ASSIGN_OR_RETURN(std::vector<Ref> refs, OperandRefs(op));
     const llvm::ArrayRef<int64_t> in_place = op.getInPlace().value_or(llvm::ArrayRef<int64_t>());
@@ -306,10 +294,7 @@ class Lowering {
       if (llvm::count(in_place, in_place[i]) == 1) refs[in_place[i]] = refs.back();
     }
     if (kernel->scratch_bytes() > 0) refs.push_back({buffers_.Add(kernel->scratch_bytes())});
-    const auto [entry, is_new] =
-        kernel_numbers_.try_emplace(kernel->SerializeAsString(), program_.kernels_size());
-    if (is_new) *program_.add_kernels() = *std::move(kernel);
-    AddStep(refs, DescribeFusion(op), out).set_kernel(entry->second);
+    AddStep(refs, DescribeFusion(op), out).set_kernel(builder_.AddKernel(*kernel));
     return absl::OkStatus();
   }
 
@@ -319,7 +304,7 @@ class Lowering {
     for (const View& operand : call.operands) refs.push_back(RefOf(operand));
     for (auto [operand, packing] : call.packed) refs[operand] = {packing->buffer};
     for (mlir::Value result : op->getResults()) refs.push_back(Define(result));
-    refs.push_back({buffers_.Add(plans_[call.routine].workspace_bytes)});
+    refs.push_back({buffers_.Add(program_.routines(call.routine).plan().workspace_bytes())});
     AddStep(refs, DescribeRoutine(op, program_.routines(call.routine).problem()), out)
         .set_routine(call.routine);
   }
@@ -388,8 +373,9 @@ class Lowering {
     return absl::OkStatus();
   }
 
-  // Turns each Ref into its place, and drops the copies that have nothing left to do.
-  void Resolve(proto::ThunkList& list) {
+  // Turns each Ref into its place, and drops the copies that have nothing left to do. Recipes
+  // count their thunks, so one that has a recipe only becomes empty.
+  void Resolve(proto::ThunkList& list, bool has_recipes = false) {
     proto::ThunkList resolved;
     for (proto::Thunk& thunk : *list.mutable_thunks()) {
       for (proto::Slice& slice : *thunk.mutable_buffers()) {
@@ -406,25 +392,24 @@ class Lowering {
       } else if (thunk.has_copy_bytes() &&
                  (thunk.copy_bytes() == 0 ||
                   thunk.buffers(0).SerializeAsString() == thunk.buffers(1).SerializeAsString())) {
-        continue;
+        if (!has_recipes) continue;
+        thunk.set_copy_bytes(0);
       }
       *resolved.add_thunks() = std::move(thunk);
     }
     list = std::move(resolved);
   }
 
-  const Target& target_;
-  KernelGenerator& kernels_;
+  ProgramBuilder& builder_;
   int64_t max_bytes_;
+  const proto::Executable& program_ = builder_.program();
+  proto::Entry& entry_ = *builder_.program().add_entries();
+  std::unique_ptr<KernelGenerator> kernels_ = builder_.backend().CreateKernelGenerator();
   StageAnalysis stages_;
   BufferAssigner buffers_;
-  proto::Executable program_;
 
   llvm::DenseMap<mlir::Value, Ref> refs_;  // Of the values that are not views.
   llvm::DenseMap<mlir::Attribute, int64_t> constant_offsets_;
-  absl::flat_hash_map<std::string, int> kernel_numbers_;
-  absl::flat_hash_map<std::string, int> routine_numbers_;
-  std::vector<MemoryPlan> plans_;  // One for each routine.
   llvm::DenseMap<mlir::Operation*, RoutineCall> calls_;
   std::map<std::tuple<void*, int64_t, std::string>, Packing> packings_;  // By source and layout.
   llvm::DenseMap<mlir::Value, std::vector<std::pair<int64_t, Packing*>>> packings_of_;
@@ -432,9 +417,9 @@ class Lowering {
 
 }  // namespace
 
-absl::StatusOr<proto::Executable> LowerFunction(mlir::func::FuncOp function, const Target& target,
-                                                KernelGenerator& kernels, int64_t max_bytes) {
-  return Lowering(target, kernels, max_bytes).Run(function);
+absl::Status LowerFunction(mlir::func::FuncOp function, ProgramBuilder& builder,
+                           int64_t max_bytes) {
+  return Lowering(builder, max_bytes).Run(function);
 }
 
 }  // namespace gemmsmith

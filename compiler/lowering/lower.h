@@ -1,5 +1,5 @@
-// Turns a fused, annotated function into a program: a list of thunks for each stage, their
-// kernels and routines, and a place for every buffer.
+// Turns a fused, annotated function into an entry of a program: a list of thunks for each stage,
+// their kernels and routines, and a place for every buffer.
 //
 // Each op goes to the stage that StageAnalysis gives it. An operand that an algorithm wants packed
 // is packed as soon as it exists, in its own stage, and once for all that want the same layout.
@@ -9,17 +9,14 @@
 
 #include <cstdint>
 
-#include "absl/status/statusor.h"
-#include "compiler/kernels/kernel_generator.h"
+#include "absl/status/status.h"
+#include "compiler/lowering/program_builder.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "proto/executable.pb.h"
-#include "runtime/target.h"
 
 namespace gemmsmith {
 
-// Refuses a program that plans more than `max_bytes`, before it compiles any kernel.
-absl::StatusOr<proto::Executable> LowerFunction(mlir::func::FuncOp function, const Target& target,
-                                                KernelGenerator& kernels, int64_t max_bytes);
+// Refuses an entry that plans more than `max_bytes`, before it compiles any fusion.
+absl::Status LowerFunction(mlir::func::FuncOp function, ProgramBuilder& builder, int64_t max_bytes);
 
 }  // namespace gemmsmith
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/checkpoint.h"
 #include "passes/attention/attention.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/batch_small_ops.h"
@@ -15,7 +16,6 @@
 #include "passes/normalise/normalise.h"
 #include "passes/projections/fold_kv_projections.h"
 #include "passes/share_beams.h"
-#include "runtime/checkpoint.h"
 
 namespace gemmsmith {
 namespace {
@@ -61,7 +61,8 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   add("fuse-attention", kOptional, FuseAttention);
   add("batch-small-ops", kOptional, BatchSmallOps);
   add("fit-attention", kRequired, FitAttentionToDevice);
-  if (environment.target != nullptr && !environment.on_cpu()) {
+  // The GEMMs that attention has been taken apart into may have addends of their own.
+  if (environment.target != nullptr && !environment.target->capabilities().fused_attention) {
     add("fuse-baddbmm", kOptional, FuseBaddbmm);
   }
   add("fuse-epilogues", kOptional, FuseEpilogues);

@@ -47,11 +47,11 @@ GraphStatistics CollectStatistics(mlir::ModuleOp module) {
     statistics.gemms += mlir::isa<GemmOp>(op) ? 1 : 0;
     statistics.eighs += mlir::isa<EighOp>(op) ? 1 : 0;
     statistics.fusions += mlir::isa<FusionOp>(op) ? 1 : 0;
-    if (mlir::isa<ContiguousOp>(op) && stages.Enclosing(op) == Stage::kCall) {
+    if (mlir::isa<ContiguousOp>(op) && stages.Enclosing(op) == proto::CALL_STAGE) {
       statistics.bytes_copied_per_call += BytesOf(op->getResult(0));
     }
     if (!mlir::isa<GemmOp, AttentionOp>(op)) return;
-    if (stages.Enclosing(op) == Stage::kCall) flops += FlopsOf(op);
+    if (stages.Enclosing(op) == proto::CALL_STAGE) flops += FlopsOf(op);
     statistics.attention_sites += SitesOf(op);
     auto gemm = mlir::dyn_cast<GemmOp>(op);
     if (!gemm || (op->hasAttr(kStoresScoresAttribute) && IsOneKernelFromMix(gemm))) {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith::evaluator {
 namespace {

@@ -6,12 +6,12 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "ir/evaluator/arrays.h"
 #include "ir/evaluator/operations.h"
 #include "ir/ops.h"
 #include "ir/stablehlo/input_ops.h"
 #include "ir/types.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace evaluator {

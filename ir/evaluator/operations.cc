@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "ir/equation.h"
 #include "ir/evaluator/arrays.h"
 #include "ir/evaluator/evaluator.h"
@@ -12,7 +13,6 @@
 #include "ir/stablehlo/input_ops.h"
 #include "ir/types.h"
 #include "llvm/ADT/TypeSwitch.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith::evaluator {
 namespace {

@@ -217,7 +217,7 @@ void FindAttention(mlir::func::FuncOp function, const PassEnvironment& environme
     const std::optional<Site> site = mix ? FindSite(mix) : std::nullopt;
     if (!site) continue;
     SetSites(site->scores, 1);
-    if (!environment.on_cpu() || TakeApart(*site).has_other_users) {
+    if (!environment.target->capabilities().fused_attention || TakeApart(*site).has_other_users) {
       site->scores->setAttr(kStoresScoresAttribute, mlir::UnitAttr::get(op->getContext()));
     }
   }
@@ -240,8 +240,9 @@ void FuseAttention(mlir::func::FuncOp function, const PassEnvironment& environme
       return false;
     }
     environment.Explain(kName, location,
-                        environment.on_cpu() ? "attention became one op, which stores no scores"
-                                             : "attention became a gemm, one kernel and a gemm");
+                        environment.target->capabilities().fused_attention
+                            ? "attention became one op, which stores no scores"
+                            : "attention became a gemm, one kernel and a gemm");
     Fuser(*site, parts, rewriter).Run();
     return true;
   });
@@ -252,8 +253,9 @@ void FitAttentionToDevice(mlir::func::FuncOp function, const PassEnvironment& en
   rewriter.Sweep([&](Operation* op) {
     auto attention = mlir::dyn_cast<AttentionOp>(op);
     if (!attention) return false;
-    return environment.on_cpu() ? AddKeyLimit(attention, rewriter)
-                                : DecomposeAttention(attention, rewriter);
+    return environment.target->capabilities().fused_attention
+               ? AddKeyLimit(attention, rewriter)
+               : DecomposeAttention(attention, rewriter);
   });
 }
 

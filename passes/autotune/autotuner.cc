@@ -12,13 +12,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/file.h"
+#include "base/status_macros.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/problem_info.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 #include "passes/autotune/stopwatch.h"
-#include "runtime/files/file.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -75,6 +75,7 @@ std::optional<ResultCache> OpenCache(const AutotuneOptions& options) {
 
 // The name of the field that holds the algorithm, such as "onednn" or "cublas_lt".
 std::string BackendOf(const proto::Algorithm& algorithm) {
+  if (algorithm.has_named()) return algorithm.named().family();
   const google::protobuf::FieldDescriptor* field =
       algorithm.has_cuda()
           ? proto::CudaAlgorithm::descriptor()->FindFieldByNumber(algorithm.cuda().kind_case())
@@ -130,10 +131,10 @@ class Warnings {
 
 class Autotuner {
  public:
-  Autotuner(const Target& target, Device* device, const AutotuneOptions& options,
+  Autotuner(const Backend& backend, const AutotuneOptions& options,
             const ScalarReference& scalar_reference, AutotuneOutcome& outcome)
-      : target_(target),
-        device_(device),
+      : backend_(backend),
+        device_(backend.device()),
         options_(options),
         scalar_reference_(scalar_reference),
         outcome_(outcome),
@@ -179,7 +180,7 @@ class Autotuner {
       *job.log.mutable_problem() = problem;
       job.log.set_fusion_name(NameOf(problem));
       job.log.set_cold_weights(outgrown && ConstantBytesOf(problem) > 0);
-      DescribeTargetInLog(target_.description(), job.log);
+      DescribeTargetInLog(backend_.description(), job.log);
     }
     return job_of_site;
   }
@@ -200,8 +201,8 @@ class Autotuner {
     for (Job& job : jobs_) {
       if (!job.decided() && job.keeps_record) AdoptRecord(job);
       if (job.decided()) continue;
-      const Result result = DescribeCandidate(target_, job.log.problem(),
-                                              target_.DefaultAlgorithm(job.log.problem()));
+      const Result result = DescribeCandidate(backend_, job.log.problem(),
+                                              backend_.DefaultAlgorithm(job.log.problem()));
       Adopt(job, result, Log::HEURISTIC, 0);
       // A default that stands in for tuning is no result.
       if (level_ == 0) results_.Replace(MakeEntry(job.log, result));
@@ -226,9 +227,9 @@ class Autotuner {
   absl::Status TakeRecorded(Job& job) {
     const absl::StatusOr<proto::GemmBackendConfig>& recorded = job.site->recorded;
     if (absl::IsNotFound(recorded.status())) return absl::OkStatus();
-    const absl::Status valid = recorded.ok()
-                                   ? target_.Plan(job.log.problem(), recorded->algorithm()).status()
-                                   : recorded.status();
+    const absl::Status valid =
+        recorded.ok() ? backend_.Plan(job.log.problem(), recorded->algorithm()).status()
+                      : recorded.status();
     if (!valid.ok()) return MissRecord(job, valid.message());
     if (recorded->selected_algorithm() != AlgorithmNumber(recorded->algorithm())) {
       return TakeEdited(job, recorded->algorithm());
@@ -248,7 +249,7 @@ class Autotuner {
       return MissRecord(job, "the algorithm was edited, and only its device can check it");
     }
     GS_ASSIGN_OR_RETURN(const Result result,
-                        CheckAlgorithm(*device_, job.log.problem(), algorithm, scalar_reference_));
+                        CheckAlgorithm(backend_, job.log.problem(), algorithm, scalar_reference_));
     if (result.has_failure()) {
       const std::string failure = DescribeFailure(job.log, result);
       if (!options_.crash_on_verification_failure || !FailedVerification(result)) {
@@ -269,7 +270,7 @@ class Autotuner {
 
   void AdoptRecord(Job& job) {
     const proto::GemmBackendConfig& recorded = *job.site->recorded;
-    const Result result = DescribeCandidate(target_, job.log.problem(), recorded.algorithm());
+    const Result result = DescribeCandidate(backend_, job.log.problem(), recorded.algorithm());
     Adopt(job, result, Log::RECORDED, recorded.autotune_level());
     *job.choice.mutable_libraries() = recorded.libraries();
     if (!loaded_.Find(Query(job)).ok()) results_.Replace(MakeEntry(job.log, result));
@@ -277,7 +278,7 @@ class Autotuner {
 
   // Without a device nothing could be checked further, so any tuned entry will do.
   ResultQuery Query(const Job& job) const {
-    return {target_, job.log.problem(), device_ ? level_ : std::min(level_, 1),
+    return {backend_, job.log.problem(), device_ ? level_ : std::min(level_, 1),
             device_ ? std::optional(job.log.cold_weights()) : std::nullopt};
   }
 
@@ -344,7 +345,7 @@ class Autotuner {
 
   absl::StatusOr<RaceResult> RaceFor(const Log& log, double seconds) {
     GS_ASSIGN_OR_RETURN(const std::vector<proto::Algorithm> candidates,
-                        device_->Candidates(log.problem(), options_.exhaustive));
+                        backend_.Candidates(log.problem(), options_.exhaustive));
     progress_.problem = log.fusion_name();
     const auto report = [&](int done, int count) {
       progress_.candidates_done = done;
@@ -352,7 +353,7 @@ class Autotuner {
       if (options_.progress) options_.progress(progress_);
     };
     return RunRace(
-        *device_, log.problem(), candidates,
+        backend_, log.problem(), candidates,
         {.level = level_,
          .effort = options_.exhaustive ? Effort::Exhaustive() : Effort::For(log.problem()),
          .cold_weights = log.cold_weights(),
@@ -397,9 +398,9 @@ class Autotuner {
   absl::Status FallBack(Job& job, const std::string& why) {
     const proto::Problem& problem = job.log.problem();
     const proto::Algorithm algorithm =
-        job.keeps_record ? job.site->recorded->algorithm() : target_.DefaultAlgorithm(problem);
+        job.keeps_record ? job.site->recorded->algorithm() : backend_.DefaultAlgorithm(problem);
     GS_ASSIGN_OR_RETURN(const Result result,
-                        CheckAlgorithm(*device_, problem, algorithm, scalar_reference_));
+                        CheckAlgorithm(backend_, problem, algorithm, scalar_reference_));
     if (!result.has_failure()) {
       warnings_.Add(job.log, absl::StrCat(FallbackOf(job), ", since ", why));
       return absl::OkStatus();
@@ -451,7 +452,7 @@ class Autotuner {
   }
 
   void AdoptEntry(Job& job, const ResultEntry& entry, Log::Source source) {
-    Adopt(job, DescribeCandidate(target_, job.log.problem(), entry.result().algorithm_config()),
+    Adopt(job, DescribeCandidate(backend_, job.log.problem(), entry.result().algorithm_config()),
           source, entry.autotune_level());
     *job.choice.mutable_libraries() = entry.target().libraries();
     ++outcome_.cache_hits;
@@ -469,15 +470,15 @@ class Autotuner {
     job.choice.set_autotune_workspace_size(result.scratch_bytes());
     job.choice.set_autotune_level(level);
     *job.choice.mutable_algorithm() = result.algorithm_config();
-    *job.choice.mutable_libraries() = target_.description().libraries();
+    *job.choice.mutable_libraries() = backend_.description().libraries();
   }
 
   void Warn(const std::string& text) const {
     if (options_.warn) options_.warn(text);
   }
 
-  const Target& target_;
-  Device* device_;
+  const Backend& backend_;
+  std::shared_ptr<Device> device_;
   const AutotuneOptions& options_;
   const ScalarReference& scalar_reference_;
   AutotuneOutcome& outcome_;
@@ -495,12 +496,11 @@ class Autotuner {
 }  // namespace
 
 absl::StatusOr<std::vector<proto::GemmBackendConfig>> Autotune(
-    std::span<const TuningSite> sites, const Target& target, Device* device,
-    const AutotuneOptions& options, const ScalarReference& scalar_reference,
-    AutotuneOutcome& outcome) {
+    std::span<const TuningSite> sites, const Backend& backend, const AutotuneOptions& options,
+    const ScalarReference& scalar_reference, AutotuneOutcome& outcome) {
   outcome = {};
   GS_RETURN_IF_ERROR(CheckOptions(options));
-  return Autotuner(target, device, options, scalar_reference, outcome).Run(sites);
+  return Autotuner(backend, options, scalar_reference, outcome).Run(sites);
 }
 
 }  // namespace gemmsmith

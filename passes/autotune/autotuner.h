@@ -14,8 +14,8 @@
 #include "absl/status/statusor.h"
 #include "passes/autotune/options.h"
 #include "passes/autotune/scalar_reference.h"
+#include "passes/backend.h"
 #include "proto/backend_config.pb.h"
-#include "runtime/device.h"
 
 namespace gemmsmith {
 
@@ -28,12 +28,11 @@ struct TuningSite {
   absl::StatusOr<proto::GemmBackendConfig> recorded = absl::NotFoundError("no record");
 };
 
-// Returns a config for each site, with the fields that concern the choice. Without a `device` it
-// times nothing. `outcome` is filled, and the log written, even on failure.
+// Returns a config for each site, with the fields that concern the choice. If the device is absent
+// it times nothing. `outcome` is filled, and the log written, even on failure.
 absl::StatusOr<std::vector<proto::GemmBackendConfig>> Autotune(
-    std::span<const TuningSite> sites, const Target& target, Device* device,
-    const AutotuneOptions& options, const ScalarReference& scalar_reference,
-    AutotuneOutcome& outcome);
+    std::span<const TuningSite> sites, const Backend& backend, const AutotuneOptions& options,
+    const ScalarReference& scalar_reference, AutotuneOutcome& outcome);
 
 }  // namespace gemmsmith
 

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "ir/equation.h"
 #include "ir/ops.h"
+#include "ir/problem_info.h"
 #include "ir/problems.h"
 #include "passes/autotune/autotuner.h"
 #include "passes/autotune/backend_config.h"
-#include "passes/autotune/problem_info.h"
 #include "passes/autotune/scalar_intervals.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -28,7 +28,7 @@ std::string PlaceOf(mlir::Operation* op) {
 // Guesses 16 trips for a loop, 16 calls for a request, and a thousand for a set of weights.
 double RunsPerCall(mlir::Operation* op, StageAnalysis& stages) {
   const Stage stage = stages.Enclosing(op);
-  double runs = stage == Stage::kCall ? 1 : stage == Stage::kContext ? 1.0 / 16 : 1e-3;
+  double runs = stage == proto::CALL_STAGE ? 1 : stage == proto::CONTEXT_STAGE ? 1.0 / 16 : 1e-3;
   for (mlir::Operation* outer = op->getParentOp(); outer; outer = outer->getParentOp()) {
     if (outer->getName().getStringRef() == "stablehlo.while") runs *= 16;
   }
@@ -81,11 +81,11 @@ absl::Status CheckRecordedTarget(mlir::ModuleOp module, const Target& target) {
   if (!IsAnnotated(module)) return absl::OkStatus();
   GS_ASSIGN_OR_RETURN(const proto::TargetDescription recorded, ReadModuleTarget(module));
   if (recorded.kind() == target.description().kind()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("the module was compiled for ", recorded.kind(), ", and the device is ",
-                   target.description().kind(), "; pass --device=", recorded.kind(),
-                   recorded.kind() == "cpu" ? "" : " or --target=" + recorded.architecture(),
-                   ", or compile the original model again"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the module was compiled for ", recorded.kind(), ", and the device is ",
+      target.description().kind(), "; pass --device=", recorded.kind(),
+      recorded.architecture().starts_with("sm_") ? " or --target=" + recorded.architecture() : "",
+      ", or compile the original model again"));
 }
 
 class GemmAlgorithmPicker
@@ -93,16 +93,15 @@ class GemmAlgorithmPicker
  public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GemmAlgorithmPicker)
 
-  GemmAlgorithmPicker(const Target& target, Device* device, AutotuneOptions options,
-                      AutotuneOutcome* outcome)
-      : target_(target), device_(device), options_(std::move(options)), outcome_(outcome) {}
+  GemmAlgorithmPicker(const Backend& backend, AutotuneOptions options, AutotuneOutcome* outcome)
+      : backend_(backend), options_(std::move(options)), outcome_(outcome) {}
 
   llvm::StringRef getArgument() const override { return "gemm-algorithm-picker"; }
   llvm::StringRef getName() const override { return getArgument(); }
 
   void runOnOperation() override {
     mlir::ModuleOp module = getOperation();
-    if (const absl::Status status = CheckRecordedTarget(module, target_); !status.ok()) {
+    if (const absl::Status status = CheckRecordedTarget(module, backend_); !status.ok()) {
       return Fail(module.getLoc(), status.message());
     }
 
@@ -113,7 +112,7 @@ class GemmAlgorithmPicker
     StageAnalysis stages;
     std::vector<TuningSite> sites;
     for (mlir::Operation* op : ops) {
-      absl::StatusOr<TuningSite> site = DescribeSite(op, target_, stages);
+      absl::StatusOr<TuningSite> site = DescribeSite(op, backend_, stages);
       if (!site.ok()) {
         return Fail(op->getLoc(), absl::StrCat("the device cannot run this op as it stands: ",
                                                site.status().message()));
@@ -123,7 +122,7 @@ class GemmAlgorithmPicker
 
     AutotuneOutcome unused;
     absl::StatusOr<std::vector<Config>> configs =
-        Autotune(sites, target_, device_, options_, CreateScalarReference(getContext()),
+        Autotune(sites, backend_, options_, CreateScalarReference(getContext()),
                  outcome_ != nullptr ? *outcome_ : unused);
     if (!configs.ok())
       return Fail(mlir::UnknownLoc::get(&getContext()), configs.status().message());
@@ -132,7 +131,7 @@ class GemmAlgorithmPicker
       if (auto gemm = mlir::dyn_cast<GemmOp>(op)) DescribeGemm(gemm, site.problem.gemm(), config);
       WriteBackendConfig(op, std::move(config));
     }
-    WriteModuleTarget(module, target_.description());
+    WriteModuleTarget(module, backend_.description());
   }
 
  private:
@@ -141,18 +140,17 @@ class GemmAlgorithmPicker
     signalPassFailure();
   }
 
-  const Target& target_;
-  Device* device_;
+  const Backend& backend_;
   AutotuneOptions options_;
   AutotuneOutcome* outcome_;
 };
 
 }  // namespace
 
-std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Target& target, Device* device,
+std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Backend& backend,
                                                           AutotuneOptions options,
                                                           AutotuneOutcome* outcome) {
-  return std::make_unique<GemmAlgorithmPicker>(target, device, std::move(options), outcome);
+  return std::make_unique<GemmAlgorithmPicker>(backend, std::move(options), outcome);
 }
 
 }  // namespace gemmsmith

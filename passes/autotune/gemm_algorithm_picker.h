@@ -13,17 +13,16 @@
 
 #include "mlir/Pass/Pass.h"
 #include "passes/autotune/options.h"
-#include "runtime/device.h"
-#include "runtime/target.h"
+#include "passes/backend.h"
 
 namespace gemmsmith {
 
-// The pass runs on a module. Without a `device` it times nothing, and takes recorded, loaded and
-// cached choices or else the target's default. `outcome` may be null too; it is filled even if the
-// pass fails. The target, the device and the outcome must outlive the pass.
+// The pass runs on a module. If the device is absent it times nothing, and takes recorded, loaded
+// and cached choices or else the target's default. `outcome` may be null too; it is filled even if
+// the pass fails. The backend and the outcome must outlive the pass.
 //
 // A program needs its choices, so to disable the pass is to run it with `deterministic`.
-std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Target& target, Device* device,
+std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Backend& backend,
                                                           AutotuneOptions options,
                                                           AutotuneOutcome* outcome);
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -13,10 +13,6 @@ namespace {
 // holds 16 rows of 16,384 floats beyond a large matrix and costs a small one a few microseconds.
 constexpr int64_t kSmallestRedzone = 16 << 10;
 constexpr int64_t kLargestRedzone = 1 << 20;
-
-int64_t Aligned(int64_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
 
 // `origin` is the redzone's offset from the buffer's start or end, as `side` says.
 std::optional<std::string> Overrun(absl::string_view redzone, int64_t origin,
@@ -46,17 +42,17 @@ absl::StatusOr<DeviceMemory> TuningContext::Allocate(int64_t bytes) {
   });
 }
 
-absl::StatusOr<absl::string_view> TuningContext::Read(const void* from, int64_t bytes) {
+absl::StatusOr<absl::string_view> TuningContext::Read(DeviceAddress from, int64_t bytes) {
   if (device_.shares_host_memory()) {
     GS_RETURN_IF_ERROR(stream_.Synchronize());
-    return absl::string_view(static_cast<const char*>(from), bytes);
+    return absl::string_view(from.pointer(), bytes);
   }
   if (std::ssize(staging_) < bytes) staging_.resize(bytes);
   GS_RETURN_IF_ERROR(stream_.Download(staging_.data(), from, bytes));
   return absl::string_view(staging_.data(), bytes);
 }
 
-absl::Status TuningContext::Repeat(char* to, int64_t filled, int64_t bytes) const {
+absl::Status TuningContext::Repeat(DeviceAddress to, int64_t filled, int64_t bytes) const {
   for (; filled < bytes; filled *= 2) {
     GS_RETURN_IF_ERROR(stream_.Copy(to + filled, to, std::min(filled, bytes - filled)));
   }
@@ -70,7 +66,7 @@ absl::StatusOr<std::shared_ptr<GuardedBuffer>> GuardedBuffer::Create(TuningConte
   std::shared_ptr<GuardedBuffer> buffer(new GuardedBuffer(context));
   buffer->name_ = std::move(name);
   buffer->bytes_ = bytes;
-  buffer->back_ = Aligned(std::clamp(bytes / 4, kSmallestRedzone, kLargestRedzone));
+  buffer->back_ = AlignBuffer(std::clamp(bytes / 4, kSmallestRedzone, kLargestRedzone));
   buffer->front_ = buffer->back_ + alignment % kBufferAlignment;
   GS_ASSIGN_OR_RETURN(buffer->memory_, context.Allocate(buffer->front_ + bytes + buffer->back_));
   return buffer;
@@ -110,18 +106,18 @@ absl::StatusOr<std::optional<std::string>> GuardedBuffer::FindOverrun() const {
 }
 
 absl::Status GuardedBuffer::MakeCopies(int64_t bytes) {
-  const int64_t pitch = Aligned(bytes_);
+  const int64_t pitch = AlignBuffer(bytes_);
   if (!copies_.empty() || pitch == 0 || pitch >= bytes) return absl::OkStatus();
   const int64_t count = (bytes + pitch - 1) / pitch;
   GS_ASSIGN_OR_RETURN(copy_memory_, context_.Allocate(front_ + count * pitch + back_));
-  char* const first = static_cast<char*>(copy_memory_.get()) + front_;
+  const DeviceAddress first = {copy_memory_.get(), front_};
   GS_RETURN_IF_ERROR(context_.stream().Copy(first, data(), pitch));
   GS_RETURN_IF_ERROR(context_.Repeat(first, pitch, count * pitch));
   for (int64_t i = 0; i < count; ++i) copies_.push_back(first + i * pitch);
   return absl::OkStatus();
 }
 
-void* GuardedBuffer::Next() {
+DeviceAddress GuardedBuffer::Next() {
   return copies_.empty() ? data() : copies_[next_copy_++ % copies_.size()];
 }
 

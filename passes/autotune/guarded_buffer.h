@@ -31,10 +31,10 @@ class TuningContext {
   absl::StatusOr<DeviceMemory> Allocate(int64_t bytes);
 
   // The bytes as the host sees them, after one transfer at most. Valid until the next call.
-  absl::StatusOr<absl::string_view> Read(const void* from, int64_t bytes);
+  absl::StatusOr<absl::string_view> Read(DeviceAddress from, int64_t bytes);
 
   // Repeats the first `filled` bytes at `to` until there are `bytes`, in few copies.
-  absl::Status Repeat(char* to, int64_t filled, int64_t bytes) const;
+  absl::Status Repeat(DeviceAddress to, int64_t filled, int64_t bytes) const;
 
  private:
   Device& device_;
@@ -58,7 +58,7 @@ class GuardedBuffer {
 
   const std::string& name() const { return name_; }
   int64_t bytes() const { return bytes_; }
-  char* data() const { return static_cast<char*>(memory_.get()) + front_; }
+  DeviceAddress data() const { return {memory_.get(), front_}; }
 
   // Each of these restores the redzones too.
   absl::Status Fill(uint8_t byte);
@@ -73,7 +73,7 @@ class GuardedBuffer {
   absl::Status MakeCopies(int64_t bytes);
 
   // The copy that has gone unused the longest, or data() if there are none.
-  void* Next();
+  DeviceAddress Next();
 
  private:
   explicit GuardedBuffer(TuningContext& context) : context_(context) {}
@@ -88,7 +88,7 @@ class GuardedBuffer {
   int64_t bytes_ = 0;
 
   DeviceMemory copy_memory_;
-  std::vector<void*> copies_;
+  std::vector<DeviceAddress> copies_;
   size_t next_copy_ = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "passes/autotune/memory_checks.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <vector>
 
@@ -91,22 +90,6 @@ std::optional<std::string> FindWrittenGap(const Matrices& result, absl::string_v
     }
   }
   return std::nullopt;
-}
-
-uint64_t Checksum(absl::string_view memory) {
-  // Words are summed in blocks, which vectorises. Rotating in between tells the blocks apart.
-  constexpr size_t kBlock = 512;
-  uint64_t checksum = 0;
-  for (; memory.size() >= kBlock; memory.remove_prefix(kBlock)) {
-    for (size_t i = 0; i < kBlock; i += sizeof(uint64_t)) {
-      uint64_t word = 0;
-      std::memcpy(&word, memory.data() + i, sizeof(word));
-      checksum += word;
-    }
-    checksum = std::rotl(checksum, 1);
-  }
-  for (const char byte : memory) checksum = std::rotl(checksum, 9) + static_cast<uint8_t>(byte);
-  return checksum;
 }
 
 }  // namespace gemmsmith

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
-#include "passes/autotune/problem_info.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/test_data.h"
 
 namespace gemmsmith {
@@ -22,9 +22,6 @@ std::optional<std::string> FindUnwritten(const Matrices& result, absl::string_vi
 
 // For the same: a place between its rows or matrices that no longer is.
 std::optional<std::string> FindWrittenGap(const Matrices& result, absl::string_view memory);
-
-// Changes whenever a single word does.
-uint64_t Checksum(absl::string_view memory);
 
 }  // namespace gemmsmith
 

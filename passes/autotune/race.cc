@@ -14,12 +14,12 @@
 #include <thread>
 #include <utility>
 
+#include "base/checkpoint.h"
+#include "base/status_macros.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/problem_info.h"
 #include "passes/autotune/stopwatch.h"
 #include "passes/autotune/test_bench.h"
-#include "runtime/checkpoint.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -333,19 +333,20 @@ Effort Effort::HeadToHead(double seconds) {
   return {.rounds = 201, .final_seconds = seconds, .drops = false};
 }
 
-absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem,
+absl::StatusOr<RaceResult> RunRace(const Backend& backend, const proto::Problem& problem,
                                    std::span<const proto::Algorithm> candidates,
                                    const RaceOptions& options) {
+  Device& device = *backend.device();
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> turn, TakeTurn(device));
   const Stopwatch stopwatch;
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
   TuningContext context(device, *stream, options.memory_budget_bytes);
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<TestBench> bench,
-                      TestBench::Create(context, problem, options.level, ColdBytes(device, options),
-                                        options.scalar_reference));
+                      TestBench::Create(backend, context, problem, options.level,
+                                        ColdBytes(device, options), options.scalar_reference));
   RaceResult outcome;
   for (const proto::Algorithm& algorithm : candidates) {
-    outcome.results.push_back(DescribeCandidate(device.target(), problem, algorithm));
+    outcome.results.push_back(DescribeCandidate(backend, problem, algorithm));
     outcome.results.back().set_verdict(Result::NOT_TIMED);
   }
   Race(*bench, options, stopwatch, outcome).Run();
@@ -353,23 +354,25 @@ absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem
   return outcome;
 }
 
-absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(Device& device, const proto::Problem& problem,
+absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(const Backend& backend,
+                                                     const proto::Problem& problem,
                                                      const proto::Algorithm& algorithm,
                                                      const ScalarReference& scalar_reference) {
+  Device& device = *backend.device();
   const auto check = [&]() -> absl::StatusOr<TestBench::Trial> {
     GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> turn, TakeTurn(device));
     GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
     TuningContext context(device, *stream, device.memory_bytes());
-    GS_ASSIGN_OR_RETURN(
-        const std::unique_ptr<TestBench> bench,
-        TestBench::Create(context, problem, kCheckLevel, /*cold_bytes=*/0, scalar_reference));
+    GS_ASSIGN_OR_RETURN(const std::unique_ptr<TestBench> bench,
+                        TestBench::Create(backend, context, problem, kCheckLevel, /*cold_bytes=*/0,
+                                          scalar_reference));
     GS_ASSIGN_OR_RETURN(Contender contender, bench->Enter(algorithm));
     GS_ASSIGN_OR_RETURN(TestBench::Trial first, bench->Try(contender));
     return first.failure ? first : bench->Confirm(contender);
   };
   const absl::StatusOr<TestBench::Trial> trial = check();
   GS_RETURN_IF_ERROR(Checkpoint());
-  Result result = DescribeCandidate(device.target(), problem, algorithm);
+  Result result = DescribeCandidate(backend, problem, algorithm);
   if (!trial.ok()) {
     MarkDisqualified(result, trial.status());
   } else if (trial->failure) {
@@ -379,15 +382,15 @@ absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(Device& device, const proto
   return result;
 }
 
-proto::AutotuneResult DescribeCandidate(const Target& target, const proto::Problem& problem,
+proto::AutotuneResult DescribeCandidate(const Backend& backend, const proto::Problem& problem,
                                         const proto::Algorithm& algorithm) {
   Result result;
   *result.mutable_algorithm_config() = algorithm;
-  result.set_summary(target.Summarize(algorithm));
+  result.set_summary(backend.Summarize(algorithm));
   result.mutable_gemm()->set_algorithm(AlgorithmNumber(algorithm));
-  if (const absl::StatusOr<MemoryPlan> plan = target.Plan(problem, algorithm); plan.ok()) {
-    result.set_scratch_bytes(plan->workspace_bytes);
-    result.mutable_gemm()->set_autotune_workspace_size(plan->workspace_bytes);
+  if (const auto plan = backend.Plan(problem, algorithm); plan.ok()) {
+    result.set_scratch_bytes(plan->workspace_bytes());
+    result.mutable_gemm()->set_autotune_workspace_size(plan->workspace_bytes());
   }
   return result;
 }

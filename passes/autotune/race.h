@@ -15,8 +15,8 @@
 
 #include "absl/status/statusor.h"
 #include "passes/autotune/scalar_reference.h"
+#include "passes/backend.h"
 #include "proto/autotuning.pb.h"
-#include "runtime/device.h"
 
 namespace gemmsmith {
 
@@ -58,18 +58,19 @@ struct RaceResult {
 // Among candidates that are as fast as the fastest, within the noise, the first wins. Fails only
 // if it is interrupted, or the problem's own buffers cannot be set up. Races on one device take
 // turns.
-absl::StatusOr<RaceResult> RunRace(Device& device, const proto::Problem& problem,
+absl::StatusOr<RaceResult> RunRace(const Backend& backend, const proto::Problem& problem,
                                    std::span<const proto::Algorithm> candidates,
                                    const RaceOptions& options);
 
 // Puts one algorithm through the checks that a winner at level 4 has passed, and times nothing. It
 // takes as much memory as the op does. The result has a failure unless it passed.
-absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(Device& device, const proto::Problem& problem,
+absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(const Backend& backend,
+                                                     const proto::Problem& problem,
                                                      const proto::Algorithm& algorithm,
                                                      const ScalarReference& scalar_reference);
 
 // A result that names the algorithm, and has no verdict yet.
-proto::AutotuneResult DescribeCandidate(const Target& target, const proto::Problem& problem,
+proto::AutotuneResult DescribeCandidate(const Backend& backend, const proto::Problem& problem,
                                         const proto::Algorithm& algorithm);
 
 // Whether the candidate ran and was found wrong, as opposed to being unable to run.

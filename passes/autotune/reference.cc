@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "runtime/checkpoint.h"
+#include "base/checkpoint.h"
+#include "base/status_macros.h"
 #include "runtime/element_type.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

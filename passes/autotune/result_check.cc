@@ -8,11 +8,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "passes/autotune/eigh_check.h"
 #include "passes/autotune/reference.h"
 #include "passes/autotune/sampling.h"
 #include "runtime/element_type.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

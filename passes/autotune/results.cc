@@ -7,10 +7,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/file.h"
+#include "base/status_macros.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/problem_info.h"
-#include "runtime/files/file.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -34,16 +34,16 @@ absl::Status CheckEntry(const ResultEntry& entry, const ResultQuery& query) {
     return unusable("the entry has version ", entry.version(), ", and this build reads version ",
                     kEntryVersion);
   }
-  if (!Serves(entry.target(), query.target.description())) {
+  if (!Serves(entry.target(), query.backend.description())) {
     return unusable("the entry is for ", DescribeTarget(entry.target()), "; this is ",
-                    DescribeTarget(query.target.description()));
+                    DescribeTarget(query.backend.description()));
   }
   const proto::AutotuneResult& result = entry.result();
   if (result.has_failure() || !result.has_algorithm_config() ||
       result.gemm().algorithm() != AlgorithmNumber(result.algorithm_config())) {
     return unusable("the entry's algorithm is unknown or damaged");
   }
-  const absl::Status valid = query.target.Plan(query.problem, result.algorithm_config()).status();
+  const absl::Status valid = query.backend.Plan(query.problem, result.algorithm_config()).status();
   if (!valid.ok()) return unusable("the entry's algorithm is not valid here: ", valid.message());
   if (entry.autotune_level() < query.level) {
     return unusable("the entry was made at level ", entry.autotune_level(), ", below level ",
@@ -183,7 +183,7 @@ absl::StatusOr<ResultEntry> ResultSet::Find(const ResultQuery& query) const {
       if (query.cold_weights.value_or(true) == entry.cold_weights()) return entry;
       if (!found.ok()) found = entry;
     } else if (!found.ok() && (absl::IsNotFound(found.status()) ||
-                               Serves(entry.target(), query.target.description()))) {
+                               Serves(entry.target(), query.backend.description()))) {
       found = status;
     }
   }
@@ -215,7 +215,7 @@ const std::set<std::string>& ResultCache::Listing() {
 absl::StatusOr<ResultEntry> ResultCache::Find(const ResultQuery& query) {
   const bool cold = query.cold_weights.value_or(true);
   absl::StatusOr<ResultEntry> found =
-      FindIn(CacheName(query.problem, query.target.description(), cold), query);
+      FindIn(CacheName(query.problem, query.backend.description(), cold), query);
   if (!absl::IsNotFound(found.status())) return found;
 
   const std::string prefix = CachePrefix(query.problem);

@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "passes/backend.h"
 #include "proto/autotuning.pb.h"
-#include "runtime/target.h"
 
 namespace gemmsmith {
 
@@ -27,7 +27,7 @@ std::string DescribeTarget(const proto::TargetDescription& target);
 ResultEntry MakeEntry(const proto::AutotuningLog& log, const proto::AutotuneResult& result);
 
 struct ResultQuery {
-  const Target& target;
+  const Backend& backend;
   const proto::Problem& problem;
   int level = 0;                     // The least that an entry must have been checked at.
   std::optional<bool> cold_weights;  // Empty if either will do.

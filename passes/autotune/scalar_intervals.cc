@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/types.h"
 #include "mlir/Parser/Parser.h"
 #include "passes/autotune/reference.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

@@ -4,10 +4,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/checkpoint.h"
+#include "base/fingerprint.h"
+#include "base/status_macros.h"
 #include "passes/autotune/memory_checks.h"
-#include "runtime/checkpoint.h"
 #include "runtime/element_type.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -41,17 +42,19 @@ void ForgetPacking(Contender& contender) {
 
 }  // namespace
 
-TestBench::TestBench(TuningContext& context, proto::Problem problem, int level, int64_t cold_bytes)
-    : context_(context),
+TestBench::TestBench(const Backend& backend, TuningContext& context, proto::Problem problem,
+                     int level, int64_t cold_bytes)
+    : backend_(backend),
+      context_(context),
       problem_(std::move(problem)),
       level_(level),
       cold_bytes_(cold_bytes),
       result_shapes_(ResultsOf(problem_)) {}
 
 absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
-    TuningContext& context, const proto::Problem& problem, int level, int64_t cold_bytes,
-    const ScalarReference& scalar_reference) {
-  std::unique_ptr<TestBench> bench(new TestBench(context, problem, level, cold_bytes));
+    const Backend& backend, TuningContext& context, const proto::Problem& problem, int level,
+    int64_t cold_bytes, const ScalarReference& scalar_reference) {
+  std::unique_ptr<TestBench> bench(new TestBench(backend, context, problem, level, cold_bytes));
   GS_RETURN_IF_ERROR(bench->AllocateBuffers());
   auto& [operands, check] = bench->usual_;
   if (level < kRandomDataLevel) {
@@ -91,25 +94,27 @@ absl::Status TestBench::FillOperands(const TestCase& test) {
 
 absl::StatusOr<Contender> TestBench::Enter(const proto::Algorithm& algorithm) {
   GS_RETURN_IF_ERROR(Checkpoint());
-  GS_ASSIGN_OR_RETURN(const MemoryPlan plan, context_.device().target().Plan(problem_, algorithm));
   Contender contender;
-  for (const PackedOperand& operand : plan.packed) {
-    auto& shared = packed_[absl::StrCat(operand.index, " ", operand.bytes, " ", operand.layout)];
-    auto& packed = contender.packed[operand.index] = shared.lock();
+  GS_ASSIGN_OR_RETURN(contender.loaded, backend_.Load(problem_, algorithm));
+  const proto::RoutinePlan& plan = contender.loaded.plan;
+  for (const proto::PackedOperand& operand : plan.packed()) {
+    auto& shared =
+        packed_[absl::StrCat(operand.index(), " ", operand.bytes(), " ", operand.layout())];
+    auto& packed = contender.packed[operand.index()] = shared.lock();
     if (packed) continue;
     shared = packed = std::make_shared<Contender::Packed>();
-    GS_ASSIGN_OR_RETURN(packed->buffer,
-                        GuardedBuffer::Create(
-                            context_, "packed " + operands_[operand.index]->name(), operand.bytes));
+    GS_ASSIGN_OR_RETURN(
+        packed->buffer,
+        GuardedBuffer::Create(context_, "packed " + operands_[operand.index()]->name(),
+                              operand.bytes()));
   }
-  contender.workspace = workspaces_[plan.workspace_bytes].lock();
+  contender.workspace = workspaces_[plan.workspace_bytes()].lock();
   if (!contender.workspace) {
     GS_ASSIGN_OR_RETURN(contender.workspace,
-                        GuardedBuffer::Create(context_, "the workspace", plan.workspace_bytes));
+                        GuardedBuffer::Create(context_, "the workspace", plan.workspace_bytes()));
     if (level_ < kResetLevel) GS_RETURN_IF_ERROR(contender.workspace->Fill(0));
-    workspaces_[plan.workspace_bytes] = contender.workspace;
+    workspaces_[plan.workspace_bytes()] = contender.workspace;
   }
-  GS_ASSIGN_OR_RETURN(contender.routine, context_.device().Prepare(problem_, algorithm));
   return contender;
 }
 
@@ -127,13 +132,13 @@ absl::StatusOr<std::optional<Failure>> TestBench::Pack(Contender& contender) {
     if (packed->checksum) continue;
     GuardedBuffer& buffer = *packed->buffer;
     GS_RETURN_IF_ERROR(buffer.Fill(level_ >= kCheckLevel ? kPoison : 0));
-    GS_RETURN_IF_ERROR(
-        contender.routine->Pack(context_.stream(), index, operands_[index]->data(), buffer.data()));
-    packed->checksum = 0;
+    GS_RETURN_IF_ERROR(contender.loaded.routine->Pack(context_.stream(), index,
+                                                      operands_[index]->data(), buffer.data()));
+    packed->checksum = "";
     if (level_ < kCheckLevel) continue;
     GS_ASSIGN_OR_RETURN(const GuardedBuffer::Contents contents, buffer.Inspect());
     if (contents.overrun) return StrayWrite(contents.overrun);
-    packed->checksum = Checksum(contents.data);
+    packed->checksum = Fingerprint(contents.data);
     GS_ASSIGN_OR_RETURN(std::optional<Failure> failure, CheckOperand(index));
     if (failure) return failure;
   }
@@ -142,8 +147,8 @@ absl::StatusOr<std::optional<Failure>> TestBench::Pack(Contender& contender) {
 
 // C has a buffer of its own, so D never holds anything that a candidate may read.
 absl::Status TestBench::ResetOutputs(Contender& contender) {
-  if (constexpr int kC = 2; problem_.gemm().has_c() && problem_.gemm().beta() != 0) {
-    GS_RETURN_IF_ERROR(operands_[kC]->FillWith(filled_->operands[kC].pattern()));
+  if (const auto c = PositionOf(problem_, "C"); c && problem_.gemm().beta() != 0) {
+    GS_RETURN_IF_ERROR(operands_[*c]->FillWith(filled_->operands[*c].pattern()));
   }
   for (const auto& result : results_) GS_RETURN_IF_ERROR(result->Fill(kPoison));
   return contender.workspace->Fill(kPoison);
@@ -164,7 +169,7 @@ absl::StatusOr<std::optional<Failure>> TestBench::CheckInputs(const Contender& c
   for (const auto& [index, packed] : contender.packed) {
     GS_ASSIGN_OR_RETURN(const GuardedBuffer::Contents contents, packed->buffer->Inspect());
     if (contents.overrun) return StrayWrite(contents.overrun);
-    if (Checksum(contents.data) != packed->checksum) {
+    if (Fingerprint(contents.data) != packed->checksum) {
       return StrayWrite("changed its input " + packed->buffer->name());
     }
   }
@@ -198,10 +203,10 @@ absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender,
   if (trial.failure) return trial;
   if (level_ >= kResetLevel) GS_RETURN_IF_ERROR(ResetOutputs(contender));
 
-  std::vector<void*> addresses;
+  std::vector<DeviceAddress> addresses;
   for (const GuardedBuffer* buffer : BuffersOf(contender)) addresses.push_back(buffer->data());
   GS_ASSIGN_OR_RETURN(trial.seconds, context_.stream().Time([&] {
-    return contender.routine->Run(context_.stream(), addresses, contender.workspace->data());
+    return contender.loaded.routine->Run(context_.stream(), addresses, contender.workspace->data());
   }));
 
   if (level_ < kCheckLevel) return trial;
@@ -250,15 +255,15 @@ absl::Status TestBench::PrepareTiming(Contender& contender) {
 absl::StatusOr<double> TestBench::Time(Contender& contender, int64_t runs) {
   GS_RETURN_IF_ERROR(PrepareTiming(contender));
   const std::vector<GuardedBuffer*> buffers = BuffersOf(contender);
-  std::vector<void*> addresses;
+  std::vector<DeviceAddress> addresses;
   for (int64_t run = 0; run < runs; ++run) {
     for (GuardedBuffer* buffer : buffers) addresses.push_back(buffer->Next());
   }
   GS_ASSIGN_OR_RETURN(const double seconds, context_.stream().Time([&] {
     for (size_t first = 0; first < addresses.size(); first += buffers.size()) {
-      GS_RETURN_IF_ERROR(contender.routine->Run(context_.stream(),
-                                                std::span(addresses).subspan(first, buffers.size()),
-                                                contender.workspace->data()));
+      GS_RETURN_IF_ERROR(contender.loaded.routine->Run(
+          context_.stream(), std::span(addresses).subspan(first, buffers.size()),
+          contender.workspace->data()));
     }
     return absl::OkStatus();
   }));

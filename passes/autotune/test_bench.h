@@ -13,8 +13,8 @@
 #include "absl/status/statusor.h"
 #include "passes/autotune/guarded_buffer.h"
 #include "passes/autotune/result_check.h"
+#include "passes/backend.h"
 #include "proto/autotuning.pb.h"
-#include "runtime/device.h"
 
 namespace gemmsmith {
 
@@ -30,10 +30,10 @@ struct Contender {
   // A packed operand, shared by the contenders that want its layout.
   struct Packed {
     std::shared_ptr<GuardedBuffer> buffer;
-    std::optional<uint64_t> checksum;  // Empty until it is packed.
+    std::optional<std::string> checksum;  // Empty until it is packed.
   };
 
-  std::unique_ptr<Routine> routine;
+  LoadedRoutine loaded;
   std::map<int, std::shared_ptr<Packed>> packed;  // By operand.
   std::shared_ptr<GuardedBuffer> workspace;
 };
@@ -47,7 +47,8 @@ class TestBench {
 
   // `level` is from 1 to 4. Timed runs take each constant factor, and on a GPU every factor, from
   // copies that fill `cold_bytes`, so that it has left the cache when its turn comes again.
-  static absl::StatusOr<std::unique_ptr<TestBench>> Create(TuningContext& context,
+  static absl::StatusOr<std::unique_ptr<TestBench>> Create(const Backend& backend,
+                                                           TuningContext& context,
                                                            const proto::Problem& problem, int level,
                                                            int64_t cold_bytes,
                                                            const ScalarReference& scalar_reference);
@@ -74,7 +75,8 @@ class TestBench {
     ResultCheck check;
   };
 
-  TestBench(TuningContext& context, proto::Problem problem, int level, int64_t cold_bytes);
+  TestBench(const Backend& backend, TuningContext& context, proto::Problem problem, int level,
+            int64_t cold_bytes);
 
   absl::Status AllocateBuffers();
   absl::Status FillOperands(const TestCase& test);
@@ -88,6 +90,7 @@ class TestBench {
   // What the routine is given: each operand or its packed form, and then each result.
   std::vector<GuardedBuffer*> BuffersOf(const Contender& contender) const;
 
+  const Backend& backend_;
   TuningContext& context_;
   proto::Problem problem_;
   int level_;

@@ -9,8 +9,8 @@
 #include <random>
 #include <utility>
 
+#include "base/status_macros.h"
 #include "runtime/element_type.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "passes/autotune/problem_info.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/scalar_reference.h"
 
 namespace gemmsmith {

@@ -32,7 +32,7 @@ struct Access {
 
 struct Group : FusionGroup {
   int64_t position = 0;  // Of its last op in the block.
-  Stage stage = Stage::kCall;
+  Stage stage = proto::CALL_STAGE;
   int64_t points = 0;  // The size of its largest aligned value.
   int64_t rows = 0;    // The size of its reductions' results, once it has any.
   int reductions = 0;

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "base/status_macros.h"
 #include "ir/problems.h"
 #include "passes/normalise/simplify.h"
 #include "passes/rewriting/match.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 

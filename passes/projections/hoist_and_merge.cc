@@ -118,7 +118,7 @@ void Merge(llvm::MutableArrayRef<Projection> group) {
 void MoveWeightsFirst(mlir::func::FuncOp function, StageAnalysis& stages) {
   Operation* first_other = nullptr;
   for (Operation& op : llvm::make_early_inc_range(function.getBody().front())) {
-    if (stages.Of(&op) != Stage::kWeight) {
+    if (stages.Of(&op) != proto::WEIGHT_STAGE) {
       if (first_other == nullptr) first_other = &op;
     } else if (first_other != nullptr) {
       op.moveBefore(first_other);
@@ -140,13 +140,15 @@ void HoistProjections(mlir::func::FuncOp function, const PassEnvironment& enviro
 
 void MergeProjections(mlir::func::FuncOp function, const PassEnvironment& environment) {
   StageAnalysis stages;
-  const auto is_weight = [&](Value value) { return !value || stages.Of(value) == Stage::kWeight; };
+  const auto is_weight = [&](Value value) {
+    return !value || stages.Of(value) == proto::WEIGHT_STAGE;
+  };
   // Groups hold gemms rather than projections: an earlier merge may replace their input.
   std::map<std::pair<void*, std::string>, size_t> positions;
   std::vector<std::vector<std::pair<GemmOp, int>>> groups;
   for (Operation* op : GraphOps(function)) {
     auto gemm = mlir::dyn_cast<GemmOp>(op);
-    if (!gemm || stages.Enclosing(op) == Stage::kWeight) continue;
+    if (!gemm || stages.Enclosing(op) == proto::WEIGHT_STAGE) continue;
     const int side = is_weight(gemm.getLhs()) ? 1 : 0;
     std::optional<Projection> projection = AsProjection(gemm, side);
     if (!projection) continue;

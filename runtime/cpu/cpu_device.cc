@@ -1,17 +1,19 @@
 #include "runtime/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "runtime/cpu/cpu_info.h"
 #include "runtime/cpu/cpu_stream.h"
 #include "runtime/cpu/loaded_object.h"
-#include "runtime/cpu/routines/cpu_routines.h"
+#include "runtime/cpu/routines/routines.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/host.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -35,7 +37,9 @@ class CpuKernel final : public Kernel {
     if (pieces_ > threads && pieces_ < tasks_) pieces_ -= pieces_ % threads;
   }
 
-  absl::Status Launch(Stream& stream, std::span<void* const> buffers) const override {
+  absl::Status Launch(Stream& stream, DeviceAddresses addresses) const override {
+    absl::InlinedVector<void*, 32> buffers;
+    for (const DeviceAddress& address : addresses) buffers.push_back(address.pointer());
     if (pieces_ > 1) {
       CpuStream::PoolOf(stream).ParallelFor(pieces_, [&](int64_t piece, int /*worker*/) {
         function_(buffers.data(), tasks_ * piece / pieces_, tasks_ * (piece + 1) / pieces_);
@@ -52,37 +56,81 @@ class CpuKernel final : public Kernel {
   int64_t pieces_;
 };
 
-class CpuKernelLibrary final : public KernelLibrary {
+class PeakRoutine final : public Routine {
  public:
-  CpuKernelLibrary(std::vector<LoadedObject> objects, int threads)
-      : objects_(std::move(objects)), threads_(threads) {}
+  PeakRoutine(const proto::CpuPeakPlan& plan, Symbols& symbols)
+      : plan_(plan), kernel_(symbols.Get<PeakKernel>(plan.kernel())) {}
 
-  absl::StatusOr<std::unique_ptr<Kernel>> Find(const proto::KernelLaunch& launch) const override {
-    for (const LoadedObject& object : objects_) {
-      if (void* address = object.Find(launch.symbol())) {
-        return std::make_unique<CpuKernel>(reinterpret_cast<CpuKernel::Function>(address), launch,
-                                           threads_);
-      }
-    }
-    return absl::NotFoundError(
-        absl::StrFormat("the program lacks the kernel %s; compile it again", launch.symbol()));
+  absl::Status Run(Stream& stream, DeviceAddresses /*buffers*/,
+                   DeviceAddress /*workspace*/) const override {
+    CpuStream::PoolOf(stream).ParallelFor(plan_.tasks(), [&](int64_t /*task*/, int /*worker*/) {
+      std::array<double, 8> zeros = {};
+      kernel_(plan_.rounds(), zeros.data());
+    });
+    return absl::OkStatus();
   }
 
  private:
+  proto::CpuPeakPlan plan_;
+  PeakKernel kernel_;
+};
+
+class CpuKernelLibrary final : public KernelLibrary {
+ public:
+  explicit CpuKernelLibrary(int threads) : threads_(threads) {}
+
+  absl::Status Add(const proto::KernelModule& module) {
+    GS_ASSIGN_OR_RETURN(objects_.emplace_back(), LoadedObject::Load(module.code()));
+    addresses_.insert(objects_.back().exports().begin(), objects_.back().exports().end());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Kernel>> Find(const proto::KernelLaunch& launch) const override {
+    Symbols symbols(addresses_);
+    const auto function = symbols.Get<CpuKernel::Function>(launch.symbol());
+    GS_RETURN_IF_ERROR(symbols.status());
+    return std::make_unique<CpuKernel>(function, launch, threads_);
+  }
+
+ private:
+  static absl::StatusOr<std::unique_ptr<Routine>> Create(const proto::RoutinePlan& plan,
+                                                         Symbols& symbols) {
+    const proto::CpuAttentionPlan& attention = plan.cpu_attention();
+    if (plan.has_cpu_gemm()) return LoadGemm(plan.cpu_gemm(), symbols);
+    if (plan.has_onednn()) return LoadOneDnn(plan.onednn(), symbols);
+    if (attention.has_blocked()) return LoadBlockedAttention(attention, symbols);
+    if (attention.has_rows()) return LoadRowAttention(attention, symbols);
+    if (plan.has_cpu_eigh()) return LoadEigh(plan.cpu_eigh());
+    if (plan.has_cpu_peak()) return std::make_unique<PeakRoutine>(plan.cpu_peak(), symbols);
+    return absl::InvalidArgumentError("a routine is not for the CPU; compile the model again");
+  }
+
+  absl::StatusOr<std::unique_ptr<Routine>> LoadDeviceRoutine(
+      const proto::RoutinePlan& plan) const override {
+    Symbols symbols(addresses_);
+    absl::StatusOr<std::unique_ptr<Routine>> routine = Create(plan, symbols);
+    GS_RETURN_IF_ERROR(symbols.status());
+    return routine;
+  }
+
   std::vector<LoadedObject> objects_;
+  absl::flat_hash_map<std::string, void*> addresses_;
   int threads_;
 };
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, std::unique_ptr<KernelSource> kernels, const CpuInfo& cpu)
-      : pool_(ThreadPool::Shared(threads)), routines_(threads, cpu), kernels_(std::move(kernels)) {}
+  explicit CpuDevice(int threads) : pool_(ThreadPool::Shared(threads)) {
+    description_.set_kind("cpu");
+    description_.set_model(HostCpu().model);
+    description_.set_architecture(HostCpu().architecture);
+    description_.set_parallelism(threads);
+  }
 
-  KernelSource& kernels() const { return *kernels_; }
-
-  const Target& target() const override { return routines_; }
+  std::string name() const override { return "cpu"; }
+  const proto::TargetDescription& description() const override { return description_; }
   bool shares_host_memory() const override { return true; }
-  int64_t cache_bytes() const override { return routines_.cpu().last_cache_bytes; }
+  int64_t cache_bytes() const override { return HostCpu().last_cache_bytes; }
   int64_t memory_bytes() const override { return HostMemoryBytes(); }
 
   absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override {
@@ -95,42 +143,24 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::unique_ptr<KernelLibrary>> Load(
       std::span<const proto::KernelModule> modules) override {
-    std::vector<LoadedObject> objects;
-    for (const proto::KernelModule& module : modules) {
-      GS_ASSIGN_OR_RETURN(objects.emplace_back(), LoadedObject::Load(module.code()));
-    }
-    return std::make_unique<CpuKernelLibrary>(std::move(objects), pool_->size());
-  }
-
-  absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
-                                                           bool exhaustive) override {
-    return routines_.Candidates(problem, exhaustive);
-  }
-
-  absl::StatusOr<std::unique_ptr<Routine>> Prepare(const proto::Problem& problem,
-                                                   const proto::Algorithm& algorithm) override {
-    return routines_.Prepare(problem, algorithm, *kernels_);
+    auto library = std::make_unique<CpuKernelLibrary>(pool_->size());
+    for (const proto::KernelModule& module : modules) GS_RETURN_IF_ERROR(library->Add(module));
+    return library;
   }
 
  private:
   std::shared_ptr<ThreadPool> pool_;
-  CpuRoutines routines_;
-  std::unique_ptr<KernelSource> kernels_;
+  proto::TargetDescription description_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> CreateCpuDevice(int threads,
-                                                        std::unique_ptr<KernelSource> kernels,
-                                                        const CpuInfo& cpu) {
+absl::StatusOr<std::unique_ptr<Device>> CreateCpuDevice(int threads) {
   if (threads < 0 || threads > ThreadPool::kMaxThreads) {
     return absl::InvalidArgumentError(
         absl::StrFormat("cannot use %d threads; give 0 to %d", threads, ThreadPool::kMaxThreads));
   }
-  return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads, std::move(kernels),
-                                     cpu);
+  return std::make_unique<CpuDevice>(threads == 0 ? AvailableCores() : threads);
 }
-
-KernelSource& KernelSourceOf(Device& device) { return static_cast<CpuDevice&>(device).kernels(); }
 
 }  // namespace gemmsmith

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstddef>
 #include <cstring>
 
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -23,25 +22,24 @@ void ForEachPiece(ThreadPool& pool, int64_t bytes,
 
 }  // namespace
 
-absl::Status CpuStream::Upload(void* to, const void* from_host, int64_t bytes) {
-  return Copy(to, from_host, bytes);
+absl::Status CpuStream::Upload(DeviceAddress to, const void* from_host, int64_t bytes) {
+  return Copy(to, const_cast<void*>(from_host), bytes);
 }
 
-absl::Status CpuStream::Download(void* to_host, const void* from, int64_t bytes) {
+absl::Status CpuStream::Download(void* to_host, DeviceAddress from, int64_t bytes) {
   return Copy(to_host, from, bytes);
 }
 
-absl::Status CpuStream::Copy(void* to, const void* from, int64_t bytes) {
+absl::Status CpuStream::Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) {
   ForEachPiece(pool_, bytes, [&](int64_t offset, int64_t size) {
-    std::memcpy(static_cast<std::byte*>(to) + offset, static_cast<const std::byte*>(from) + offset,
-                size);
+    std::memcpy(to.pointer() + offset, from.pointer() + offset, size);
   });
   return absl::OkStatus();
 }
 
-absl::Status CpuStream::Fill(void* to, uint8_t byte, int64_t bytes) {
+absl::Status CpuStream::Fill(DeviceAddress to, uint8_t byte, int64_t bytes) {
   ForEachPiece(pool_, bytes, [&](int64_t offset, int64_t size) {
-    std::memset(static_cast<std::byte*>(to) + offset, byte, size);
+    std::memset(to.pointer() + offset, byte, size);
   });
   return absl::OkStatus();
 }

@@ -17,10 +17,10 @@ class CpuStream final : public Stream {
   // The pool behind a stream that was passed to a CPU routine or kernel.
   static ThreadPool& PoolOf(Stream& stream) { return static_cast<CpuStream&>(stream).pool_; }
 
-  absl::Status Upload(void* to, const void* from_host, int64_t bytes) override;
-  absl::Status Download(void* to_host, const void* from, int64_t bytes) override;
-  absl::Status Copy(void* to, const void* from, int64_t bytes) override;
-  absl::Status Fill(void* to, uint8_t byte, int64_t bytes) override;
+  absl::Status Upload(DeviceAddress to, const void* from_host, int64_t bytes) override;
+  absl::Status Download(void* to_host, DeviceAddress from, int64_t bytes) override;
+  absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override;
+  absl::Status Fill(DeviceAddress to, uint8_t byte, int64_t bytes) override;
   absl::Status Synchronize() override { return absl::OkStatus(); }
   absl::StatusOr<double> Time(Work work) override;
 

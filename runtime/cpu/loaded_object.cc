@@ -14,8 +14,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "runtime/cpu/relocation.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -182,11 +182,6 @@ absl::StatusOr<LoadedObject> LoadedObject::Load(absl::string_view object) {
   }
   loaded.image_ = *std::move(image);
   return loaded;
-}
-
-void* LoadedObject::Find(absl::string_view symbol) const {
-  const auto found = exports_.find(symbol);
-  return found == exports_.end() ? nullptr : found->second;
 }
 
 }  // namespace gemmsmith

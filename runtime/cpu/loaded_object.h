@@ -19,8 +19,8 @@ class LoadedObject {
   // data. It may call functions that the process has, such as the C library's.
   static absl::StatusOr<LoadedObject> Load(absl::string_view object);
 
-  // Null unless the object defines `symbol` and exports it.
-  void* Find(absl::string_view symbol) const;
+  // The address of each symbol that the object defines and exports.
+  const absl::flat_hash_map<std::string, void*>& exports() const { return exports_; }
 
  private:
   std::shared_ptr<void> image_;

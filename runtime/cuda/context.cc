@@ -7,16 +7,26 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/cuda/cuda_target.h"
-#include "runtime/cuda/support_kernels.h"
+#include "base/status_macros.h"
 #include "runtime/host.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith::cuda {
 namespace {
 
 // CUDA 13 has no code for older GPUs.
 constexpr int kOldestCapabilityOfCuda13 = 75;
+
+constexpr char kPausePtx[] = R"(.version 7.8
+.target sm_70
+.address_size 64
+
+.visible .entry pause(.param .u32 nanoseconds) {
+  .reg .b32 %time;
+  ld.param.u32 %time, [nanoseconds];
+  nanosleep.u32 %time;
+  ret;
+}
+)";
 
 }  // namespace
 
@@ -41,7 +51,7 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Open(int ordinal) {
 }
 
 Context::~Context() {
-  support_module_.reset();
+  pause_module_.reset();
   lt_.reset();
   if (context_ != nullptr) driver_.cuDevicePrimaryCtxRelease_v2(device_).IgnoreError();
 }
@@ -88,7 +98,8 @@ absl::Status Context::Start() {
   GS_RETURN_IF_ERROR(driver_.cuDevicePrimaryCtxRetain(&context, device_));
   context_ = context;
   GS_ASSIGN_OR_RETURN(lt_, Make(blas_.cublasLtDestroy, blas_.cublasLtCreate));
-  GS_ASSIGN_OR_RETURN(support_module_, LoadModule(SupportKernelsPtx()));
+  GS_ASSIGN_OR_RETURN(pause_module_, LoadModule(kPausePtx));
+  GS_ASSIGN_OR_RETURN(pause_kernel_, FindKernel(pause_module_.get(), "pause"));
   return absl::OkStatus();
 }
 
@@ -140,10 +151,6 @@ absl::StatusOr<Handle> Context::FindKernel(Handle module, const std::string& nam
   Handle kernel = nullptr;
   GS_RETURN_IF_ERROR(driver_.cuModuleGetFunction(&kernel, module, name.c_str()));
   return kernel;
-}
-
-absl::StatusOr<Handle> Context::SupportKernel(const std::string& name) const {
-  return FindKernel(support_module_.get(), name);
 }
 
 }  // namespace gemmsmith::cuda

@@ -1,4 +1,4 @@
-// One open GPU: its context, its libraries, and the kernels that the runtime itself needs.
+// One open GPU: its context and its libraries.
 
 #ifndef GEMMSMITH_RUNTIME_CUDA_CONTEXT_H_
 #define GEMMSMITH_RUNTIME_CUDA_CONTEXT_H_
@@ -13,6 +13,8 @@
 #include "runtime/device.h"
 
 namespace gemmsmith::cuda {
+
+inline constexpr int kOldestCapability = 70;
 
 struct GpuProperties {
   std::string name;
@@ -67,8 +69,8 @@ class Context {
   absl::StatusOr<Owned> LoadModule(const std::string& ptx) const;
   absl::StatusOr<Handle> FindKernel(Handle module, const std::string& name) const;
 
-  // One of the entries that support_kernels.h describes.
-  absl::StatusOr<Handle> SupportKernel(const std::string& name) const;
+  // It keeps the GPU busy for as many nanoseconds as its one u32 parameter says.
+  Handle pause_kernel() const { return pause_kernel_; }
 
  private:
   explicit Context(Driver driver) : driver_(std::move(driver)) {}
@@ -82,7 +84,8 @@ class Context {
   int device_ = 0;
   Handle context_ = nullptr;
   Owned lt_;
-  Owned support_module_;
+  Owned pause_module_;
+  Handle pause_kernel_ = nullptr;
 
   mutable std::once_flag solver_opened_;
   mutable absl::StatusOr<Solver> solver_;

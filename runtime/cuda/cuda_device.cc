@@ -2,17 +2,15 @@
 
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/cuda_stream.h"
-#include "runtime/cuda/cuda_target.h"
 #include "runtime/cuda/eigh.h"
 #include "runtime/cuda/gemm.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace cuda {
@@ -23,12 +21,11 @@ class CudaKernel final : public Kernel {
   CudaKernel(Handle function, const proto::KernelLaunch& launch)
       : function_(function), blocks_(launch.tasks()), threads_(launch.threads_per_block()) {}
 
-  absl::Status Launch(Stream& stream, std::span<void* const> buffers) const override {
+  absl::Status Launch(Stream& stream, DeviceAddresses buffers) const override {
+    absl::InlinedVector<char*, 16> pointers;
     absl::InlinedVector<void*, 16> arguments;
-    // The driver only reads through these.
-    for (void* const& buffer : buffers) {
-      arguments.push_back(static_cast<void*>(const_cast<void**>(&buffer)));
-    }
+    for (const DeviceAddress& buffer : buffers) pointers.push_back(buffer.pointer());
+    for (char*& pointer : pointers) arguments.push_back(static_cast<void*>(&pointer));
     return CudaStream::From(stream).Launch(function_, blocks_, threads_, arguments.data());
   }
 
@@ -58,16 +55,32 @@ class CudaKernelLibrary final : public KernelLibrary {
   }
 
  private:
+  absl::StatusOr<std::unique_ptr<Routine>> LoadDeviceRoutine(
+      const proto::RoutinePlan& plan) const override {
+    if (plan.has_cublas()) return LoadGemm(context_, plan.cublas(), *this);
+    if (plan.has_cuda_eigh()) return LoadEigh(context_, plan.cuda_eigh(), *this);
+    return absl::InvalidArgumentError("a routine is not for CUDA; compile the model again");
+  }
+
   const Context& context_;
   absl::flat_hash_map<std::string, Owned> modules_;  // By symbol.
 };
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(std::unique_ptr<Context> context)
-      : context_(std::move(context)), target_(*context_) {}
+  CudaDevice(std::unique_ptr<Context> context, int ordinal)
+      : context_(std::move(context)), ordinal_(ordinal) {
+    description_.set_kind("cuda");
+    description_.set_model(context_->gpu().name);
+    description_.set_architecture(absl::StrCat("sm_", context_->gpu().capability));
+    description_.set_parallelism(context_->gpu().multiprocessors);
+    description_.add_libraries("cuBLAS " + BlasVersionName(context_->blas().version));
+  }
 
-  const Target& target() const override { return target_; }
+  const Context& context() const { return *context_; }
+
+  std::string name() const override { return absl::StrCat("cuda:", ordinal_); }
+  const proto::TargetDescription& description() const override { return description_; }
   bool shares_host_memory() const override { return false; }
   int64_t cache_bytes() const override { return context_->gpu().l2_bytes; }
   int64_t memory_bytes() const override { return context_->gpu().memory_bytes; }
@@ -87,43 +100,23 @@ class CudaDevice final : public Device {
     return library;
   }
 
-  absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
-                                                           bool exhaustive) override {
-    GS_RETURN_IF_ERROR(target_.Accepts(problem));
-    std::vector<proto::Algorithm> candidates;
-    if (problem.has_eigh()) {
-      for (proto::CudaEigh& method : EighCandidates(*context_, problem.eigh(), exhaustive)) {
-        *candidates.emplace_back().mutable_cuda()->mutable_eigh() = std::move(method);
-      }
-      return candidates;
-    }
-    GS_ASSIGN_OR_RETURN(const GemmCall call, GemmCall::For(problem.gemm()));
-    GS_ASSIGN_OR_RETURN(auto algorithms, GemmCandidates(*context_, call, exhaustive));
-    for (proto::CudaAlgorithm& algorithm : algorithms) {
-      *candidates.emplace_back().mutable_cuda() = std::move(algorithm);
-    }
-    return candidates;
-  }
-
-  absl::StatusOr<std::unique_ptr<Routine>> Prepare(const proto::Problem& problem,
-                                                   const proto::Algorithm& algorithm) override {
-    GS_RETURN_IF_ERROR(target_.Plan(problem, algorithm).status());
-    if (problem.has_eigh()) return PrepareEigh(*context_, problem.eigh(), algorithm.cuda().eigh());
-    GS_ASSIGN_OR_RETURN(const GemmCall call, GemmCall::For(problem.gemm()));
-    return PrepareGemm(*context_, call, algorithm.cuda());
-  }
-
  private:
   std::unique_ptr<Context> context_;
-  CudaTarget target_;
+  int ordinal_;
+  proto::TargetDescription description_;
 };
 
 }  // namespace
+
+const Context& ContextOf(const Device& device) {
+  return static_cast<const CudaDevice&>(device).context();
+}
+
 }  // namespace cuda
 
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal) {
   GS_ASSIGN_OR_RETURN(std::unique_ptr<cuda::Context> context, cuda::Context::Open(ordinal));
-  return std::make_unique<cuda::CudaDevice>(std::move(context));
+  return std::make_unique<cuda::CudaDevice>(std::move(context), ordinal);
 }
 
 }  // namespace gemmsmith

@@ -6,9 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "runtime/device.h"
-#include "runtime/target.h"
 
 namespace gemmsmith {
 
@@ -16,11 +14,12 @@ namespace gemmsmith {
 // the machine has no driver or no GPU, which is no news to someone who asked for any device.
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int ordinal);
 
-// The target for a GPU that need not be present. `architecture` is "sm_80", "sm_90" and so on.
-absl::StatusOr<std::unique_ptr<Target>> CreateCudaTarget(absl::string_view architecture);
+namespace cuda {
+class Context;
 
-// 90 for "sm_90". Fails for other spellings, and for GPUs older than sm_70.
-absl::StatusOr<int> ParseComputeCapability(absl::string_view architecture);
+// `device` must come from OpenCudaDevice.
+const Context& ContextOf(const Device& device);
+}  // namespace cuda
 
 }  // namespace gemmsmith
 

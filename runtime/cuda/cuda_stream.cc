@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith::cuda {
 namespace {
@@ -26,7 +26,6 @@ absl::StatusOr<std::unique_ptr<CudaStream>> CudaStream::Create(const Context& co
   GS_ASSIGN_OR_RETURN(stream->start_, event(0));
   GS_ASSIGN_OR_RETURN(stream->stop_, event(0));
   GS_ASSIGN_OR_RETURN(stream->marker_, event(kEventWithoutTiming));
-  GS_ASSIGN_OR_RETURN(stream->pause_, context.SupportKernel("pause"));
   return stream;
 }
 
@@ -39,33 +38,33 @@ absl::Status CudaStream::RefuseInCapture(const char* action) const {
   return absl::FailedPreconditionError(absl::StrCat("cannot ", action, " inside a CUDA graph"));
 }
 
-absl::Status CudaStream::Upload(void* to, const void* from_host, int64_t bytes) {
+absl::Status CudaStream::Upload(DeviceAddress to, const void* from_host, int64_t bytes) {
   GS_RETURN_IF_ERROR(RefuseInCapture("upload"));
   if (bytes == 0) return absl::OkStatus();
   const Context::Scope scope(context_);
-  GS_RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync_v2(to, from_host, bytes, handle()));
+  GS_RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync_v2(to.pointer(), from_host, bytes, handle()));
   // The caller's memory may be pinned, and the copy has then not read it yet.
   return driver_.cuStreamSynchronize(handle());
 }
 
-absl::Status CudaStream::Download(void* to_host, const void* from, int64_t bytes) {
+absl::Status CudaStream::Download(void* to_host, DeviceAddress from, int64_t bytes) {
   GS_RETURN_IF_ERROR(RefuseInCapture("download"));
   if (bytes == 0) return absl::OkStatus();
   const Context::Scope scope(context_);
-  GS_RETURN_IF_ERROR(driver_.cuMemcpyDtoHAsync_v2(to_host, from, bytes, handle()));
+  GS_RETURN_IF_ERROR(driver_.cuMemcpyDtoHAsync_v2(to_host, from.pointer(), bytes, handle()));
   return driver_.cuStreamSynchronize(handle());
 }
 
-absl::Status CudaStream::Copy(void* to, const void* from, int64_t bytes) {
-  if (bytes == 0 || to == from) return absl::OkStatus();
+absl::Status CudaStream::Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) {
+  if (bytes == 0 || to.pointer() == from.pointer()) return absl::OkStatus();
   const Context::Scope scope(context_);
-  return driver_.cuMemcpyDtoDAsync_v2(to, from, bytes, handle());
+  return driver_.cuMemcpyDtoDAsync_v2(to.pointer(), from.pointer(), bytes, handle());
 }
 
-absl::Status CudaStream::Fill(void* to, uint8_t byte, int64_t bytes) {
+absl::Status CudaStream::Fill(DeviceAddress to, uint8_t byte, int64_t bytes) {
   if (bytes == 0) return absl::OkStatus();
   const Context::Scope scope(context_);
-  return driver_.cuMemsetD8Async(to, byte, bytes, handle());
+  return driver_.cuMemsetD8Async(to.pointer(), byte, bytes, handle());
 }
 
 absl::Status CudaStream::Synchronize() {
@@ -89,7 +88,7 @@ absl::StatusOr<double> CudaStream::Time(Work work) {
   const Context::Scope scope(context_);
   uint32_t nanoseconds = kPauseNanoseconds;
   void* argument = &nanoseconds;
-  GS_RETURN_IF_ERROR(Launch(pause_, 1, 1, &argument));
+  GS_RETURN_IF_ERROR(Launch(context_.pause_kernel(), 1, 1, &argument));
   GS_RETURN_IF_ERROR(driver_.cuEventRecord(start_.get(), handle()));
   GS_RETURN_IF_ERROR(work());
   GS_RETURN_IF_ERROR(driver_.cuEventRecord(stop_.get(), handle()));

@@ -3,7 +3,6 @@
 #ifndef GEMMSMITH_RUNTIME_CUDA_CUDA_STREAM_H_
 #define GEMMSMITH_RUNTIME_CUDA_CUDA_STREAM_H_
 
-#include <array>
 #include <cstdint>
 #include <memory>
 
@@ -14,19 +13,16 @@ namespace gemmsmith::cuda {
 
 class CudaStream final : public Stream {
  public:
-  // Of the runtime's own kernels.
-  static constexpr int kThreadsPerBlock = 256;
-
   static absl::StatusOr<std::unique_ptr<CudaStream>> Create(const Context& context);
   ~CudaStream() override;
 
   // `stream` must come from a CUDA device.
   static CudaStream& From(Stream& stream) { return static_cast<CudaStream&>(stream); }
 
-  absl::Status Upload(void* to, const void* from_host, int64_t bytes) override;
-  absl::Status Download(void* to_host, const void* from, int64_t bytes) override;
-  absl::Status Copy(void* to, const void* from, int64_t bytes) override;
-  absl::Status Fill(void* to, uint8_t byte, int64_t bytes) override;
+  absl::Status Upload(DeviceAddress to, const void* from_host, int64_t bytes) override;
+  absl::Status Download(void* to_host, DeviceAddress from, int64_t bytes) override;
+  absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override;
+  absl::Status Fill(DeviceAddress to, uint8_t byte, int64_t bytes) override;
   absl::Status Synchronize() override;
   absl::StatusOr<double> Time(Work work) override;
   absl::StatusOr<std::function<absl::Status()>> Capture(Work work) override;
@@ -37,14 +33,6 @@ class CudaStream final : public Stream {
 
   // `arguments` points to each parameter's value.
   absl::Status Launch(Handle kernel, int64_t blocks, int threads, void** arguments);
-
-  // Launches at least `count` threads. Each argument has exactly the size of its parameter.
-  template <typename... Arguments>
-  absl::Status LaunchThreads(Handle kernel, int64_t count, Arguments... arguments) {
-    std::array<void*, sizeof...(arguments)> addresses = {static_cast<void*>(&arguments)...};
-    return Launch(kernel, (count + kThreadsPerBlock - 1) / kThreadsPerBlock, kThreadsPerBlock,
-                  addresses.data());
-  }
 
   // These make what they return on first use, which must not be inside Capture.
   absl::StatusOr<Handle> BlasHandle();
@@ -60,7 +48,6 @@ class CudaStream final : public Stream {
 
   const Context& context_;
   const Driver& driver_;
-  Handle pause_ = nullptr;
   bool capturing_ = false;
 
   Owned stream_;

@@ -1,87 +1,63 @@
 #include "runtime/cuda/eigh.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <limits>
 #include <utility>
+#include <vector>
 
-#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "runtime/cpu/eigh/eigh.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/cuda_stream.h"
 #include "runtime/cuda/gemm_call.h"
 #include "runtime/host.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith::cuda {
 namespace {
 
 using Method = proto::CudaEigh;
 
-// Up to here one block solves a matrix by Jacobi rotations; beyond, the routine is far slower.
-constexpr int64_t kLargestQuickJacobi = 32;
-
 // Batches above about 32,000 have been refused, and sizes in bytes must fit 32 bits.
 constexpr int64_t kLargestChunk = 16384;
 constexpr int64_t kLargestChunkBytes = std::numeric_limits<int32_t>::max();
-
-// One call for each of more matrices than this cannot win, and would take long to time.
-constexpr int64_t kMostSingleSolves = 256;
 
 int64_t MatrixBytes(const proto::EighProblem& problem) {
   return problem.n() * problem.n() * ByteWidth(problem.type());
 }
 
-// The workspace holds the scaled matrices, and then two words for each: its peak and its `info`.
-int64_t ScaledBytes(const proto::EighProblem& problem) {
-  const int64_t bytes = problem.batch() * MatrixBytes(problem);
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
-
-Method Named(Method::Method method, const std::string& host_method = "") {
-  Method algorithm;
-  algorithm.set_method(method);
-  algorithm.set_host_method(host_method);
-  return algorithm;
-}
-
-// cuSOLVER overwrites its input, and its behaviour on NaN and near overflow is not documented. So
-// it works on a scaled and finite copy, and failures become NaN without a visit to the host.
 class SolverRoutine final : public Routine {
  public:
-  SolverRoutine(const Context& context, const Solver& solver, proto::EighProblem problem,
-                Method::Method method)
-      : context_(context), solver_(solver), problem_(std::move(problem)), method_(method) {}
+  SolverRoutine(const Context& context, const Solver& solver, const proto::CudaEighPlan& plan)
+      : context_(context),
+        solver_(solver),
+        problem_(plan.problem()),
+        method_(plan.algorithm().method()),
+        peaks_offset_(plan.peaks_offset()) {}
 
-  absl::Status FindKernels() {
-    const auto find = [&](const char* step) {
-      return context_.SupportKernel(
-          absl::StrCat("eigh_", step, "_", ElementTypeName(problem_.type())));
-    };
-    GS_ASSIGN_OR_RETURN(measure_, find("measure"));
-    GS_ASSIGN_OR_RETURN(scale_, find("scale"));
-    GS_ASSIGN_OR_RETURN(finish_, find("finish"));
+  absl::Status FindKernels(const proto::CudaEighPlan& plan, const KernelLibrary& kernels) {
+    for (const proto::KernelLaunch& launch : plan.before()) {
+      GS_ASSIGN_OR_RETURN(before_.emplace_back(), kernels.Find(launch));
+    }
+    GS_ASSIGN_OR_RETURN(after_, kernels.Find(plan.after()));
     return absl::OkStatus();
   }
 
   bool capturable() const override { return false; }
 
-  absl::Status Run(Stream& any, std::span<void* const> buffers, void* workspace) const override {
+  absl::Status Run(Stream& any, DeviceAddresses buffers, DeviceAddress workspace) const override {
     CudaStream& stream = CudaStream::From(any);
     const Context::Scope scope(context_);
     const int64_t n = problem_.n();
     const int64_t batch = problem_.batch();
-    const int64_t count = batch * n * n;
-    const int64_t lower = problem_.lower() ? 1 : 0;
-    auto* scaled = static_cast<std::byte*>(workspace);
-    auto* values = static_cast<std::byte*>(buffers[2]);
-    int* peaks = reinterpret_cast<int*>(scaled + ScaledBytes(problem_));
-    int* failures = peaks + batch;
+    const std::array all = {buffers[0], buffers[1], buffers[2], workspace};
+    char* scaled = workspace.pointer();
+    char* values = buffers[2].pointer();
+    int* failures = reinterpret_cast<int*>(scaled + peaks_offset_) + batch;
 
-    GS_RETURN_IF_ERROR(stream.Fill(peaks, 0, 2 * batch * int64_t{sizeof(int)}));
-    GS_RETURN_IF_ERROR(stream.LaunchThreads(measure_, count, count, n, lower, buffers[0], peaks));
-    GS_RETURN_IF_ERROR(
-        stream.LaunchThreads(scale_, count, count, n, lower, buffers[0], peaks, scaled));
+    GS_RETURN_IF_ERROR(stream.Fill(workspace + peaks_offset_, 0, 2 * batch * int64_t{sizeof(int)}));
+    for (const auto& kernel : before_) GS_RETURN_IF_ERROR(kernel->Launch(stream, all));
     int64_t chunk = method_ == Method::SYEVD
                         ? 1
                         : std::clamp<int64_t>(kLargestChunkBytes / MatrixBytes(problem_), 1,
@@ -98,8 +74,7 @@ class SolverRoutine final : public Routine {
       GS_RETURN_IF_ERROR(status);
       first += piece.count;
     }
-    return stream.LaunchThreads(finish_, count, count, n, scaled, peaks, failures, buffers[1],
-                                values);
+    return after_->Launch(stream, all);
   }
 
  private:
@@ -173,9 +148,9 @@ class SolverRoutine final : public Routine {
   const Solver& solver_;
   proto::EighProblem problem_;
   Method::Method method_;
-  Handle measure_ = nullptr;
-  Handle scale_ = nullptr;
-  Handle finish_ = nullptr;
+  int64_t peaks_offset_;
+  std::vector<std::unique_ptr<Kernel>> before_;
+  std::unique_ptr<Kernel> after_;
 };
 
 class HostRoutine final : public Routine {
@@ -188,8 +163,8 @@ class HostRoutine final : public Routine {
 
   bool capturable() const override { return false; }
 
-  absl::Status Run(Stream& stream, std::span<void* const> buffers,
-                   void* /*workspace*/) const override {
+  absl::Status Run(Stream& stream, DeviceAddresses buffers,
+                   DeviceAddress /*workspace*/) const override {
     GS_ASSIGN_OR_RETURN(const auto matrices, AllocateHostMemory(matrix_bytes_));
     GS_ASSIGN_OR_RETURN(const auto vectors, AllocateHostMemory(matrix_bytes_));
     GS_ASSIGN_OR_RETURN(const auto values, AllocateHostMemory(value_bytes_));
@@ -218,76 +193,24 @@ class HostRoutine final : public Routine {
 
 }  // namespace
 
-Method DefaultEigh(const proto::EighProblem& problem) {
-  return Named(problem.n() <= kLargestQuickJacobi ? Method::SYEVJ_BATCHED : Method::SYEVD);
-}
-
-absl::StatusOr<int64_t> PlanEigh(const Context* context, const proto::EighProblem& problem,
-                                 const Method& algorithm) {
-  if (problem.type() != proto::F32 && problem.type() != proto::F64) {
-    return absl::InvalidArgumentError("eigh takes only f32 and f64");
-  }
-  const Method::Method method = algorithm.method();
-  if (method == Method::HOST) {
-    GS_RETURN_IF_ERROR(EighSolver::Create(problem, algorithm.host_method()).status());
-    return 0;
-  }
-  if (method != Method::SYEVJ_BATCHED && method != Method::XSYEV_BATCHED &&
-      method != Method::SYEVD) {
-    return absl::InvalidArgumentError("the algorithm is not one for eigh");
-  }
-  if (context != nullptr) {
-    GS_ASSIGN_OR_RETURN(const Solver* solver, context->solver());
-    if (method == Method::XSYEV_BATCHED && !solver->cusolverDnXsyevBatched.exists()) {
-      return absl::FailedPreconditionError("cusolverDnXsyevBatched needs CUDA 12.6 Update 2");
-    }
-  }
-  return ScaledBytes(problem) + 2 * problem.batch() * int64_t{sizeof(int)};
-}
-
-std::vector<Method> EighCandidates(const Context& context, const proto::EighProblem& problem,
-                                   bool exhaustive) {
-  std::vector<Method> candidates = {DefaultEigh(problem), Named(Method::XSYEV_BATCHED)};
-  std::vector<std::string> host_methods = EighMethods(problem);
-  if (!exhaustive && host_methods.size() > 2) host_methods.resize(2);
-  for (const std::string& name : host_methods) candidates.push_back(Named(Method::HOST, name));
-  if (candidates.front().method() == Method::SYEVD) {
-    if (exhaustive || problem.n() <= 8 * kLargestQuickJacobi) {
-      candidates.push_back(Named(Method::SYEVJ_BATCHED));
-    }
-  } else if (problem.batch() <= kMostSingleSolves) {
-    candidates.push_back(Named(Method::SYEVD));
-  }
-  std::erase_if(candidates, [&](const Method& m) { return !PlanEigh(&context, problem, m).ok(); });
-  return candidates;
-}
-
-absl::StatusOr<std::unique_ptr<Routine>> PrepareEigh(const Context& context,
-                                                     const proto::EighProblem& problem,
-                                                     const Method& algorithm) {
-  if (algorithm.method() == Method::HOST) {
-    GS_ASSIGN_OR_RETURN(EighSolver solver, EighSolver::Create(problem, algorithm.host_method()));
-    return std::make_unique<HostRoutine>(problem, std::move(solver));
-  }
+absl::StatusOr<const Solver*> SolverFor(const Context& context, Method::Method method) {
   GS_ASSIGN_OR_RETURN(const Solver* solver, context.solver());
-  auto routine = std::make_unique<SolverRoutine>(context, *solver, problem, algorithm.method());
-  GS_RETURN_IF_ERROR(routine->FindKernels());
-  return routine;
+  if (method != Method::XSYEV_BATCHED || solver->cusolverDnXsyevBatched.exists()) return solver;
+  return absl::FailedPreconditionError("cusolverDnXsyevBatched needs CUDA 12.6 Update 2");
 }
 
-std::string SummarizeEigh(const Method& algorithm) {
-  switch (algorithm.method()) {
-    case Method::SYEVJ_BATCHED:
-      return "cuSOLVER syevjBatched";
-    case Method::XSYEV_BATCHED:
-      return "cuSOLVER XsyevBatched";
-    case Method::SYEVD:
-      return "cuSOLVER syevd";
-    case Method::HOST:
-      return absl::StrCat("CPU ", algorithm.host_method(), ", with transfers");
-    default:
-      return "unknown eigh method";
+absl::StatusOr<std::unique_ptr<Routine>> LoadEigh(const Context& context,
+                                                  const proto::CudaEighPlan& plan,
+                                                  const KernelLibrary& kernels) {
+  if (plan.algorithm().method() == Method::HOST) {
+    GS_ASSIGN_OR_RETURN(EighSolver solver,
+                        EighSolver::Create(plan.problem(), plan.algorithm().host_method()));
+    return std::make_unique<HostRoutine>(plan.problem(), std::move(solver));
   }
+  GS_ASSIGN_OR_RETURN(const Solver* solver, SolverFor(context, plan.algorithm().method()));
+  auto routine = std::make_unique<SolverRoutine>(context, *solver, plan);
+  GS_RETURN_IF_ERROR(routine->FindKernels(plan, kernels));
+  return routine;
 }
 
 }  // namespace gemmsmith::cuda

@@ -5,33 +5,32 @@
 
 #include <cstdint>
 #include <memory>
-#include <vector>
+#include <optional>
 
 #include "absl/status/statusor.h"
-#include "proto/cuda_algorithm.pb.h"
-#include "runtime/cuda/context.h"
-#include "runtime/cuda/gemm_call.h"
+#include "runtime/cuda/lt_matmul.h"
 #include "runtime/device.h"
 
 namespace gemmsmith::cuda {
 
-// What the libraries are offered: NVIDIA's recommendation, or less if the call cannot use that.
-int64_t LibraryWorkspaceFor(const GemmCall& call, int capability);
+// A descriptor set with the algorithm that it runs.
+struct LtPlan {
+  LtMatmul matmul;
+  LtChoice choice;
+  bool separate;  // Whether it computes only the plain product.
+};
 
-// The library's workspace, followed by the product's staging area if it may be needed.
-int64_t GemmWorkspaceBytes(const GemmCall& call, const proto::CudaAlgorithm& algorithm);
+// The heuristic's first answer: for `call` unless `separate`, and failing that for `product`.
+std::optional<LtPlan> AskHeuristic(const Context& context, const GemmCall& call,
+                                   const GemmCall& product, bool separate, int64_t workspace);
 
-absl::Status CheckClassic(const GemmCall& call, const proto::CudaAlgorithm& algorithm,
-                          int capability);
+// Whether classic cuBLAS needs a call for each matrix, since the manual forbids a batch stride of
+// 0.
+bool Broadcasts(const GemmCall& call);
 
-// The first is what the default algorithm comes to on this GPU, written out in full.
-absl::StatusOr<std::vector<proto::CudaAlgorithm>> GemmCandidates(const Context& context,
-                                                                 const GemmCall& call,
-                                                                 bool exhaustive);
-
-// `algorithm` must have passed the target's Plan.
-absl::StatusOr<std::unique_ptr<Routine>> PrepareGemm(const Context& context, const GemmCall& call,
-                                                     const proto::CudaAlgorithm& algorithm);
+absl::StatusOr<std::unique_ptr<Routine>> LoadGemm(const Context& context,
+                                                  const proto::CublasPlan& plan,
+                                                  const KernelLibrary& kernels);
 
 }  // namespace gemmsmith::cuda
 

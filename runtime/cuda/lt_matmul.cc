@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith::cuda {
 namespace {
@@ -30,13 +30,13 @@ absl::StatusOr<Owned> MakeDescriptor(const Function<Handle>& destroy, const Crea
 }
 
 std::array<const CallMatrix*, 4> MatricesOf(const GemmCall& call) {
-  return {&call.a, &call.b, &call.c, &call.d};
+  return {&call.a(), &call.b(), &call.c(), &call.d()};
 }
 
 uint32_t EpilogueOf(const GemmCall& call) {
-  uint32_t epilogue = call.has_bias() ? kEpilogueBias : 0;
-  if (call.activation == proto::GemmProblem::RELU) epilogue |= kEpilogueRelu;
-  if (call.activation == proto::GemmProblem::GELU_TANH) epilogue |= kEpilogueGelu;
+  uint32_t epilogue = call.has_bias_buffer() ? kEpilogueBias : 0;
+  if (call.activation() == proto::GemmProblem::RELU) epilogue |= kEpilogueRelu;
+  if (call.activation() == proto::GemmProblem::GELU_TANH) epilogue |= kEpilogueGelu;
   return epilogue == 0 ? kEpilogueNone : epilogue;
 }
 
@@ -45,13 +45,15 @@ absl::StatusOr<Owned> MakeOperation(const Blas& blas, const GemmCall& call) {
                       MakeDescriptor(blas.cublasLtMatmulDescDestroy, blas.cublasLtMatmulDescCreate,
                                      ComputeTypeOf(call), DataTypeOf(call.accumulator())));
   const auto& set = blas.cublasLtMatmulDescSetAttribute;
-  GS_RETURN_IF_ERROR(Set(set, operation.get(), kMatmulTransposeA, call.a.transposed ? kOpT : kOpN));
-  GS_RETURN_IF_ERROR(Set(set, operation.get(), kMatmulTransposeB, call.b.transposed ? kOpT : kOpN));
+  GS_RETURN_IF_ERROR(
+      Set(set, operation.get(), kMatmulTransposeA, call.a().transposed() ? kOpT : kOpN));
+  GS_RETURN_IF_ERROR(
+      Set(set, operation.get(), kMatmulTransposeB, call.b().transposed() ? kOpT : kOpN));
   GS_RETURN_IF_ERROR(Set(set, operation.get(), kMatmulEpilogue, EpilogueOf(call)));
-  if (!call.has_bias()) return operation;
+  if (!call.has_bias_buffer()) return operation;
   // The heuristic reads the bias's alignment off its address, so until a run this stands for it.
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* aligned = reinterpret_cast<const void*>(call.bias_alignment);
+  const auto* aligned = reinterpret_cast<const void*>(call.bias_alignment());
   GS_RETURN_IF_ERROR(Set(set, operation.get(), kMatmulBias, aligned));
   return operation;
 }
@@ -60,10 +62,10 @@ absl::StatusOr<Owned> MakeLayout(const Blas& blas, const CallMatrix& matrix, int
   GS_ASSIGN_OR_RETURN(
       Owned layout,
       MakeDescriptor(blas.cublasLtMatrixLayoutDestroy, blas.cublasLtMatrixLayoutCreate,
-                     DataTypeOf(matrix.type), matrix.rows, matrix.columns, matrix.ld));
+                     DataTypeOf(matrix.type()), matrix.rows(), matrix.columns(), matrix.ld()));
   const auto& set = blas.cublasLtMatrixLayoutSetAttribute;
   GS_RETURN_IF_ERROR(Set(set, layout.get(), kLayoutBatchCount, static_cast<int32_t>(batch)));
-  GS_RETURN_IF_ERROR(Set(set, layout.get(), kLayoutBatchStride, matrix.batch_stride));
+  GS_RETURN_IF_ERROR(Set(set, layout.get(), kLayoutBatchStride, matrix.batch_stride()));
   return layout;
 }
 
@@ -74,7 +76,7 @@ absl::StatusOr<Owned> MakePreference(const Blas& blas, const GemmCall& call) {
   GS_RETURN_IF_ERROR(Set(set, preference.get(), kPreferWorkspace, 0));
   GS_RETURN_IF_ERROR(Set(set, preference.get(), kPreferReductions, ExactReductionsOf(call)));
   for (int i = 0; const CallMatrix* matrix : MatricesOf(call)) {
-    GS_RETURN_IF_ERROR(Set(set, preference.get(), kPreferAlignments[i++], matrix->alignment));
+    GS_RETURN_IF_ERROR(Set(set, preference.get(), kPreferAlignments[i++], matrix->alignment()));
   }
   return preference;
 }
@@ -92,7 +94,7 @@ absl::Status CheckLtConfig(const GemmCall& call, const proto::CublasLtConfig& co
   }
   if (config.id() != kAlgorithmWith32BitStrides) return absl::OkStatus();
   for (const CallMatrix* matrix : MatricesOf(call)) {
-    if (matrix->ld * ByteWidth(matrix->type) > std::numeric_limits<int32_t>::max()) {
+    if (matrix->ld() * ByteWidth(matrix->type()) > std::numeric_limits<int32_t>::max()) {
       return absl::InvalidArgumentError("this algorithm fails on strides of 2 GiB and more");
     }
   }
@@ -144,7 +146,7 @@ absl::StatusOr<LtDescriptors> LtDescriptors::Create(const Blas& blas, const Gemm
   LtDescriptors descriptors;
   GS_ASSIGN_OR_RETURN(descriptors.operation, MakeOperation(blas, call));
   for (int i = 0; const CallMatrix* matrix : MatricesOf(call)) {
-    GS_ASSIGN_OR_RETURN(descriptors.layouts[i++], MakeLayout(blas, *matrix, call.batch));
+    GS_ASSIGN_OR_RETURN(descriptors.layouts[i++], MakeLayout(blas, *matrix, call.batch()));
   }
   GS_ASSIGN_OR_RETURN(descriptors.preference, MakePreference(blas, call));
   return descriptors;
@@ -174,7 +176,7 @@ std::vector<LtChoice> LtMatmul::Heuristic(int count, int64_t workspace_limit) co
   for (const LtResult& result : results) {
     if (result.state != 0 || std::cmp_greater(result.workspace_bytes, workspace_limit)) continue;
     // The heuristic does not know that C is not D.
-    if (call_.has_c && CapabilityOf(blas, result.algorithm, kCanRunOutOfPlace, 0) == 0) continue;
+    if (call_.adds_c() && CapabilityOf(blas, result.algorithm, kCanRunOutOfPlace, 0) == 0) continue;
     const absl::StatusOr<proto::CublasLtConfig> config = ReadLtConfig(blas, result.algorithm);
     if (!config.ok() || !CheckLtConfig(call_, *config).ok()) continue;
     choices.push_back({result.algorithm, *config, static_cast<int64_t>(result.workspace_bytes)});
@@ -186,24 +188,24 @@ absl::StatusOr<LtAlgorithm> LtMatmul::Initialise(int id) const {
   LtAlgorithm algorithm = {};
   GS_RETURN_IF_ERROR(context_->blas().cublasLtMatmulAlgoInit(
       context_->lt(), ComputeTypeOf(call_), DataTypeOf(call_.accumulator()),
-      DataTypeOf(call_.a.type), DataTypeOf(call_.b.type), DataTypeOf(call_.c.type),
-      DataTypeOf(call_.d.type), id, &algorithm));
+      DataTypeOf(call_.a().type()), DataTypeOf(call_.b().type()), DataTypeOf(call_.c().type()),
+      DataTypeOf(call_.d().type()), id, &algorithm));
   return algorithm;
 }
 
 // What cublasLtMatmulAlgoCheck cannot know, since it sees no addresses.
 absl::Status LtMatmul::CheckBuffers(const LtAlgorithm& algorithm) const {
   const Blas& blas = context_->blas();
-  if (call_.has_c && CapabilityOf(blas, algorithm, kCanRunOutOfPlace, 0) == 0) {
+  if (call_.adds_c() && CapabilityOf(blas, algorithm, kCanRunOutOfPlace, 0) == 0) {
     return absl::FailedPreconditionError("the algorithm can only update C in place");
   }
   for (int i = 0; const CallMatrix* matrix : MatricesOf(call_)) {
     const int64_t needed =
         CapabilityOf<uint32_t>(blas, algorithm, kCanAlignments[i++], kBufferAlignment);
-    if (needed > matrix->alignment) {
+    if (needed > matrix->alignment()) {
       return absl::FailedPreconditionError(
           absl::StrFormat("the algorithm needs an alignment of %d bytes, and a matrix has %d",
-                          needed, matrix->alignment));
+                          needed, matrix->alignment()));
     }
   }
   return absl::OkStatus();
@@ -240,18 +242,18 @@ absl::Status LtMatmul::Run(const LtChoice& choice, const CallAddresses& addresse
   const Context::Scope scope(*context_);
   const Blas& blas = context_->blas();
   Handle operation = descriptors_.operation.get();
-  if (call_.has_bias()) {
+  if (call_.has_bias_buffer()) {
     GS_RETURN_IF_ERROR(
         Set(blas.cublasLtMatmulDescSetAttribute, operation, kMatmulBias, addresses.bias));
   }
-  Scale alpha(call_.alpha, call_.accumulator());
-  Scale beta(call_.beta, call_.accumulator());
+  Scale alpha(call_.alpha(), call_.accumulator());
+  Scale beta(call_.beta(), call_.accumulator());
   // A C that is D must also have D's descriptor.
-  return blas.cublasLtMatmul(context_->lt(), operation, alpha.address(), addresses.a, layout(0),
-                             addresses.b, layout(1), beta.address(),
-                             call_.has_c ? addresses.c : addresses.d, layout(call_.has_c ? 2 : 3),
-                             addresses.d, layout(3), &choice.algorithm,
-                             workspace_bytes > 0 ? workspace : nullptr, workspace_bytes, stream);
+  return blas.cublasLtMatmul(
+      context_->lt(), operation, alpha.address(), addresses.a, layout(0), addresses.b, layout(1),
+      beta.address(), call_.adds_c() ? addresses.c : addresses.d, layout(call_.adds_c() ? 2 : 3),
+      addresses.d, layout(3), &choice.algorithm, workspace_bytes > 0 ? workspace : nullptr,
+      workspace_bytes, stream);
 }
 
 }  // namespace gemmsmith::cuda

@@ -59,15 +59,6 @@ class LtMatmul {
   // Up to `count` of the heuristic's answers, its best first. There may be none.
   std::vector<LtChoice> Heuristic(int count, int64_t workspace_limit) const;
 
-  // Up to `count` more algorithms: the neighbours of the first `seeds`, and then a sweep over ids,
-  // tiles, stages and split-K. At most `checks` are put to the library.
-  struct Budget {
-    int count;
-    int checks;
-  };
-  std::vector<LtChoice> Search(const std::vector<LtChoice>& seeds, Budget budget,
-                               int64_t workspace_limit) const;
-
   // Fails unless the config comes from this version of the library and can run this call.
   absl::StatusOr<LtChoice> Rebuild(const proto::CublasLtConfig& config,
                                    int64_t workspace_limit) const;
@@ -75,14 +66,17 @@ class LtMatmul {
   absl::Status Run(const LtChoice& choice, const CallAddresses& addresses, void* workspace,
                    int64_t workspace_bytes, Handle stream) const;
 
- private:
-  class Searcher;
+  const Context& context() const { return *context_; }
+  const GemmCall& call() const { return call_; }
 
+  // These two need the context to be current.
+  absl::StatusOr<LtAlgorithm> Initialise(int id) const;
+  absl::Status CheckBuffers(const LtAlgorithm& algorithm) const;
+
+ private:
   LtMatmul(const Context& context, GemmCall call, LtDescriptors descriptors)
       : context_(&context), call_(std::move(call)), descriptors_(std::move(descriptors)) {}
 
-  absl::StatusOr<LtAlgorithm> Initialise(int id) const;
-  absl::Status CheckBuffers(const LtAlgorithm& algorithm) const;
   Handle layout(int index) const { return descriptors_.layouts[index].get(); }
 
   const Context* context_;

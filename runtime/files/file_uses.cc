@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "runtime/files/file.h"
+#include "base/file.h"
 
 namespace gemmsmith {
 namespace {

@@ -10,10 +10,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/checkpoint.h"
-#include "runtime/files/file.h"
+#include "base/checkpoint.h"
+#include "base/file.h"
+#include "base/status_macros.h"
 #include "runtime/host.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

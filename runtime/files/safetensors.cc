@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/status_macros.h"
 #include "runtime/files/stored_tensor.h"
 #include "runtime/files/tensor_file.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {

@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
 #include "runtime/files/tensor_file.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "runtime/files/file.h"
+#include "base/file.h"
 #include "runtime/files/input_file.h"
 #include "runtime/tensor.h"
 

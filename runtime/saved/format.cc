@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -50,7 +51,13 @@ std::string SerializeExecutable(proto::Executable program) {
   return file;
 }
 
-absl::StatusOr<proto::Executable> ParseExecutable(absl::string_view bytes) {
+bool IsOlderExecutable(absl::string_view bytes) {
+  Header header = {};
+  bytes.copy(reinterpret_cast<char*>(&header), sizeof(header));
+  return absl::StartsWith(bytes, kMagic) && header.version < kExecutableVersion;
+}
+
+absl::StatusOr<ExecutableParts> SplitExecutable(absl::string_view bytes) {
   if (!absl::StartsWith(bytes, kMagic)) {
     return absl::InvalidArgumentError(
         "is not a Gemmsmith executable; make one with opt-tool --emit-executable");
@@ -58,9 +65,9 @@ absl::StatusOr<proto::Executable> ParseExecutable(absl::string_view bytes) {
   if (bytes.size() < sizeof(Header)) return Damaged("it is cut short");
   Header header = {};
   std::memcpy(&header, bytes.data(), sizeof(header));
-  if (header.version != kExecutableVersion) {
+  if (header.version < 1 || header.version > kExecutableVersion) {
     return absl::FailedPreconditionError(absl::StrFormat(
-        "has format version %d, but this runtime reads version %d; emit it again with this "
+        "has format version %d, but this runtime reads up to version %d; emit it again with this "
         "release's opt-tool",
         header.version, kExecutableVersion));
   }
@@ -70,13 +77,27 @@ absl::StatusOr<proto::Executable> ParseExecutable(absl::string_view bytes) {
     return Damaged("it is cut short");
   }
   if (header.checksum != Checksum(bytes)) return Damaged("its checksum does not match");
+  return ExecutableParts{header.version, parts.substr(0, header.program_bytes),
+                         parts.substr(header.program_bytes, header.constant_bytes)};
+}
+
+absl::StatusOr<proto::Executable> ParseExecutable(const ExecutableParts& parts) {
   proto::Executable program;
-  if (header.program_bytes > INT_MAX ||
-      !program.ParseFromArray(parts.data(), static_cast<int>(header.program_bytes))) {
+  if (parts.message.size() > INT_MAX ||
+      !program.ParseFromArray(parts.message.data(), static_cast<int>(parts.message.size()))) {
     return Damaged("its program does not parse");
   }
-  program.set_constants(parts.data() + header.program_bytes, header.constant_bytes);
+  program.set_constants(parts.constants.data(), parts.constants.size());
   return program;
+}
+
+absl::StatusOr<proto::Executable> ParseExecutable(absl::string_view bytes) {
+  GS_ASSIGN_OR_RETURN(const ExecutableParts parts, SplitExecutable(bytes));
+  if (parts.version == kExecutableVersion) return ParseExecutable(parts);
+  return absl::FailedPreconditionError(
+      absl::StrFormat("has format version %d, but this runtime reads version %d; convert it with "
+                      "'opt-tool --upgrade FILE -o NEW'",
+                      parts.version, kExecutableVersion));
 }
 
 }  // namespace gemmsmith

@@ -19,12 +19,27 @@
 
 namespace gemmsmith {
 
-// Raise it for any change to what a file means, the calling convention of its kernels included.
-inline constexpr uint32_t kExecutableVersion = 1;
+// Raise it for any change to what a file means, the calling convention of its kernels included, and
+// teach compiler/upgrade.cc to migrate the last one.
+inline constexpr uint32_t kExecutableVersion = 2;
 
 std::string SerializeExecutable(proto::Executable program);
 
-// An error's message goes after the file's name, as in "is cut short".
+// Reads only the header.
+bool IsOlderExecutable(absl::string_view bytes);
+
+// A file of any version up to this release's, whose checksum has been verified.
+struct ExecutableParts {
+  uint32_t version = 0;
+  absl::string_view message;
+  absl::string_view constants;
+};
+
+// The errors of these go after the file's name, as in "is cut short".
+absl::StatusOr<ExecutableParts> SplitExecutable(absl::string_view bytes);
+absl::StatusOr<proto::Executable> ParseExecutable(const ExecutableParts& parts);
+
+// Refuses an older version.
 absl::StatusOr<proto::Executable> ParseExecutable(absl::string_view bytes);
 
 }  // namespace gemmsmith

@@ -16,8 +16,6 @@ namespace gemmsmith {
 // is one for another CPU or GPU. `name` stands for the bytes in messages.
 absl::StatusOr<Executable> LoadExecutable(absl::string_view bytes, const std::string& name,
                                           const DeviceOptions& options);
-absl::StatusOr<Executable> LoadExecutableFile(const std::string& path,
-                                              const DeviceOptions& options);
 
 }  // namespace gemmsmith
 

@@ -17,6 +17,7 @@
 #include "gemmsmith/gemmsmith.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "runtime/cpu/cpu_info.h"
 #include "runtime/saved/format.h"
 #include "tests/api/must.h"
 
@@ -324,14 +325,14 @@ TEST_F(ApiTest, RefusesADamagedOrForeignExecutable) {
   EXPECT_THAT(Executable::LoadBytes(bytes, {{"device", "cuda"}}).error().message(),
               HasSubstr("compiled for a cpu device"));
   proto::Executable foreign = *ParseExecutable(bytes);
-  foreign.add_cpu_features("avx9000");
+  foreign.mutable_modules(0)->add_cpu_features("avx9000");
   foreign.mutable_target()->set_model("Future 1");
   EXPECT_THAT(Executable::LoadBytes(SerializeExecutable(foreign)).error().message(),
               AllOf(HasSubstr("another CPU (Future 1"), HasSubstr("lacks avx9000")));
-  proto::Executable cramped = *ParseExecutable(bytes);
-  cramped.mutable_routines(0)->set_workspace_bytes(-1);
-  EXPECT_THAT(Executable::LoadBytes(SerializeExecutable(cramped)).error().message(),
-              HasSubstr("needs other memory here"));
+  proto::Executable bare = *ParseExecutable(bytes);
+  bare.clear_modules();
+  EXPECT_THAT(Executable::LoadBytes(SerializeExecutable(bare)).error().message(),
+              HasSubstr("lacks the kernel"));
 }
 
 // A change that breaks the sample breaks users' files too, and needs a new format version.
@@ -339,10 +340,7 @@ TEST_F(ApiTest, RefusesADamagedOrForeignExecutable) {
 //   opt-tool examples/embed/layer.mlir --weight-args=w --deterministic --emit-executable=FILE
 TEST(SampleTest, AVersionOneFileForAvx2StillRuns) {
   const Result<Executable> executable = Executable::LoadFile("tests/api/layer_v1_avx2.gsx");
-  if (!executable && std::string_view(executable.error().message()).find("this one lacks") !=
-                         std::string_view::npos) {
-    GTEST_SKIP() << executable.error().message();
-  }
+  if (HostCpu().vector_bytes < 32) GTEST_SKIP() << "this CPU lacks AVX2";
   const float w[] = {1, -1, 2, -2, 3, 2};
   const float x[] = {1, 2, 3, 4, 5, 6};
   float y[4] = {};
@@ -353,10 +351,7 @@ TEST(SampleTest, AVersionOneFileForAvx2StillRuns) {
 // Made in the same way from attention.mlir. Its kernels take most kinds of arguments.
 TEST(SampleTest, AVersionOneFileWithAttentionStillRuns) {
   const Result<Executable> saved = Executable::LoadFile("tests/api/attention_v1_avx2.gsx");
-  if (!saved &&
-      std::string_view(saved.error().message()).find("this one lacks") != std::string_view::npos) {
-    GTEST_SKIP() << saved.error().message();
-  }
+  if (HostCpu().vector_bytes < 32) GTEST_SKIP() << "this CPU lacks AVX2";
   // The first queries are short enough to need no maximum, and the others are not.
   Floats x = Numbers(170 * kSize, 2);
   for (int64_t i = 0; i < std::ssize(x); ++i) x[i] /= i < 80 * kSize ? 256 : 16;

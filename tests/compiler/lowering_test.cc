@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -15,52 +14,13 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "proto/executable.pb.h"
+#include "tests/compiler/programs.h"
 #include "tests/runtime/cuda/stand_in.h"
 
 namespace gemmsmith {
 namespace {
 
 using ::testing::HasSubstr;
-
-template <typename T>
-T Must(absl::StatusOr<T> value) {
-  if (!value.ok()) throw std::runtime_error(value.status().ToString());
-  return *std::move(value);
-}
-
-Compilation Compile(const std::string& text, const std::string& weights = "",
-                    const std::string& context = "", std::shared_ptr<Device> device = nullptr) {
-  CompileOptions options;
-  options.open_device = std::move(device);
-  options.device = {.name = "cpu", .threads = 2};
-  options.weights = weights;
-  options.context = context;
-  options.autotune.level = 0;
-  options.keep_original = true;
-  return Must(Compilation::FromText(text, "model.mlir", options));
-}
-
-// Small whole numbers, whose sums and products are exact in any order.
-std::vector<Tensor> Arguments(const Signature& signature, int seed = 0) {
-  std::mt19937 random(seed);
-  std::vector<Tensor> arguments;
-  for (const Signature::Argument& argument : signature.arguments) {
-    const Tensor& tensor = arguments.emplace_back(Must(Tensor::Allocate(argument.spec)));
-    for (int64_t i = 0; i < argument.spec.elements(); ++i) {
-      tensor.Set(i, static_cast<int>(random() % 7) - 2);
-    }
-  }
-  return arguments;
-}
-
-std::vector<std::vector<double>> Values(std::span<const Tensor> tensors) {
-  std::vector<std::vector<double>> values;
-  for (const Tensor& tensor : tensors) {
-    values.emplace_back();
-    for (int64_t i = 0; i < tensor.spec().elements(); ++i) values.back().push_back(tensor.Get(i));
-  }
-  return values;
-}
 
 int Count(const proto::ThunkList& list, proto::Thunk::KindCase kind) {
   int count = 0;
@@ -73,7 +33,7 @@ int Count(const proto::ThunkList& list, proto::Thunk::KindCase kind) {
 }
 
 int Count(Compilation& compilation, proto::Stage stage, proto::Thunk::KindCase kind) {
-  return Count(Must(compilation.Lower())->stages(stage).body(), kind);
+  return Count(Must(compilation.Lower())->entries(0).stages(stage).body(), kind);
 }
 
 TEST(ArenaTest, BuffersThatAreLiveTogetherNeverOverlap) {
@@ -179,7 +139,7 @@ int64_t LargestCopy(const proto::ThunkList& list) {
 
 TEST(DonationTest, ACacheIsUpdatedInPlaceOnlyIfItIsDonated) {
   Compilation compilation = Compile(kCacheLoop);
-  EXPECT_LE(LargestCopy(Must(compilation.Lower())->stages(proto::CALL_STAGE).body()), 4);
+  EXPECT_LE(LargestCopy(Must(compilation.Lower())->entries(0).stages(proto::CALL_STAGE).body()), 4);
   const Executable executable = Must(compilation.Load());
   EXPECT_EQ(executable.UpdatedArgument(0), 0);
   const std::vector<Tensor> arguments = Arguments(compilation.signature());
@@ -291,13 +251,13 @@ class RandomProgram {
 };
 
 // $GEMMSMITH_RANDOM_PROGRAMS asks for a longer run.
-void CheckRandomPrograms(int count, const std::shared_ptr<Device>& device) {
+void CheckRandomPrograms(int count, const std::shared_ptr<CodegenBackend>& backend) {
   if (const char* wanted = std::getenv("GEMMSMITH_RANDOM_PROGRAMS")) count = std::atoi(wanted);
   for (int seed = 0; seed < count; ++seed) {
     const std::string text = RandomProgram(seed).Text();
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", text));
     const bool staged = seed % 3 == 0;
-    Compilation compilation = Compile(text, staged ? "arg0" : "", staged ? "arg1" : "", device);
+    Compilation compilation = Compile(text, staged ? "arg0" : "", staged ? "arg1" : "", backend);
     const Executable executable = Must(compilation.Load());
     for (int round = 0; round < 4; ++round) {
       const std::vector<Tensor> all = Arguments(compilation.signature(), round);
@@ -326,7 +286,7 @@ void CheckRandomPrograms(int count, const std::shared_ptr<Device>& device) {
 TEST(ControlFlowTest, RandomProgramsMatchTheEvaluator) { CheckRandomPrograms(40, nullptr); }
 
 using GpuControlFlowTest = StandInTest;
-TEST_F(GpuControlFlowTest, RandomProgramsMatchTheEvaluator) { CheckRandomPrograms(15, gpu); }
+TEST_F(GpuControlFlowTest, RandomProgramsMatchTheEvaluator) { CheckRandomPrograms(15, backend); }
 
 }  // namespace
 }  // namespace gemmsmith

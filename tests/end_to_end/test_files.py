@@ -133,3 +133,17 @@ def test_a_signal_ends_a_tool_and_leaves_no_file_behind(number: signal.Signals) 
     process.send_signal(number)
     assert process.wait(60) == -number
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="this CPU lacks AVX2")
+def test_an_older_executable_runs_after_the_command_that_its_refusal_names() -> None:
+    shutil.copy(ROOT / "tests/api/layer_v1_avx2.gsx", "old.gsx")
+    save_file({"x": np.float32([[1, 2, 3], [4, 5, 6]])}, "in")
+    save_file({"w": np.float32([[1, -1], [2, -2], [3, 2]])}, "weights")
+    line = "run-tool old.gsx --weights=weights --inputs=in --outputs=out"
+    assert "opt-tool --upgrade" in run(line, status=1)
+    assert "-o NEW" in run("opt-tool --upgrade old.gsx", status=2)
+    assert "'m.mlir' is not" in run("opt-tool --upgrade m.mlir -o old.gsx", status=1)
+    run("opt-tool --upgrade old.gsx -o old.gsx")
+    run(line)
+    np.testing.assert_array_equal(load_results("out")[0], [[14, 1], [32, 0]])

@@ -15,13 +15,13 @@
 #include <thread>
 #include <vector>
 
+#include "base/file.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "proto/executable.pb.h"
 #include "runtime/cpu/loaded_object.h"
 #include "runtime/cpu/relocation.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/files/file.h"
 #include "runtime/files/input_file.h"
 #include "runtime/host.h"
 #include "runtime/pages.h"

@@ -41,8 +41,9 @@ class Generator : private GraphWriter, private Dice {
         tensor.Set(i, IsFloat(argument.spec.type) ? step / 8 : std::floor(step / 2) + 2);
       }
       graph.arguments.push_back(tensor);
-      graph.roles.push_back(
-          staged ? Any({Role::kWeight, Role::kWeight, Role::kContext, Role::kCall}) : Role::kCall);
+      graph.roles.push_back(staged ? Any({proto::WEIGHT_STAGE, proto::WEIGHT_STAGE,
+                                          proto::CONTEXT_STAGE, proto::CALL_STAGE})
+                                   : proto::CALL_STAGE);
     }
     return graph;
   }

@@ -15,7 +15,7 @@ namespace gemmsmith::graphs {
 struct RandomGraph {
   std::string text;
   std::vector<Tensor> arguments;
-  std::vector<Role> roles;
+  std::vector<Stage> roles;
 
   // For each result, the epsilon of the coarsest rounding behind it, or 0 if it is exact.
   std::vector<double> errors;

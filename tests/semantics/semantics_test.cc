@@ -15,6 +15,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/file.h"
+#include "base/status_macros.h"
+#include "compiler/backends/backends.h"
 #include "compiler/compile.h"
 #include "compiler/import/import.h"
 #include "compiler/pipeline/pipeline.h"
@@ -22,8 +25,6 @@
 #include "ir/evaluator/evaluator.h"
 #include "ir/types.h"
 #include "passes/legalize/legalize.h"
-#include "runtime/files/file.h"
-#include "runtime/status_macros.h"
 #include "tests/semantics/random_graph.h"
 
 namespace gemmsmith {
@@ -51,34 +52,44 @@ struct Engine {
   bool evaluates = false;
 };
 
-absl::StatusOr<std::shared_ptr<Device>> Open(const std::string& name) {
-  static auto& devices = *new std::map<std::string, std::shared_ptr<Device>>;
+absl::StatusOr<std::shared_ptr<CodegenBackend>> Open(const std::string& name) {
+  static auto& devices = *new std::map<std::string, std::shared_ptr<CodegenBackend>>;
   if (devices.contains(name)) return devices[name];
   for (const char* library :
        {"libcuda.so.1", "libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12"}) {
     dlopen(absl::StrCat("tests/cuda_stand_in/lib/", library).c_str(), RTLD_NOW);
   }
   setenv("CUDA_STAND_IN_ABORT", "1", /*overwrite=*/0);
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> device,
-                      OpenDevice({.name = name, .threads = 2}));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> device,
+                      OpenBackend({.name = name, .threads = 2}));
   return devices[name] = device;
 }
 
 Results Compute(const Engine& engine, const std::string& text, const std::vector<Tensor>& arguments,
-                const std::vector<Role>& roles = {}) {
+                const std::vector<Stage>& roles = {}) {
   if (engine.device.empty()) return Evaluate(text, arguments, /*legalized=*/true);
   CompileOptions options = {.autotune = {.level = 0, .deterministic = true}};
-  GS_ASSIGN_OR_RETURN(options.open_device, Open(engine.device));
+  GS_ASSIGN_OR_RETURN(options.backend, Open(engine.device));
   if (!engine.rewrites) options.disabled_passes = PassNames(/*only_optional=*/true);
   GS_ASSIGN_OR_RETURN(Compilation compilation, Compilation::FromText(text, "graph", options));
   for (int i = 0; i < std::ssize(roles); ++i) {
-    if (roles[i] != Role::kCall) GS_RETURN_IF_ERROR(compilation.MarkArguments({&i, 1}, roles[i]));
+    if (roles[i] != proto::CALL_STAGE)
+      GS_RETURN_IF_ERROR(compilation.MarkArguments({&i, 1}, roles[i]));
   }
   if (engine.evaluates) {
     GS_ASSIGN_OR_RETURN(const std::string annotated, compilation.AnnotatedText());
     return Evaluate(annotated, arguments, /*legalized=*/false);
   }
   GS_ASSIGN_OR_RETURN(const Executable executable, compilation.Load());
+  // Another model differs in its first weight, so the weight store holds only some of the work.
+  const auto first_weight = std::ranges::find(roles, proto::WEIGHT_STAGE) - roles.begin();
+  const auto other_weight = [&](int i) -> absl::StatusOr<Tensor> {
+    if (i != first_weight) return arguments[i];
+    GS_ASSIGN_OR_RETURN(Tensor zeros, Tensor::Allocate(arguments[i].spec()));
+    std::memset(zeros.data(), 0, zeros.spec().bytes());
+    return zeros;
+  };
+  GS_ASSIGN_OR_RETURN(const Binding other_model, executable.BindWeights(other_weight));
   return executable.RunOnce(arguments);
 }
 
@@ -195,7 +206,7 @@ void CheckRandomGraph(const Engine& engine, uint64_t seed) {
   const graphs::RandomGraph graph = graphs::MakeRandomGraph(seed);
   SCOPED_TRACE(absl::StrCat("seed ", seed, ", with the roles (weight 0, context 1, call 2) ",
                             absl::StrJoin(graph.roles, "",
-                                          [](std::string* text, Role role) {
+                                          [](std::string* text, Stage role) {
                                             absl::StrAppend(text, static_cast<int>(role));
                                           }),
                             "\n", graph.text));

@@ -7,9 +7,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/options.h"
 #include "runtime/device_options.h"
-#include "tools/autotune/roofline.h"
+#include "tools/autotune/peak.h"
 #include "tools/console.h"
 
 namespace gemmsmith {

@@ -9,12 +9,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "compiler/devices.h"
+#include "base/status_macros.h"
+#include "compiler/backends/backends.h"
 #include "compiler/import/import.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 #include "passes/autotune/scalar_intervals.h"
-#include "runtime/status_macros.h"
 #include "tools/autotune/commands.h"
 #include "tools/autotune/log_view.h"
 
@@ -156,16 +156,17 @@ absl::StatusOr<ReplayEntry> FindEntry(const proto::AutotuningLogs& logs, const C
       "; 'autotune-tool show --all' lists the numbers for --candidate"));
 }
 
-absl::StatusOr<Result> RunAlone(Device& device, const Log& log, const Result& result, int level) {
-  GS_RETURN_IF_ERROR(device.target().Accepts(log.problem()));
+absl::StatusOr<Result> RunAlone(const Backend& backend, const Log& log, const Result& result,
+                                int level) {
+  GS_RETURN_IF_ERROR(backend.Accepts(log.problem()));
   const std::unique_ptr<mlir::MLIRContext> context = CreateContext();
   const ErrorCollector errors(context.get());
   GS_ASSIGN_OR_RETURN(RaceResult race,
-                      RunRace(device, log.problem(), std::array{result.algorithm_config()},
+                      RunRace(backend, log.problem(), std::array{result.algorithm_config()},
                               {.level = level,
                                .effort = Effort::HeadToHead(0.5),
                                .cold_weights = log.cold_weights(),
-                               .memory_budget_bytes = device.memory_bytes(),
+                               .memory_budget_bytes = backend.device()->memory_bytes(),
                                .scalar_reference = CreateScalarReference(*context)}));
   return std::move(race.results[0]);
 }
@@ -251,12 +252,12 @@ absl::Status Replay(const CommandLine& line, Console& console) {
   DeviceOptions options = line.device;
   if (options.name == "auto") options.name = log.target().kind();
   if (options.threads == 0 && options.name == "cpu") options.threads = log.target().parallelism();
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> device, OpenDevice(options));
-  const std::string here = DescribeTarget(device->target().description());
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> backend, OpenBackend(options));
+  const std::string here = DescribeTarget(backend->description());
   if (here != DescribeTarget(log.target())) {
     console.Warn(absl::StrCat("the log comes from another device or library; this is ", here));
   }
-  GS_ASSIGN_OR_RETURN(const Result now, RunAlone(*device, log, *entry.result, line.level));
+  GS_ASSIGN_OR_RETURN(const Result now, RunAlone(*backend, log, *entry.result, line.level));
 
   Rows rows = {{"", "time", "spread", "GFLOP/s", "GB/s", "verdict"}};
   for (const Result* result : {entry.result, &now}) {

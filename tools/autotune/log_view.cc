@@ -9,11 +9,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "compiler/devices.h"
+#include "base/status_macros.h"
+#include "compiler/backends/backends.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/problem_info.h"
 #include "passes/autotune/results.h"
-#include "runtime/status_macros.h"
 
 namespace gemmsmith {
 namespace {
@@ -87,9 +87,9 @@ absl::StatusOr<proto::DevicePeak> PeakFor(const proto::AutotuningLogs& logs,
     }
   }
   if (types.empty()) return proto::DevicePeak();
-  const absl::StatusOr<std::shared_ptr<Device>> device = OpenDevice(
+  const absl::StatusOr<std::shared_ptr<CodegenBackend>> backend = OpenBackend(
       {.name = target.kind(), .threads = target.kind() == "cpu" ? target.parallelism() : 0});
-  if (!device.ok() || !SameProcessor((*device)->target().description(), target)) {
+  if (!backend.ok() || !SameProcessor((*backend)->description(), target)) {
     console.Note(
         "the log comes from another device, so shares of the peak are left out; run "
         "'autotune-tool peak -o FILE' there, and pass --peak=FILE");
@@ -97,7 +97,7 @@ absl::StatusOr<proto::DevicePeak> PeakFor(const proto::AutotuningLogs& logs,
   }
   console.Progress("measuring the peak");
   absl::StatusOr<proto::DevicePeak> peak =
-      MeasurePeak(**device, std::vector(types.begin(), types.end()));
+      MeasurePeak(**backend, std::vector(types.begin(), types.end()));
   console.Progress("");
   return peak;
 }

@@ -8,12 +8,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "compiler/devices.h"
+#include "base/status_macros.h"
+#include "compiler/backends/backends.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/problem_info.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
-#include "runtime/status_macros.h"
 #include "tools/autotune/commands.h"
 #include "tools/autotune/log_view.h"
 #include "tools/output_files.h"
@@ -76,11 +76,11 @@ std::vector<NamedShape> ShapesToSweep(const CommandLine& line) {
 }
 
 // Fails unless some candidate wins.
-absl::StatusOr<RaceResult> RaceToWin(Device& device, const proto::Problem& problem,
+absl::StatusOr<RaceResult> RaceToWin(const Backend& backend, const proto::Problem& problem,
                                      std::span<const proto::Algorithm> candidates,
                                      RaceOptions options) {
-  options.memory_budget_bytes = device.memory_bytes();
-  GS_ASSIGN_OR_RETURN(RaceResult race, RunRace(device, problem, candidates, options));
+  options.memory_budget_bytes = backend.device()->memory_bytes();
+  GS_ASSIGN_OR_RETURN(RaceResult race, RunRace(backend, problem, candidates, options));
   if (race.winner) return race;
   return absl::InternalError(absl::StrCat(
       "no candidate for ", NameOf(problem), " passed", race.results.empty() ? "" : ": ",
@@ -88,12 +88,12 @@ absl::StatusOr<RaceResult> RaceToWin(Device& device, const proto::Problem& probl
 }
 
 // As the picker would.
-absl::StatusOr<Result> Pick(Device& device, const proto::Problem& problem, bool cold_weights,
-                            double seconds) {
+absl::StatusOr<Result> Pick(const Backend& backend, const proto::Problem& problem,
+                            bool cold_weights, double seconds) {
   GS_RETURN_IF_ERROR(ValidateProblem(problem));
   GS_ASSIGN_OR_RETURN(const std::vector<proto::Algorithm> candidates,
-                      device.Candidates(problem, /*exhaustive=*/false));
-  GS_ASSIGN_OR_RETURN(RaceResult race, RaceToWin(device, problem, candidates,
+                      backend.Candidates(problem, /*exhaustive=*/false));
+  GS_ASSIGN_OR_RETURN(RaceResult race, RaceToWin(backend, problem, candidates,
                                                  {.effort = Effort::For(problem),
                                                   .cold_weights = cold_weights,
                                                   .budget_seconds = seconds}));
@@ -112,13 +112,13 @@ struct PickQuality {
 };
 
 // A search's best time is partly luck, so its leaders are timed afresh beside the other two.
-absl::StatusOr<PickQuality> MeasureQuality(Device& device, const proto::Problem& problem,
+absl::StatusOr<PickQuality> MeasureQuality(const Backend& backend, const proto::Problem& problem,
                                            double seconds) {
   constexpr int kLeaders = 3;
-  GS_ASSIGN_OR_RETURN(const Result pick, Pick(device, problem, /*cold_weights=*/true, kForever));
+  GS_ASSIGN_OR_RETURN(const Result pick, Pick(backend, problem, /*cold_weights=*/true, kForever));
   GS_ASSIGN_OR_RETURN(const std::vector<proto::Algorithm> space,
-                      device.Candidates(problem, /*exhaustive=*/true));
-  GS_ASSIGN_OR_RETURN(RaceResult search, RaceToWin(device, problem, space,
+                      backend.Candidates(problem, /*exhaustive=*/true));
+  GS_ASSIGN_OR_RETURN(RaceResult search, RaceToWin(backend, problem, space,
                                                    {.level = 2,
                                                     .effort = Effort::Exhaustive(),
                                                     .cold_weights = true,
@@ -133,7 +133,7 @@ absl::StatusOr<PickQuality> MeasureQuality(Device& device, const proto::Problem&
     if (found == finalists.end()) finalists.push_back(algorithm);
     return position;
   };
-  const auto by_default = enter(device.target().DefaultAlgorithm(problem));
+  const auto by_default = enter(backend.DefaultAlgorithm(problem));
   const auto picked = enter(pick.algorithm_config());
   std::erase_if(search.results,
                 [](const Result& r) { return r.has_failure() || !r.has_run_time(); });
@@ -143,7 +143,7 @@ absl::StatusOr<PickQuality> MeasureQuality(Device& device, const proto::Problem&
     enter(search.results[i].algorithm_config());
   }
   GS_ASSIGN_OR_RETURN(const RaceResult rematch,
-                      RaceToWin(device, problem, finalists,
+                      RaceToWin(backend, problem, finalists,
                                 {.effort = Effort::HeadToHead(1), .cold_weights = true}));
   for (const Result& result : rematch.results) {
     if (!result.has_failure()) continue;
@@ -158,11 +158,10 @@ absl::StatusOr<PickQuality> MeasureQuality(Device& device, const proto::Problem&
   return quality;
 }
 
-absl::StatusOr<std::shared_ptr<Device>> OpenAndName(const CommandLine& line) {
-  GS_ASSIGN_OR_RETURN(std::shared_ptr<Device> device, OpenDevice(line.device));
-  GS_RETURN_IF_ERROR(
-      Print(absl::StrCat("device: ", DescribeTarget(device->target().description()), "\n")));
-  return device;
+absl::StatusOr<std::shared_ptr<CodegenBackend>> OpenAndName(const CommandLine& line) {
+  GS_ASSIGN_OR_RETURN(std::shared_ptr<CodegenBackend> backend, OpenBackend(line.device));
+  GS_RETURN_IF_ERROR(Print(absl::StrCat("device: ", DescribeTarget(backend->description()), "\n")));
+  return backend;
 }
 
 }  // namespace
@@ -174,13 +173,13 @@ NamedShape ConvolutionShape(int64_t size, int64_t inputs, int64_t outputs, int64
 
 absl::Status Peak(const CommandLine& line, Console& console) {
   GS_RETURN_IF_ERROR(CheckWritable(std::array{line.output}));
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> device, OpenAndName(line));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> backend, OpenAndName(line));
   // A file may be used with any log, so it has every type.
   GS_ASSIGN_OR_RETURN(
       const proto::DevicePeak peak,
-      MeasurePeak(*device, line.output.empty()
-                               ? std::vector{line.type}
-                               : std::vector{proto::F16, proto::BF16, proto::F32, proto::F64}));
+      MeasurePeak(*backend, line.output.empty()
+                                ? std::vector{line.type}
+                                : std::vector{proto::F16, proto::BF16, proto::F32, proto::F64}));
   GS_RETURN_IF_ERROR(Print(absl::StrCat("peak: ", DescribePeak(peak), "\n")));
   if (!line.output.empty()) GS_RETURN_IF_ERROR(WriteMessage(line.output, peak));
   if (line.no_sweep) return absl::OkStatus();
@@ -192,7 +191,7 @@ absl::Status Peak(const CommandLine& line, Console& console) {
     proto::AutotuningLog log;
     *log.mutable_problem() = PlainGemm(line.type, shape);
     GS_ASSIGN_OR_RETURN(const Result pick,
-                        Pick(*device, log.problem(), /*cold_weights=*/true, LimitOf(line)));
+                        Pick(*backend, log.problem(), /*cold_weights=*/true, LimitOf(line)));
     const ProblemView view(log, 1, peak);
     std::vector<std::string>& row = rows.emplace_back(view.Figures(pick));
     row.insert(row.begin(), name);
@@ -203,7 +202,7 @@ absl::Status Peak(const CommandLine& line, Console& console) {
 }
 
 absl::Status Quality(const CommandLine& line, Console& console) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> device, OpenAndName(line));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> backend, OpenAndName(line));
   constexpr char kRow[] = "%15s %9s %9s %9s %9s %12s %9s  %s\n";
   GS_RETURN_IF_ERROR(Print(absl::StrFormat(kRow, "MxNxK", "level 0", "level 4", "best", "pick/best",
                                            "level 0/pick", "searched", "the best")));
@@ -213,7 +212,7 @@ absl::Status Quality(const CommandLine& line, Console& console) {
   for (const GemmShape& shape : shapes) {
     console.Progress(absl::StrCat("searching ", Sizes(shape)));
     GS_ASSIGN_OR_RETURN(const PickQuality quality,
-                        MeasureQuality(*device, PlainGemm(line.type, shape), LimitOf(line)));
+                        MeasureQuality(*backend, PlainGemm(line.type, shape), LimitOf(line)));
     const double loss = quality.picked / quality.best;
     const double gain = quality.by_default / quality.picked;
     log_losses += std::log(loss);

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "compiler/backends/cuda/cublas_call.h"
 #include "runtime/cuda/cuda_stream.h"
-#include "runtime/cuda/gemm.h"
 #include "runtime/cuda/lt_matmul.h"
-#include "runtime/status_macros.h"
 #include "tools/gpu_check/gemms.h"
 
 namespace gemmsmith::gpu_check {
@@ -50,7 +50,7 @@ class Lab {
   }
 
   // Fails unless each of `count` elements is within `tolerance` of `expected`, or NaN like it.
-  absl::Status Expect(ElementType type, const void* data, int64_t count, double expected,
+  absl::Status Expect(ElementType type, void* data, int64_t count, double expected,
                       double tolerance = 0) const {
     std::string bytes(count * ByteWidth(type), '\0');
     GS_RETURN_IF_ERROR(stream_->Download(bytes.data(), data, std::ssize(bytes)));
@@ -70,16 +70,16 @@ class Lab {
     const std::vector<cuda::LtChoice> answers = matmul.Heuristic(1, workspace_bytes);
     if (answers.empty()) return absl::FailedPreconditionError("the heuristic has no answer");
     const auto span = [&](const cuda::CallMatrix& matrix) {
-      return matrix.SpanBytes(call.batch) / ByteWidth(matrix.type);
+      return cuda::SpanBytes(matrix, call.batch()) / ByteWidth(matrix.type());
     };
-    GS_ASSIGN_OR_RETURN(char* lhs, Put(call.a.type, span(call.a), {a}));
-    GS_ASSIGN_OR_RETURN(char* rhs, Put(call.b.type, span(call.b), {1}));
-    GS_ASSIGN_OR_RETURN(char* ones, Put(call.d.type, span(call.d), {1}));
-    GS_ASSIGN_OR_RETURN(char* d, Put(call.d.type, span(call.d), {kNan}));
+    GS_ASSIGN_OR_RETURN(char* lhs, Put(call.a().type(), span(call.a()), {a}));
+    GS_ASSIGN_OR_RETURN(char* rhs, Put(call.b().type(), span(call.b()), {1}));
+    GS_ASSIGN_OR_RETURN(char* ones, Put(call.d().type(), span(call.d()), {1}));
+    GS_ASSIGN_OR_RETURN(char* d, Put(call.d().type(), span(call.d()), {kNan}));
     GS_ASSIGN_OR_RETURN(void* workspace, stream_->Scratch(workspace_bytes));
     GS_RETURN_IF_ERROR(matmul.Run(answers.front(), {lhs, rhs, ones, ones + bias_offset, d},
                                   workspace, workspace_bytes, stream_->handle()));
-    return Expect(call.d.type, d, span(call.d), expected, tolerance);
+    return Expect(call.d().type(), d, span(call.d()), expected, tolerance);
   }
 
   // Two f32 products of matrices of 1, into a D of NaN.
@@ -145,13 +145,13 @@ class Lab {
 };
 
 GemmCall Call(ElementType type, int64_t batch = 1, int64_t side = kSide, int64_t k = kSide) {
-  return GemmCall::For(DenseGemm(type, batch, side, side, k).gemm()).value_or(GemmCall());
+  return cuda::DescribeCall(DenseGemm(type, batch, side, side, k)).value_or(GemmCall());
 }
 
 GemmCall WithEpilogue(GemmCall call, Gemm::Activation activation, int64_t bias_alignment = 0) {
-  call.activation = activation;
-  call.bias_buffer = bias_alignment > 0 ? 0 : -1;
-  call.bias_alignment = bias_alignment;
+  call.set_activation(activation);
+  if (bias_alignment > 0) call.set_bias_buffer(0);
+  call.set_bias_alignment(bias_alignment);
   return call;
 }
 
@@ -165,29 +165,29 @@ absl::Status F32StaysF32(Lab& lab) {
 
 absl::Status Tf32IsClose(Lab& lab) {
   GemmCall call = Call(proto::F32, 1, 256, 256);
-  call.tf32 = true;
+  call.set_tf32(true);
   return lab.ExpectLt(call, 1.0 / 3, 256.0 / 3, 1e-3 * 256 / 3);
 }
 
 // The sum is far above the largest f16 until alpha scales it.
 absl::Status HalvesAddInF32(Lab& lab) {
   GemmCall call = Call(proto::F16, 1, kSide, 8192);
-  call.alpha = 0x1p-13;
+  call.set_alpha(0x1p-13);
   return lab.ExpectLt(call, 1024, 1024);
 }
 
 absl::Status LtBroadcastsA(Lab& lab) {
   GemmCall call = Call(proto::F32, 3);
-  call.a.batch_stride = 0;
+  call.mutable_a()->set_batch_stride(0);
   return lab.ExpectLt(call, 1, kSide);
 }
 
 absl::Status BatchesInterleave(Lab& lab) {
   GemmCall call = Call(proto::F32, 2);
-  call.d.ld = 2 * kSide;
-  call.d.batch_stride = kSide;
-  call.d.alignment = kSide * ByteWidth(proto::F32);
-  call.c = call.d;
+  call.mutable_d()->set_ld(2 * kSide);
+  call.mutable_d()->set_batch_stride(kSide);
+  call.mutable_d()->set_alignment(kSide * ByteWidth(proto::F32));
+  *call.mutable_c() = call.d();
   GS_RETURN_IF_ERROR(lab.ExpectLt(call, 1, kSide));
   return lab.ExpectClassic(kSide, kSquare, 2 * kSide, kSide, kSide);
 }
@@ -228,9 +228,9 @@ absl::Status BiasMayBeMisaligned(Lab& lab) {
 
 absl::Status LtBroadcastsC(Lab& lab) {
   GemmCall call = Call(proto::F32, 3);
-  call.has_c = true;
-  call.beta = 1;
-  call.c.batch_stride = 0;
+  call.set_adds_c(true);
+  call.set_beta(1);
+  call.mutable_c()->set_batch_stride(0);
   return lab.ExpectLt(call, 1, kSide + 1);
 }
 
@@ -243,11 +243,10 @@ absl::Status EmptySumsAreWritten(Lab& lab) {
 }
 
 absl::Status EmptyGridsLaunch(Lab& lab) {
-  GS_ASSIGN_OR_RETURN(Handle pause, lab.context().SupportKernel("pause"));
   uint32_t nanoseconds = 0;
   void* argument = &nanoseconds;
-  return lab.context().driver().cuLaunchKernel(pause, 0, 1, 1, 1, 1, 1, 0, lab.stream().handle(),
-                                               &argument, nullptr);
+  return lab.context().driver().cuLaunchKernel(lab.context().pause_kernel(), 0, 1, 1, 1, 1, 1, 0,
+                                               lab.stream().handle(), &argument, nullptr);
 }
 
 absl::Status CaptureMayAllocate(Lab& lab) {

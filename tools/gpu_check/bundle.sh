@@ -31,7 +31,7 @@ cp --dereference "${libc%/*}"/lib{dl.so.2,pthread.so.0,rt.so.1,util.so.1} "$bund
 
 install tools/gpu_check/check.sh "$bundle/check"
 cp tools/gpu_check/peers.py docs/cuda.md LICENSE "$bundle"
-cp tests/models/*.mlir tests/traps/*.mlir tests/compiler/kernels/gpu/*.mlir "$bundle/models"
+cp tests/models/*.mlir tests/traps/*.mlir tests/compiler/codegen/gpu/*.mlir "$bundle/models"
 
 # The two programs are nearly the same, which a dictionary that holds one of them can exploit.
 tar --create --sort=name --directory="$work" "$name" |

@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "passes/autotune/problem_info.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
+#include "ir/problem_info.h"
 
 namespace gemmsmith::gpu_check {
 namespace {
@@ -119,11 +119,12 @@ Gemm AnyGemm(std::mt19937& random, int scale) {
 }
 
 // The buffer ends where its allocation does, so that an overrun is not hidden.
-absl::StatusOr<void*> Place(Device& device, const Matrices& matrices,
-                            std::vector<DeviceMemory>& memory) {
+absl::StatusOr<DeviceAddress> Place(const Backend& backend, const Matrices& matrices,
+                                    std::vector<DeviceMemory>& memory) {
   const int64_t offset = matrices.layout.alignment() % kBufferAlignment;
-  GS_ASSIGN_OR_RETURN(memory.emplace_back(), device.Allocate(offset + matrices.SpanBytes()));
-  return static_cast<std::byte*>(memory.back().get()) + offset;
+  GS_ASSIGN_OR_RETURN(memory.emplace_back(),
+                      backend.device()->Allocate(offset + matrices.SpanBytes()));
+  return DeviceAddress(memory.back().get(), offset);
 }
 
 }  // namespace
@@ -184,29 +185,29 @@ Contents ExactOperands(const proto::Problem& problem, std::mt19937& random, bool
   return operands;
 }
 
-absl::StatusOr<Contents> RunAlgorithm(Device& device, const proto::Problem& problem,
+absl::StatusOr<Contents> RunAlgorithm(const Backend& backend, const proto::Problem& problem,
                                       const proto::Algorithm& algorithm, const Contents& operands,
                                       bool replay) {
-  GS_ASSIGN_OR_RETURN(const MemoryPlan plan, device.target().Plan(problem, algorithm));
-  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Routine> routine, device.Prepare(problem, algorithm));
-  GS_ASSIGN_OR_RETURN(const DeviceMemory workspace, device.Allocate(plan.workspace_bytes));
+  GS_ASSIGN_OR_RETURN(const LoadedRoutine loaded, backend.Load(problem, algorithm));
+  GS_ASSIGN_OR_RETURN(const DeviceMemory workspace,
+                      backend.device()->Allocate(loaded.plan.workspace_bytes()));
   std::vector<DeviceMemory> memory;
-  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, backend.device()->CreateStream());
 
-  std::vector<void*> buffers;
+  std::vector<DeviceAddress> buffers;
   for (const Matrices& operand : OperandsOf(problem)) {
     const std::string& bytes = operands[buffers.size()];
-    GS_ASSIGN_OR_RETURN(buffers.emplace_back(), Place(device, operand, memory));
+    GS_ASSIGN_OR_RETURN(buffers.emplace_back(), Place(backend, operand, memory));
     GS_RETURN_IF_ERROR(stream->Upload(buffers.back(), bytes.data(), std::ssize(bytes)));
   }
-  for (const PackedOperand& packed : plan.packed) {
-    GS_ASSIGN_OR_RETURN(memory.emplace_back(), device.Allocate(packed.bytes));
-    void* source = std::exchange(buffers[packed.index], memory.back().get());
-    GS_RETURN_IF_ERROR(routine->Pack(*stream, packed.index, source, memory.back().get()));
+  for (const proto::PackedOperand& packed : loaded.plan.packed()) {
+    GS_ASSIGN_OR_RETURN(memory.emplace_back(), backend.device()->Allocate(packed.bytes()));
+    const DeviceAddress source = std::exchange(buffers[packed.index()], memory.back().get());
+    GS_RETURN_IF_ERROR(loaded.routine->Pack(*stream, packed.index(), source, memory.back().get()));
   }
   Contents results;
   for (const Matrices& result : ResultsOf(problem)) {
-    GS_ASSIGN_OR_RETURN(buffers.emplace_back(), Place(device, result, memory));
+    GS_ASSIGN_OR_RETURN(buffers.emplace_back(), Place(backend, result, memory));
     results.emplace_back(result.SpanBytes(), '\0');
   }
   const auto run = [&] {
@@ -214,7 +215,7 @@ absl::StatusOr<Contents> RunAlgorithm(Device& device, const proto::Problem& prob
       GS_RETURN_IF_ERROR(
           stream->Fill(buffers[operands.size() + i], kUnwritten, std::ssize(results[i])));
     }
-    return routine->Run(*stream, buffers, workspace.get());
+    return loaded.routine->Run(*stream, buffers, workspace.get());
   };
   GS_RETURN_IF_ERROR(run());
   if (replay) {
@@ -248,17 +249,17 @@ absl::Status CompareGemm(const Gemm& gemm, const Contents& actual, const Content
   return absl::OkStatus();
 }
 
-absl::StatusOr<int> CheckGemm(Device& gpu, Device& cpu, const proto::Problem& problem,
+absl::StatusOr<int> CheckGemm(const Backend& gpu, const Backend& cpu, const proto::Problem& problem,
                               std::mt19937& random, int most) {
   const Contents operands = ExactOperands(problem, random, /*nan=*/OneIn(random, 3));
   GS_ASSIGN_OR_RETURN(const Contents expected,
-                      RunAlgorithm(cpu, problem, cpu.target().DefaultAlgorithm(problem), operands));
+                      RunAlgorithm(cpu, problem, cpu.DefaultAlgorithm(problem), operands));
   GS_ASSIGN_OR_RETURN(std::vector<proto::Algorithm> algorithms, gpu.Candidates(problem, false));
   for (size_t i = kCandidatesInOrder; i < algorithms.size(); ++i) {
     std::swap(algorithms[i], algorithms[i + random() % (algorithms.size() - i)]);
   }
   algorithms.resize(std::min<size_t>(algorithms.size(), most));
-  algorithms.insert(algorithms.begin(), gpu.target().DefaultAlgorithm(problem));
+  algorithms.insert(algorithms.begin(), gpu.DefaultAlgorithm(problem));
 
   int ran = 0;
   for (const proto::Algorithm& algorithm : algorithms) {
@@ -270,10 +271,9 @@ absl::StatusOr<int> CheckGemm(Device& gpu, Device& cpu, const proto::Problem& pr
     const absl::Status status =
         actual.ok() ? CompareGemm(problem.gemm(), *actual, expected) : actual.status();
     if (!status.ok()) {
-      return absl::Status(
-          status.code(),
-          absl::StrFormat("%s: %s; the problem is %s", gpu.target().Summarize(algorithm),
-                          status.message(), problem.ShortDebugString()));
+      return absl::Status(status.code(),
+                          absl::StrFormat("%s: %s; the problem is %s", gpu.Summarize(algorithm),
+                                          status.message(), problem.ShortDebugString()));
     }
     ++ran;
   }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/device.h"
+#include "passes/backend.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith::gpu_check {
@@ -31,7 +31,7 @@ Contents ExactOperands(const proto::Problem& problem, std::mt19937& random, bool
 
 // Runs one algorithm, on buffers that have their layouts' alignment and no more. With `replay`, the
 // results are those of a recording of the run.
-absl::StatusOr<Contents> RunAlgorithm(Device& device, const proto::Problem& problem,
+absl::StatusOr<Contents> RunAlgorithm(const Backend& backend, const proto::Problem& problem,
                                       const proto::Algorithm& algorithm, const Contents& operands,
                                       bool replay = false);
 
@@ -41,7 +41,7 @@ absl::Status CompareGemm(const proto::GemmProblem& gemm, const Contents& actual,
 
 // Checks the default algorithm, which it also replays, and up to `most` candidates: the first few
 // and a random choice of the rest. Returns how many algorithms ran.
-absl::StatusOr<int> CheckGemm(Device& gpu, Device& cpu, const proto::Problem& problem,
+absl::StatusOr<int> CheckGemm(const Backend& gpu, const Backend& cpu, const proto::Problem& problem,
                               std::mt19937& random, int most);
 
 }  // namespace gemmsmith::gpu_check

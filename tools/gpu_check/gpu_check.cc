@@ -15,14 +15,14 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/file.h"
 #include "base/flags.h"
-#include "compiler/devices.h"
+#include "base/status_macros.h"
+#include "compiler/backends/backends.h"
+#include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/problem_info.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/stopwatch.h"
-#include "runtime/files/file.h"
-#include "runtime/status_macros.h"
 #include "tools/console.h"
 #include "tools/gpu_check/assumptions.h"
 #include "tools/gpu_check/gemms.h"
@@ -74,11 +74,11 @@ bool InChild(unsigned seconds, const std::string& prefix, absl::FunctionRef<absl
   return status == 0;
 }
 
-absl::StatusOr<std::shared_ptr<Device>> OpenGpu() { return OpenDevice({.name = "cuda"}); }
+absl::StatusOr<std::shared_ptr<CodegenBackend>> OpenGpu() { return OpenBackend({.name = "cuda"}); }
 
 absl::Status DescribeGpu() {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
-  const proto::TargetDescription& target = gpu->target().description();
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
+  const proto::TargetDescription& target = gpu->description();
   Say("%s, %s, %d multiprocessors, %s", target.model(), target.architecture(), target.parallelism(),
       absl::StrJoin(target.libraries(), ", "));
   return absl::OkStatus();
@@ -91,8 +91,8 @@ absl::Status Tally(int wrong, int done, int planned, const char* noun) {
 }
 
 absl::Status CheckGemms(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> cpu, OpenDevice({.name = "cpu"}));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> cpu, OpenBackend({.name = "cpu"}));
   const Stopwatch stopwatch;
   const int planned = options.quick ? 8 : 100;
   int done = 0;
@@ -100,8 +100,7 @@ absl::Status CheckGemms(const Options& options) {
   int algorithms = 0;
   for (; done < planned && stopwatch.Seconds() < kGemmSeconds; ++done) {
     std::mt19937 random(done);
-    const proto::Problem problem =
-        RandomGemm(gpu->target(), random, options.quick || done % 2 == 0 ? 1 : 8);
+    const proto::Problem problem = RandomGemm(*gpu, random, options.quick || done % 2 == 0 ? 1 : 8);
     const absl::StatusOr<int> ran = CheckGemm(*gpu, *cpu, problem, random, /*most=*/10);
     algorithms += ran.value_or(0);
     if (ran.ok()) continue;
@@ -153,8 +152,8 @@ absl::StatusOr<std::vector<std::pair<std::string, std::string>>> ReadModels(
 }
 
 absl::Status CheckModels(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> cpu, OpenDevice({.name = "cpu"}));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> cpu, OpenBackend({.name = "cpu"}));
   GS_ASSIGN_OR_RETURN(auto models, ReadModels(options.models));
   if (options.quick) models.resize(std::min<size_t>(models.size(), 2));
   models.emplace_back("encoder", EncoderText({"f16", 2, 2, 8, 2, 8}));
@@ -174,13 +173,13 @@ absl::Status CheckModels(const Options& options) {
   return Tally(wrong, done, static_cast<int>(models.size()), "model");
 }
 
-absl::Status TuneOne(Device& gpu, const proto::Problem& problem) {
+absl::Status TuneOne(const Backend& gpu, const proto::Problem& problem) {
   GS_ASSIGN_OR_RETURN(const auto candidates, gpu.Candidates(problem, /*exhaustive=*/false));
   GS_ASSIGN_OR_RETURN(const RaceResult race,
                       RunRace(gpu, problem, candidates, {.effort = Effort::For(problem)}));
   if (!race.winner) return absl::DataLossError("no candidate passed for " + NameOf(problem));
   // A winner's own time is biased by its selection, so the two meet again.
-  const std::array pair = {gpu.target().DefaultAlgorithm(problem), candidates[*race.winner]};
+  const std::array pair = {gpu.DefaultAlgorithm(problem), candidates[*race.winner]};
   GS_ASSIGN_OR_RETURN(const RaceResult duel,
                       RunRace(gpu, problem, pair, {.effort = Effort::HeadToHead(0.05)}));
   for (const proto::AutotuneResult& result : duel.results) {
@@ -204,7 +203,7 @@ absl::Status CompareTuning(const Options& options) {
                                                                   {1, 512, 4096, 4096},
                                                                   {1, 8, 4096, 4096},
                                                                   {1, 8, 4096, 11008}});
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
   const Stopwatch stopwatch;
   Say("  %-40s %9s %9s %7s  %s", "problem", "default", "tuned", "gain", "winner");
   if (options.quick) return TuneOne(*gpu, DenseGemm(proto::F16, 1, 16, 48, 128));
@@ -220,7 +219,7 @@ absl::Status CompareTuning(const Options& options) {
 }
 
 absl::Status TimeEncoders(const Options& options) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Device> gpu, OpenGpu());
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
   std::vector<Encoder> encoders = {
       {"f16", 12, 1, 128, 12, 64}, {"f16", 12, 8, 128, 12, 64}, {"f32", 12, 8, 128, 12, 64}};
   if (options.quick) encoders = {{"f32", 1, 1, 8, 2, 8}};

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
 #include "compiler/compile.h"
 #include "passes/autotune/stopwatch.h"
-#include "runtime/status_macros.h"
 #include "tools/console.h"
 #include "tools/inputs.h"
 #include "tools/verify.h"
@@ -119,18 +119,20 @@ constexpr const char* kLayer = R"(
   %d# = call @down(%g#, %dw#, %db#) : (tensor<BxLxFxT>, tensor<FxWxT>, tensor<WxT>) -> tensor<BxLxWxT>
   %x? = call @add_norm(%n#, %d#, %fg#, %fb#) : (tensor<BxLxWxT>, tensor<BxLxWxT>, tensor<WxT>, tensor<WxT>) -> tensor<BxLxWxT>)";
 
-absl::StatusOr<Compilation> Import(const std::shared_ptr<Device>& device, const std::string& text,
-                                   const std::string& name, const std::string& weights = "") {
-  CompileOptions options = {.open_device = device, .weights = weights};
-  options.autotune.level = device->shares_host_memory() ? 0 : kHighestAutotuneLevel;
+absl::StatusOr<Compilation> Import(const std::shared_ptr<CodegenBackend>& backend,
+                                   const std::string& text, const std::string& name,
+                                   const std::string& weights = "") {
+  CompileOptions options = {.backend = backend, .weights = weights};
+  options.autotune.level = backend->device()->shares_host_memory() ? 0 : kHighestAutotuneLevel;
   // Otherwise a wrong candidate would only be passed over.
   options.autotune.crash_on_verification_failure = weights.empty();
   return Compilation::FromText(text, name, options);
 }
 
-absl::StatusOr<Executable> Compile(const std::shared_ptr<Device>& device, const std::string& text,
-                                   const std::string& name, const std::string& weights = "") {
-  GS_ASSIGN_OR_RETURN(Compilation compilation, Import(device, text, name, weights));
+absl::StatusOr<Executable> Compile(const std::shared_ptr<CodegenBackend>& backend,
+                                   const std::string& text, const std::string& name,
+                                   const std::string& weights = "") {
+  GS_ASSIGN_OR_RETURN(Compilation compilation, Import(backend, text, name, weights));
   return compilation.Load();
 }
 
@@ -141,9 +143,9 @@ absl::StatusOr<Inputs> RandomInputs(const Signature& signature) {
 
 }  // namespace
 
-absl::StatusOr<double> CompareDevices(const std::shared_ptr<Device>& gpu,
-                                      const std::shared_ptr<Device>& cpu, const std::string& text,
-                                      const std::string& name) {
+absl::StatusOr<double> CompareDevices(const std::shared_ptr<CodegenBackend>& gpu,
+                                      const std::shared_ptr<CodegenBackend>& cpu,
+                                      const std::string& text, const std::string& name) {
   GS_ASSIGN_OR_RETURN(Compilation for_cpu, Import(cpu, text, name));
   GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, for_cpu.ResultsFromEigenvectors());
   GS_ASSIGN_OR_RETURN(const Executable on_cpu, for_cpu.Load());
@@ -194,8 +196,8 @@ std::string EncoderText(const Encoder& encoder) {
                                     {"T", encoder.type}});
 }
 
-absl::StatusOr<double> TimeEncoder(const std::shared_ptr<Device>& gpu, const Encoder& encoder,
-                                   int calls) {
+absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
+                                   const Encoder& encoder, int calls) {
   GS_ASSIGN_OR_RETURN(const Executable executable,
                       Compile(gpu, EncoderText(encoder), "encoder",
                               absl::StrCat("arg1-arg", kWeightsInLayer * encoder.layers)));
@@ -203,8 +205,8 @@ absl::StatusOr<double> TimeEncoder(const std::shared_ptr<Device>& gpu, const Enc
   GS_ASSIGN_OR_RETURN(const Binding model,
                       executable.BindWeights([&](int i) { return inputs.Get(i); }));
   GS_ASSIGN_OR_RETURN(const Tensor input, inputs.Get(0));
-  GS_ASSIGN_OR_RETURN(const DeviceMemory memory, gpu->Allocate(input.spec().bytes()));
-  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, gpu->CreateStream());
+  GS_ASSIGN_OR_RETURN(const DeviceMemory memory, gpu->device()->Allocate(input.spec().bytes()));
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, gpu->device()->CreateStream());
   GS_RETURN_IF_ERROR(stream->Upload(memory.get(), input.data(), input.spec().bytes()));
   const Buffer argument = {.data = memory.get(), .on_device = true};
   GS_ASSIGN_OR_RETURN(const Buffer result, executable.AllocateResult(0, /*on_device=*/true));

@@ -7,15 +7,15 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "runtime/device.h"
+#include "compiler/backends/codegen_backend.h"
 
 namespace gemmsmith::gpu_check {
 
 // Tunes the model for `gpu` at level 4 and calls it three times, so that the last call is a replay.
 // Returns the largest relative difference from the CPU's results.
-absl::StatusOr<double> CompareDevices(const std::shared_ptr<Device>& gpu,
-                                      const std::shared_ptr<Device>& cpu, const std::string& text,
-                                      const std::string& name);
+absl::StatusOr<double> CompareDevices(const std::shared_ptr<CodegenBackend>& gpu,
+                                      const std::shared_ptr<CodegenBackend>& cpu,
+                                      const std::string& text, const std::string& name);
 
 // A transformer encoder with layer norms after its residuals, and tanh-GELU. peers.py has the same.
 struct Encoder {
@@ -31,8 +31,8 @@ struct Encoder {
 std::string EncoderText(const Encoder& encoder);
 
 // The median seconds of a call whose input and result stay on the GPU.
-absl::StatusOr<double> TimeEncoder(const std::shared_ptr<Device>& gpu, const Encoder& encoder,
-                                   int calls);
+absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
+                                   const Encoder& encoder, int calls);
 
 }  // namespace gemmsmith::gpu_check
 

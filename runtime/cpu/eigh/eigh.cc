@@ -16,27 +16,22 @@
 namespace gemmsmith {
 namespace {
 
-// Jacobi does about three times the arithmetic of QL, but less bookkeeping.
-constexpr int64_t kJacobiWinsUpTo = 4;
 constexpr int64_t kMaxJacobiSize = 16;
 
 // A group of 128x128 matrices in 32-byte vectors fills 512 KiB, which is a small L2 cache.
 constexpr int64_t kMaxBatchedQlSize = 128;
 
-// With fewer matrices than this, most lanes would be idle.
-constexpr int64_t kMinBatchForLanes = 4;
-
-// Up to 25 rows, syevd is itself QL iteration. Its matrix products pay well above that.
+// Up to 25 rows, syevd is itself QL iteration.
 constexpr int64_t kMinLapackSize = 26;
-constexpr int64_t kLapackWinsFrom = 128;
 
-EighKernel KernelFor(const proto::EighProblem& problem, absl::string_view method) {
+EighKernel KernelFor(const proto::EighProblem& problem, absl::string_view method,
+                     int vector_bytes) {
   const bool f64 = problem.type() == proto::F64;
   if (method == "lapack") return eigh::LapackKernel(f64, problem.n());
   eigh::Method own = eigh::Method::kJacobi;
   if (method == "batched_ql") own = eigh::Method::kBatchedQl;
   if (method == "ql") own = eigh::Method::kQl;
-  return eigh::FindKernel(own, f64, problem.n(), eigh::HostRegisterBytes());
+  return eigh::FindKernel(own, f64, problem.n(), vector_bytes);
 }
 
 }  // namespace
@@ -46,16 +41,11 @@ std::vector<std::string> EighMethods(const proto::EighProblem& problem) {
   const int64_t n = problem.n();
   if (n == 2) return {"closed_form"};
   std::vector<std::string> methods = {"ql"};
-  const auto add = [&](const char* method, bool likeliest) {
-    methods.emplace(likeliest ? methods.begin() : methods.end(), method);
-  };
   if (n >= kMinLapackSize && n <= eigh::kMaxLapackSize && !eigh::LapackVersion().empty()) {
-    add("lapack", n >= kLapackWinsFrom);
+    methods.emplace_back("lapack");
   }
-  if (n <= kMaxBatchedQlSize && problem.batch() > 1) {
-    add("batched_ql", problem.batch() >= kMinBatchForLanes);
-  }
-  if (n <= kMaxJacobiSize) add("jacobi", n <= kJacobiWinsUpTo);
+  if (n <= kMaxBatchedQlSize && problem.batch() > 1) methods.emplace_back("batched_ql");
+  if (n <= kMaxJacobiSize) methods.emplace_back("jacobi");
   return methods;
 }
 
@@ -65,7 +55,7 @@ std::string LapackDescription() {
 }
 
 absl::StatusOr<EighSolver> EighSolver::Create(const proto::EighProblem& problem,
-                                              absl::string_view method) {
+                                              absl::string_view method, int vector_bytes) {
   const std::vector<std::string> methods = EighMethods(problem);
   const int64_t n = problem.n();
   if (methods.empty() || n < 0 || problem.batch() < 0) {
@@ -77,15 +67,13 @@ absl::StatusOr<EighSolver> EighSolver::Create(const proto::EighProblem& problem,
         absl::StrFormat("the eigh method \"%s\" is not available for %d matrices of %dx%d; use %s",
                         method, problem.batch(), n, n, absl::StrJoin(methods, " or ")));
   }
-  const EighKernel kernel = KernelFor(problem, method);
   EighSolver solver;
+  solver.vector_bytes_ = std::min(vector_bytes, HostCpu().vector_bytes);
+  const EighKernel kernel = KernelFor(problem, method, solver.vector_bytes_);
   solver.problem_ = problem;
   solver.function_ = kernel.solve;
   solver.matrices_per_task_ = kernel.lanes;
   solver.tasks_ = n == 0 ? 0 : (problem.batch() + kernel.lanes - 1) / kernel.lanes;
-  // About n^2 rotations, each of 50 cycles to find and 4 * n to apply, and 3 for each element
-  // moved.
-  solver.task_cost_ = n * n * (50 + 4 * n + 3 * kernel.lanes);
   solver.scratch_bytes_ = __builtin_align_up(kernel.scratch_bytes, 64);
   return solver;
 }

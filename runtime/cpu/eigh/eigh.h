@@ -10,11 +10,12 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "proto/problem.pb.h"
+#include "runtime/cpu/cpu_info.h"
 #include "runtime/cpu/eigh/slice.h"
 
 namespace gemmsmith {
 
-// The methods that can solve `problem` on this machine, likeliest winner first, by the names that
+// The methods that can solve `problem` on this machine, by the names that
 // algorithms record: "closed_form", "jacobi", "batched_ql", "ql" and "lapack". Empty unless the
 // type is f32 or f64.
 std::vector<std::string> EighMethods(const proto::EighProblem& problem);
@@ -32,14 +33,15 @@ class EighSolver {
     void* values;
   };
 
-  // Fails, with the reason, unless `method` is among EighMethods(problem).
+  // Fails, with the reason, unless `method` is among EighMethods(problem). It uses vectors of
+  // `vector_bytes`, or the host's if those are narrower.
   static absl::StatusOr<EighSolver> Create(const proto::EighProblem& problem,
-                                           absl::string_view method);
+                                           absl::string_view method,
+                                           int vector_bytes = HostCpu().vector_bytes);
 
+  int vector_bytes() const { return vector_bytes_; }
   int64_t tasks() const { return tasks_; }
-
-  // About how many cycles a task takes.
-  int64_t task_cost() const { return task_cost_; }
+  int64_t matrices_per_task() const { return matrices_per_task_; }
 
   // The scratch memory that each concurrent call of Run needs. A multiple of 64.
   int64_t scratch_bytes() const { return scratch_bytes_; }
@@ -56,8 +58,8 @@ class EighSolver {
   proto::EighProblem problem_;
   Function function_ = nullptr;
   int64_t matrices_per_task_ = 1;
+  int vector_bytes_ = 0;
   int64_t tasks_ = 0;
-  int64_t task_cost_ = 0;
   int64_t scratch_bytes_ = 0;
 };
 

@@ -69,14 +69,6 @@ EighKernel Find(Method method, int64_t n, [[maybe_unused]] int register_bytes) {
 
 }  // namespace
 
-int HostRegisterBytes() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) return 64;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
-#endif
-  return 16;
-}
-
 EighKernel FindKernel(Method method, bool f64, int64_t n, int register_bytes) {
   return f64 ? Find<double>(method, n, register_bytes) : Find<float>(method, n, register_bytes);
 }

@@ -11,10 +11,7 @@ namespace gemmsmith::eigh {
 
 enum class Method : uint8_t { kJacobi, kBatchedQl, kQl };
 
-// The bytes in the host's widest vector register: 16 (SSE2, NEON), 32 (AVX2) or 64 (AVX-512).
-int HostRegisterBytes();
-
-// `register_bytes` is a power of two from 16 to HostRegisterBytes().
+// `register_bytes` is a power of two from 16 to the host's vector_bytes.
 EighKernel FindKernel(Method method, bool f64, int64_t n, int register_bytes);
 
 }  // namespace gemmsmith::eigh

@@ -7,67 +7,44 @@
 namespace gemmsmith {
 namespace {
 
-// Checking that a key is finite costs about as much as attending to it from two queries.
-constexpr int64_t kFewestQueriesToSkip = 8;
-
 // The K and V that a thread checked last. It starts each thread's scratch memory.
 struct FiniteCheck {
   const char* keys = nullptr;
   const char* values = nullptr;
   bool finite = false;
 };
+static_assert(sizeof(FiniteCheck) <= kNoteBytes);
 
 }  // namespace
 
-AttentionRoutine::AttentionRoutine(const proto::AttentionProblem& problem, int64_t block_queries,
-                                   int threads, const CpuInfo& cpu)
-    : CpuRoutine(cpu),
-      accumulator_(AccumulatorType(problem)),
-      queries_(problem.queries()),
-      keys_(problem.keys()),
-      key_size_(problem.key_size()),
-      value_size_(problem.value_size()),
-      block_queries_(std::min(block_queries, queries_)),
-      q_(problem.q()),
-      k_(problem.k()),
-      v_(problem.v()),
-      o_(problem.o()),
-      inputs_index_(problem.has_key_limit() ? 4 : 3),
-      threads_(threads),
-      has_limit_(problem.has_key_limit() && queries_ >= kFewestQueriesToSkip),
-      limit_(problem.key_limit()),
-      batch_(BatchIndexOf(problem)) {
-  scratch_.Reserve(sizeof(FiniteCheck));
-}
-
-absl::Status AttentionRoutine::Run(Stream& stream, std::span<void* const> buffers,
-                                   void* workspace) const {
-  const auto scratch = [&](int slot) {
-    return static_cast<char*>(workspace) + slot * scratch_.bytes();
-  };
-  for (int slot = 0; slot < threads_; ++slot) {
-    if (has_limit_) new (scratch(slot)) FiniteCheck;
+absl::Status AttentionRoutine::Run(Stream& stream, DeviceAddresses buffers,
+                                   DeviceAddress workspace) const {
+  const auto scratch = [&](int slot) { return workspace.pointer() + slot * plan_.scratch_bytes(); };
+  for (int slot = 0; slot < plan_.threads(); ++slot) {
+    if (plan_.has_key_limit_buffer()) new (scratch(slot)) FiniteCheck;
     ResetScratch(scratch(slot));
   }
-  const int64_t blocks = CeilDiv(queries_, block_queries_);
+  const int64_t blocks = CeilDiv(problem_.queries(), plan_.block_queries());
   const auto run = [&](int64_t task, int first_part, int end_part, int slot) {
-    const int64_t first = task % blocks * block_queries_;
-    const int64_t extent = std::min(block_queries_, queries_ - first);
-    const int64_t start = cuts_.Start(first_part, extent);
-    const int64_t queries = cuts_.Start(end_part, extent) - start;
+    const int64_t first = task % blocks * plan_.block_queries();
+    const int64_t extent = std::min(plan_.block_queries(), problem_.queries() - first);
+    const int64_t start = PartStart(plan_.split(), first_part, extent);
+    const int64_t queries = PartStart(plan_.split(), end_part, extent) - start;
     if (queries == 0) return;
-    RunBlock({batch_.Locate(task / blocks, buffers), first + start, queries, scratch(slot)});
+    RunBlock(
+        {Locate(plan_.batch(), task / blocks, buffers), first + start, queries, scratch(slot)});
   };
-  RunTasks(stream, threads_, batch_.size() * blocks, cuts_, run);
+  RunTasks(stream, plan_.threads(), BatchSize(plan_.batch()) * blocks, plan_.split(), run);
   return absl::OkStatus();
 }
 
 int64_t AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t queries) const {
-  if (!has_limit_) return keys_;
+  if (!plan_.has_key_limit_buffer()) return keys_;
+  const char* limits = block.matrices[plan_.key_limit_buffer()];
   int64_t needed = 1;
   for (int64_t query = first; query < first + queries; ++query) {
     int32_t limit = 0;
-    std::memcpy(&limit, block.matrices[3] + limit_.Offset(query, 0), sizeof limit);
+    std::memcpy(&limit, limits + limit_.Offset(query, 0), sizeof limit);
     needed = std::max<int64_t>(needed, limit);
   }
   if (needed >= keys_) return keys_;

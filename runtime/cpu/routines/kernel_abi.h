@@ -1,5 +1,6 @@
-// The arguments of the generated functions that proto/cpu_kernel.proto describes. The generator
-// reads these structs by offset, so every field is eight bytes wide.
+// What the compiler and the CPU's routines agree on beyond proto/cpu_plan.proto. All of it is part
+// of the executable format. Generated code reads the structs by offset, so every field is eight
+// bytes wide.
 
 #ifndef GEMMSMITH_RUNTIME_CPU_ROUTINES_KERNEL_ABI_H_
 #define GEMMSMITH_RUNTIME_CPU_ROUTINES_KERNEL_ABI_H_
@@ -11,6 +12,14 @@ namespace gemmsmith {
 // The steps along K in one round of an outer-product kernel's inner loop. A round of a
 // dot-product kernel is one vector.
 inline constexpr int kStepsPerRound = 4;
+
+// A plan leaves this much scratch memory for each note that the loops keep, such as which block
+// they packed last. An attention's scratch memory starts with one, and so does a GEMM's if it
+// packs.
+inline constexpr int64_t kNoteBytes = 64;
+
+// The same for the progress of each of blocked attention's panels.
+inline constexpr int64_t kPanelProgressBytes = 16;
 
 // An address for the first tile of a run, and the bytes from each tile's to the next one's.
 struct TileCursor {
@@ -50,6 +59,7 @@ using TileKernel = void (*)(const TileArguments*);
 // rows of the panel's width: the running maxima, which start at the lowest finite value; the
 // running sums, which start at 0; and, on return, the factors that bring earlier terms up to date.
 using PanelSoftmaxKernel = void (*)(void* scores, int64_t rows, void* state);
+inline constexpr int64_t kSoftmaxStateRows = 3;
 
 // Replaces each row by its softmax. Rows have room for a whole number of vectors.
 using RowSoftmaxKernel = void (*)(void* scores, int64_t row_stride, int64_t rows, int64_t columns);

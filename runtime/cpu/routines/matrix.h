@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "proto/problem.pb.h"
-#include "runtime/cpu/routines/cpu_info.h"
+#include "runtime/cpu/cpu_info.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <optional>
 
 #include "absl/strings/str_format.h"
-#include "runtime/cpu/routines/gemm.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
+#include "runtime/cpu/routines/routines.h"
 
 namespace gemmsmith {
 namespace {
@@ -77,49 +76,24 @@ class OneDnn {
   void (*set_threads_)(int) = nullptr;
 };
 
-// A matrix as row-major BLAS takes it.
-struct BlasMatrix {
-  char transposed;
-  int64_t leading;
-};
-
-std::optional<BlasMatrix> ToBlas(const proto::MatrixLayout& layout, int64_t rows, int64_t columns) {
-  if (layout.column_stride() == 1 && layout.row_stride() >= columns) {
-    return BlasMatrix{'N', layout.row_stride()};
-  }
-  if (layout.row_stride() == 1 && layout.column_stride() >= rows) {
-    return BlasMatrix{'T', layout.column_stride()};
-  }
-  return std::nullopt;
-}
-
-class OneDnnRoutine final : public CpuRoutine {
+class OneDnnRoutine final : public Routine {
  public:
-  OneDnnRoutine(const proto::GemmProblem& problem, const proto::OneDnnGemm& algorithm, BlasMatrix a,
-                BlasMatrix b, const CpuInfo& cpu)
-      : CpuRoutine(cpu),
-        problem_(problem),
-        a_(a),
-        b_(b),
-        block_rows_(std::min(algorithm.block_rows(), problem.m())),
-        block_columns_(std::min(algorithm.block_columns(), problem.n())),
-        threads_(algorithm.threads()),
-        batch_(BatchIndexOf(problem)) {
-    if (problem.has_epilogue()) epilogue_.emplace(problem.epilogue(), kernels_);
-  }
+  OneDnnRoutine(const proto::OneDnnPlan& plan, Symbols& symbols)
+      : plan_(plan), epilogue_(plan.epilogue(), symbols) {}
 
-  absl::Status Run(Stream& stream, std::span<void* const> buffers,
-                   void* /*workspace*/) const override {
+  absl::Status Run(Stream& stream, DeviceAddresses buffers,
+                   DeviceAddress /*workspace*/) const override {
     const int64_t across = CeilDiv(problem_.n(), block_columns_);
     const int64_t blocks = CeilDiv(problem_.m(), block_rows_) * across;
     std::atomic<bool> failed = false;
-    RunTasks(stream, threads_, batch_.size() * blocks, [&](int64_t task, int /*slot*/) {
+    const auto run = [&](int64_t task, int /*slot*/) {
       const int64_t row = task % blocks / across * block_rows_;
       const int64_t column = task % across * block_columns_;
       const Rectangle block = {row, column, std::min(block_rows_, problem_.m() - row),
                                std::min(block_columns_, problem_.n() - column)};
-      if (!RunBlock(batch_.Locate(task / blocks, buffers), block)) failed = true;
-    });
+      if (!RunBlock(Locate(plan_.batch(), task / blocks, buffers), block)) failed = true;
+    };
+    RunTasks(stream, plan_.blocking().threads(), BatchSize(plan_.batch()) * blocks, run);
     return failed ? absl::InternalError("oneDNN's sgemm failed") : absl::OkStatus();
   }
 
@@ -141,66 +115,47 @@ class OneDnnRoutine final : public CpuRoutine {
   bool RunBlock(const Pointers& matrices, const Rectangle& block) const {
     const int64_t stride = problem_.d().row_stride();
     float* d = At(matrices.back(), problem_.d(), block.row, block.column);
-    if (!OneDnn::Get()->Sgemm(a_.transposed, b_.transposed, block.rows, block.columns, problem_.k(),
-                              static_cast<float>(problem_.alpha()),
-                              At(matrices[0], problem_.a(), block.row, 0), a_.leading,
-                              At(matrices[1], problem_.b(), 0, block.column), b_.leading, 0.0f, d,
-                              stride)) {
+    const proto::MatrixLayout& a = problem_.a();
+    const proto::MatrixLayout& b = problem_.b();
+    if (!OneDnn::Get()->Sgemm(
+            plan_.transposes_a() ? 'T' : 'N', plan_.transposes_b() ? 'T' : 'N', block.rows,
+            block.columns, problem_.k(), static_cast<float>(problem_.alpha()),
+            At(matrices[0], a, block.row, 0),
+            plan_.transposes_a() ? a.column_stride() : a.row_stride(),
+            At(matrices[1], b, 0, block.column),
+            plan_.transposes_b() ? b.column_stride() : b.row_stride(), 0.0f, d, stride)) {
       return false;
     }
-    char* const* next = matrices.data() + 2;
-    if (problem_.has_c()) {
-      AddScaled(d, static_cast<float>(problem_.beta()), *next++, problem_.c(), block);
+    const proto::GemmBuffers& at = plan_.buffers();
+    if (at.has_c()) {
+      AddScaled(d, static_cast<float>(problem_.beta()), matrices[at.c()], problem_.c(), block);
     }
-    if (problem_.has_bias()) AddScaled(d, 1, *next++, problem_.bias(), block);
+    if (at.has_bias()) AddScaled(d, 1, matrices[at.bias()], problem_.bias(), block);
     char* bytes = reinterpret_cast<char*>(d);
-    if (epilogue_) epilogue_->Apply(bytes, stride, bytes, stride, block, next);
+    if (epilogue_)
+      epilogue_.Apply(bytes, stride, bytes, stride, block, &matrices[at.first_input()]);
     return true;
   }
 
-  proto::GemmProblem problem_;
-  BlasMatrix a_, b_;
-  int64_t block_rows_, block_columns_;
-  int threads_;
-  BatchIndex batch_;
-  std::optional<Epilogue> epilogue_;
+  const proto::OneDnnPlan plan_;
+  const proto::GemmProblem& problem_ = plan_.problem();
+  int64_t block_rows_ = plan_.blocking().block_rows();
+  int64_t block_columns_ = plan_.blocking().block_columns();
+  ElementwiseFunction epilogue_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<CpuRoutine>> CreateOneDnnGemm(const proto::GemmProblem& problem,
-                                                             const proto::OneDnnGemm& algorithm,
-                                                             const CpuInfo& cpu) {
-  GS_RETURN_IF_ERROR(CheckThreads(algorithm.threads()));
-  if (algorithm.block_rows() < 1 || algorithm.block_columns() < 1) {
-    return absl::InvalidArgumentError("the algorithm has an empty block");
-  }
-  if (problem.a().type() != proto::F32 || problem.b().type() != proto::F32 ||
-      problem.d().type() != proto::F32 || (problem.has_c() && problem.c().type() != proto::F32) ||
-      (problem.has_bias() && problem.bias().type() != proto::F32)) {
-    return absl::InvalidArgumentError("oneDNN's sgemm takes only f32");
-  }
-  // BLAS may leave A and B unread then, which would lose their NaNs.
-  if (static_cast<float>(problem.alpha()) == 0) {
-    return absl::InvalidArgumentError("oneDNN's sgemm is not used with an alpha of 0");
-  }
-  const std::optional<BlasMatrix> a = ToBlas(problem.a(), problem.m(), problem.k());
-  const std::optional<BlasMatrix> b = ToBlas(problem.b(), problem.k(), problem.n());
-  const std::optional<BlasMatrix> d = ToBlas(problem.d(), problem.m(), problem.n());
-  if (!a || !b || !d || d->transposed != 'N') {
-    return absl::InvalidArgumentError(
-        "oneDNN's sgemm needs A and B row- or column-major, and D row-major");
-  }
-  if (OneDnn::Get() == nullptr) {
-    return absl::FailedPreconditionError(
-        "oneDNN (libdnnl.so.2 or .3) is not installed; install it, or tune the model again here");
-  }
-  return std::make_unique<OneDnnRoutine>(problem, algorithm, *a, *b, cpu);
+absl::StatusOr<std::unique_ptr<Routine>> LoadOneDnn(const proto::OneDnnPlan& plan,
+                                                    Symbols& symbols) {
+  GS_RETURN_IF_ERROR(OneDnnDescription().status());
+  return std::make_unique<OneDnnRoutine>(plan, symbols);
 }
 
-std::string OneDnnDescription() {
-  const OneDnn* library = OneDnn::Get();
-  return library == nullptr ? "" : library->Description();
+absl::StatusOr<std::string> OneDnnDescription() {
+  if (const OneDnn* library = OneDnn::Get()) return library->Description();
+  return absl::FailedPreconditionError(
+      "oneDNN (libdnnl.so.2 or .3) is not installed; install it, or tune the model again here");
 }
 
 }  // namespace gemmsmith

@@ -5,45 +5,39 @@
 #define GEMMSMITH_RUNTIME_CPU_ROUTINES_PANELS_H_
 
 #include <cstdint>
-#include <optional>
 
 #include "runtime/cpu/routines/cpu_routine.h"
 
 namespace gemmsmith {
 
-// Multiplies rows of a matrix by a panel, into another.
+// Multiplies rows of a matrix by a panel, into another. It must not outlive its plan.
 class PanelProduct {
  public:
-  enum class Ending : uint8_t { kStores, kExponentiates, kRescalesAndAdds };
+  PanelProduct(const proto::PanelProductPlan& plan, Symbols& symbols)
+      : plan_(plan),
+        whole_(symbols.Get<TileKernel>(plan.kernel())),
+        edge_(symbols.Get<TileKernel>(plan.edge_kernel())) {}
 
-  // Rows that a call prefetches while it works, spread evenly over so many tiles of this depth.
-  struct Ahead {
-    Matrix matrix;
-    int64_t rows, columns;
-    int64_t tiles, depth;
-  };
-
-  // A call may cover all `rows`, or any part of them that starts and ends at whole tiles.
-  PanelProduct(const Matrix& a, const Matrix& panel, int64_t rows, int64_t tile_rows, Ending ending,
-               const std::optional<Ahead>& ahead, KernelTable& kernels);
-
-  // `columns` holds a total or a factor for each column, where the ending needs one.
+  // `columns` holds a total or a factor for each column, where the kernels need one.
   void Run(const char* a, const char* panel, char* out, int64_t rows, int64_t depth,
            const char* ahead, void* columns = nullptr, bool adds = false) const;
 
  private:
-  const KernelTable* kernels_;
-  int64_t tile_rows_, a_step_, out_step_;
-  int64_t ahead_step_ = 0, ahead_round_step_ = 0;
-  int whole_ = 0, edge_ = 0;
+  const proto::PanelProductPlan& plan_;
+  TileKernel whole_, edge_;
 };
 
 // Moves rows of a matrix into a panel's columns, or back, and multiplies each by a factor.
 template <typename Real>
 class PanelMover {
  public:
-  PanelMover(const Matrix& matrix, int64_t columns, int64_t width, bool fills,
-             KernelTable& kernels);
+  // `kernel`, which may be null, moves whole panels.
+  PanelMover(const Matrix& matrix, int64_t columns, const Matrix& panel, PanelKernel kernel)
+      : matrix_(matrix),
+        panel_(panel),
+        columns_(columns),
+        width_(panel.row_stride),
+        kernel_(kernel) {}
 
   // Columns beyond `rows` become zeros. `squares` gets at least each column's sum of squares.
   void Fill(char* from, int64_t rows, Real* panel, const Real* factors, Real* squares) const;
@@ -52,10 +46,9 @@ class PanelMover {
   void Empty(Real* panel, const Real* factors, char* to, int64_t rows) const;
 
  private:
-  const KernelTable* kernels_;
   Matrix matrix_, panel_;
   int64_t columns_, width_;
-  std::optional<int> kernel_;  // For whole panels of the usual kind of matrix.
+  PanelKernel kernel_;
 };
 
 extern template class PanelMover<float>;

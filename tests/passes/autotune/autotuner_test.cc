@@ -11,12 +11,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/checkpoint.h"
+#include "base/file.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "passes/autotune/encoding.h"
 #include "passes/autotune/results.h"
-#include "runtime/checkpoint.h"
-#include "runtime/files/file.h"
 #include "tests/passes/autotune/fake_device.h"
 
 namespace gemmsmith {
@@ -48,8 +48,8 @@ class AutotunerTest : public testing::Test {
   absl::Status Tune(bool with_device = true) {
     warnings_.clear();
     device_.runs = 0;
-    const auto configs =
-        Autotune(sites_, device_, with_device ? &device_ : nullptr, options_, nullptr, outcome_);
+    device_.present = with_device;
+    const auto configs = Autotune(sites_, device_, options_, nullptr, outcome_);
     configs_ = configs.value_or(std::vector<proto::GemmBackendConfig>());
     return configs.status();
   }

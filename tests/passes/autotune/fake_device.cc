@@ -7,32 +7,33 @@
 #include <new>
 #include <utility>
 
-#include "passes/autotune/problem_info.h"
-#include "runtime/status_macros.h"
+#include "base/status_macros.h"
+#include "ir/problem_info.h"
 
 namespace gemmsmith {
 namespace {
 
 // Turns a host address into one that no process can map, and back.
-char* Translate(const void* address) {
-  return std::bit_cast<char*>(std::bit_cast<uintptr_t>(address) ^ (uintptr_t{1} << 54));
+char* Translate(DeviceAddress address) {
+  return std::bit_cast<char*>(std::bit_cast<uintptr_t>(address.handle) ^ (uintptr_t{1} << 54)) +
+         address.offset;
 }
 
 class FakeStream : public Stream {
  public:
   explicit FakeStream(FakeDevice& device) : device_(device) {}
 
-  absl::Status Upload(void* to, const void* from_host, int64_t bytes) override {
-    return Copy(to, Translate(from_host), bytes);
+  absl::Status Upload(DeviceAddress to, const void* from_host, int64_t bytes) override {
+    return Copy(to, Translate(const_cast<void*>(from_host)), bytes);
   }
-  absl::Status Download(void* to_host, const void* from, int64_t bytes) override {
+  absl::Status Download(void* to_host, DeviceAddress from, int64_t bytes) override {
     return Copy(Translate(to_host), from, bytes);
   }
-  absl::Status Copy(void* to, const void* from, int64_t bytes) override {
+  absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
     std::memcpy(Translate(to), Translate(from), bytes);
     return absl::OkStatus();
   }
-  absl::Status Fill(void* to, uint8_t byte, int64_t bytes) override {
+  absl::Status Fill(DeviceAddress to, uint8_t byte, int64_t bytes) override {
     std::memset(Translate(to), byte, bytes);
     return absl::OkStatus();
   }
@@ -57,7 +58,8 @@ class FakeRoutine : public Routine {
         d_(ResultsOf(problem).front()),
         candidate_(std::move(candidate)) {}
 
-  absl::Status Pack(Stream& stream, int operand, const void* from, void* to) const override {
+  absl::Status Pack(Stream& stream, int operand, DeviceAddress from,
+                    DeviceAddress to) const override {
     const int64_t extra = Has(Fault::kOverrunsPacking) ? 1 : 0;
     GS_RETURN_IF_ERROR(stream.Fill(to, 0, operands_[operand].SpanBytes() + extra));
     GS_RETURN_IF_ERROR(stream.Copy(to, from, operands_[operand].SpanBytes()));
@@ -67,11 +69,11 @@ class FakeRoutine : public Routine {
     return absl::OkStatus();
   }
 
-  absl::Status Run(Stream& /*stream*/, std::span<void* const> buffers,
-                   void* workspace) const override {
+  absl::Status Run(Stream& /*stream*/, DeviceAddresses buffers,
+                   DeviceAddress workspace) const override {
     if (Has(Fault::kCannotRun)) return absl::InternalError("the launch failed");
     std::vector<char*> host;
-    for (const void* buffer : buffers) host.push_back(Translate(buffer));
+    for (const DeviceAddress& buffer : buffers) host.push_back(Translate(buffer));
     Observe(host);
     if (!Has(Fault::kWritesNothing)) Multiply(host, Translate(workspace));
     Trespass(host, Translate(workspace));
@@ -142,6 +144,32 @@ class FakeRoutine : public Routine {
   mutable size_t runs_ = 0;
 };
 
+// Its one module's code is the problem, and its one symbol the candidate's name.
+class FakeLibrary : public KernelLibrary {
+ public:
+  FakeLibrary(FakeDevice& device, proto::KernelModule module)
+      : device_(device), module_(std::move(module)) {}
+
+  absl::StatusOr<std::unique_ptr<Kernel>> Find(
+      const proto::KernelLaunch& /*launch*/) const override {
+    return absl::UnimplementedError("the fake device runs no generated code");
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Routine>> LoadDeviceRoutine(
+      const proto::RoutinePlan& /*plan*/) const override {
+    proto::Problem problem;
+    problem.ParseFromString(module_.code());
+    GS_ASSIGN_OR_RETURN(FakeCandidate candidate,
+                        device_.Find(FakeCandidate{module_.symbols(0)}.algorithm()));
+    if (candidate.fault == Fault::kCannotPrepare) return absl::UnavailableError("it does not load");
+    return std::make_unique<FakeRoutine>(device_, problem, std::move(candidate));
+  }
+
+  FakeDevice& device_;
+  proto::KernelModule module_;
+};
+
 proto::MatrixLayout RowMajor(ElementType type, int64_t row_stride) {
   proto::MatrixLayout layout;
   layout.set_type(type);
@@ -194,11 +222,17 @@ absl::StatusOr<FakeCandidate> FakeDevice::Find(const proto::Algorithm& algorithm
   return *found;
 }
 
-absl::StatusOr<MemoryPlan> FakeDevice::Plan(const proto::Problem& problem,
-                                            const proto::Algorithm& algorithm) const {
+absl::StatusOr<proto::RoutinePlan> FakeDevice::Plan(const proto::Problem& problem,
+                                                    const proto::Algorithm& algorithm) const {
   GS_ASSIGN_OR_RETURN(const FakeCandidate candidate, Find(algorithm));
-  MemoryPlan plan = {.workspace_bytes = candidate.workspace_bytes};
-  if (candidate.packs) plan.packed.push_back({1, OperandsOf(problem)[1].SpanBytes(), "copy"});
+  proto::RoutinePlan plan;
+  plan.set_workspace_bytes(candidate.workspace_bytes);
+  if (candidate.packs) {
+    proto::PackedOperand& packed = *plan.add_packed();
+    packed.set_index(1);
+    packed.set_bytes(OperandsOf(problem)[1].SpanBytes());
+    packed.set_layout("copy");
+  }
   return plan;
 }
 
@@ -221,12 +255,12 @@ absl::StatusOr<std::unique_ptr<Stream>> FakeDevice::CreateStream() {
 }
 
 absl::StatusOr<std::unique_ptr<KernelLibrary>> FakeDevice::Load(
-    std::span<const proto::KernelModule> /*modules*/) {
-  return absl::UnimplementedError("the fake device runs no generated code");
+    std::span<const proto::KernelModule> modules) {
+  return std::make_unique<FakeLibrary>(*this, modules.front());
 }
 
 absl::StatusOr<std::vector<proto::Algorithm>> FakeDevice::Candidates(const proto::Problem& problem,
-                                                                     bool /*exhaustive*/) {
+                                                                     bool /*exhaustive*/) const {
   if (on_listing) on_listing(problem);
   std::vector<proto::Algorithm> algorithms;
   algorithms.reserve(candidates.size());
@@ -234,11 +268,13 @@ absl::StatusOr<std::vector<proto::Algorithm>> FakeDevice::Candidates(const proto
   return algorithms;
 }
 
-absl::StatusOr<std::unique_ptr<Routine>> FakeDevice::Prepare(const proto::Problem& problem,
-                                                             const proto::Algorithm& algorithm) {
-  GS_ASSIGN_OR_RETURN(FakeCandidate candidate, Find(algorithm));
-  if (candidate.fault == Fault::kCannotPrepare) return absl::UnavailableError("it does not load");
-  return std::make_unique<FakeRoutine>(*this, problem, std::move(candidate));
+absl::StatusOr<CompiledRoutine> FakeDevice::Compile(const proto::Problem& problem,
+                                                    const proto::Algorithm& algorithm) const {
+  CompiledRoutine routine;
+  GS_ASSIGN_OR_RETURN(routine.plan, Plan(problem, algorithm));
+  routine.modules.emplace_back().set_code(problem.SerializeAsString());
+  routine.modules.back().add_symbols(Summarize(algorithm));
+  return routine;
 }
 
 }  // namespace gemmsmith

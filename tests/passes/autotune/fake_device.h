@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device.h"
+#include "passes/backend.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
@@ -56,31 +56,36 @@ proto::Problem FakeGemm(int64_t m, int64_t n, int64_t k, ElementType type = prot
                         int64_t gap = 0);
 
 // It solves GEMMs. Its clock is imaginary, and its addresses fault if the host follows them.
-class FakeDevice : public Device, public Target {
+class FakeDevice : public Device, public Backend {
  public:
   explicit FakeDevice(std::vector<FakeCandidate> candidates);
 
   const proto::TargetDescription& description() const override { return identity; }
+  Capabilities capabilities() const override { return {}; }
   absl::Status Accepts(const proto::Problem& problem) const override;
   proto::Algorithm DefaultAlgorithm(const proto::Problem& problem) const override;
-  absl::StatusOr<MemoryPlan> Plan(const proto::Problem& problem,
-                                  const proto::Algorithm& algorithm) const override;
+  absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,
+                                          const proto::Algorithm& algorithm) const override;
+  absl::StatusOr<CompiledRoutine> Compile(const proto::Problem& problem,
+                                          const proto::Algorithm& algorithm) const override;
+  absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
+                                                           bool exhaustive) const override;
+  std::shared_ptr<Device> device() const override {
+    return {std::shared_ptr<Device>(), present ? const_cast<FakeDevice*>(this) : nullptr};
+  }
   std::string Summarize(const proto::Algorithm& algorithm) const override;
 
-  const Target& target() const override { return *this; }
+  std::string name() const override { return "fake"; }
   bool shares_host_memory() const override { return false; }
   int64_t cache_bytes() const override { return 16 << 10; }
   absl::StatusOr<DeviceMemory> Allocate(int64_t bytes) override;
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override;
   absl::StatusOr<std::unique_ptr<KernelLibrary>> Load(
       std::span<const proto::KernelModule> modules) override;
-  absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
-                                                           bool exhaustive) override;
-  absl::StatusOr<std::unique_ptr<Routine>> Prepare(const proto::Problem& problem,
-                                                   const proto::Algorithm& algorithm) override;
 
   std::vector<FakeCandidate> candidates;
   proto::TargetDescription identity;
+  bool present = true;
   // What a problem's epilogue computes, if it has one.
   std::function<double(double)> epilogue;
   // Called when a problem's candidates are listed.
@@ -95,7 +100,6 @@ class FakeDevice : public Device, public Target {
   std::set<const void*> addresses_of_b;
   bool saw_stale_output = false;  // Whether a candidate's first run found another's result in D.
 
- private:
   absl::StatusOr<FakeCandidate> Find(const proto::Algorithm& algorithm) const;
 };
 

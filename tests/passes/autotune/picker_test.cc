@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
 #include "compiler/import/import.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -13,7 +14,6 @@
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
 #include "passes/autotune/scalar_intervals.h"
-#include "runtime/status_macros.h"
 #include "tests/passes/autotune/fake_device.h"
 
 namespace gemmsmith {
@@ -45,7 +45,7 @@ class PickerTest : public testing::Test {
     GS_ASSIGN_OR_RETURN(const auto module, ParseModule(*context_, std::move(text), "model.mlir"));
     const ErrorCollector errors(context_.get());
     mlir::PassManager manager(context_.get());
-    manager.addPass(CreateGemmAlgorithmPickerPass(device_, &device_, options_, &outcome_));
+    manager.addPass(CreateGemmAlgorithmPickerPass(device_, options_, &outcome_));
     if (mlir::failed(manager.run(module.get()))) return errors.ToStatus();
     module.get().walk([&](GemmOp op) { config_ = ReadBackendConfig(op).value(); });
     std::string annotated;

@@ -29,10 +29,12 @@ TEST(OpenCudaTest, NamesWhatIsInTheWay) {
 }
 
 TEST(OpenCudaTest, ParsesTargets) {
-  EXPECT_EQ(ParseComputeCapability("sm_90").value_or(0), 90);
-  EXPECT_EQ(ParseComputeCapability("sm_120").value_or(0), 120);
+  for (const char* good : {"sm_90", "sm_120"}) {
+    EXPECT_EQ(CreateAbsentCudaBackend(good).value()->description().architecture(), good);
+  }
   for (const char* bad : {"", "90", "sm_", "sm_61", "sm_90a", "sm_+90", "sm_090", "sm_ 90"}) {
-    EXPECT_THAT(MessageOf(ParseComputeCapability(bad).status()), HasSubstr("such as sm_80")) << bad;
+    EXPECT_THAT(MessageOf(CreateAbsentCudaBackend(bad).status()), HasSubstr("such as sm_80"))
+        << bad;
   }
 }
 
@@ -101,9 +103,10 @@ TEST_F(CudaEighTest, EveryCandidatePassesThePickersChecks) {
   for (const proto::Problem& problem :
        {Eigh(proto::F32, 5, 3, true), Eigh(proto::F64, 3, 7, false), Eigh(proto::F32, 2, 33, false),
         Eigh(proto::F64, 1, 1, true)}) {
-    const std::vector<proto::Algorithm> candidates = *gpu->Candidates(problem, /*exhaustive=*/true);
+    const std::vector<proto::Algorithm> candidates =
+        *backend->Candidates(problem, /*exhaustive=*/true);
     EXPECT_GE(candidates.size(), 4);
-    const auto race = RunRace(*gpu, problem, candidates, {.effort = {.rounds = 0}});
+    const auto race = RunRace(*backend, problem, candidates, {.effort = {.rounds = 0}});
     ASSERT_EQ(race.status(), absl::OkStatus());
     for (const proto::AutotuneResult& result : race->results) {
       EXPECT_TRUE(result.has_run_time() && !result.has_failure()) << result.ShortDebugString();
@@ -123,10 +126,10 @@ TEST_F(CudaEighTest, ScaleAndNanStayWithinTheirMatrix) {
       StoreElement(type, input.data(), i, scales[i / 4] * std::array{2.0, kNan, 1.0, 2.0}[i % 4]);
     }
     const std::vector<proto::Algorithm> candidates =
-        *gpu->Candidates(problem, /*exhaustive=*/false);
+        *backend->Candidates(problem, /*exhaustive=*/false);
     for (const proto::Algorithm& algorithm : candidates) {
-      SCOPED_TRACE(gpu->target().Summarize(algorithm));
-      const auto results = gpu_check::RunAlgorithm(*gpu, problem, algorithm, {input});
+      SCOPED_TRACE(backend->Summarize(algorithm));
+      const auto results = gpu_check::RunAlgorithm(*backend, problem, algorithm, {input});
       ASSERT_EQ(results.status(), absl::OkStatus());
       for (int64_t i = 0; i < 2 * std::ssize(scales); ++i) {
         const double expected = scales[i / 2] * (i % 2 == 0 ? 1 : 3);
@@ -146,7 +149,7 @@ TEST_F(CudaEighTest, LongBatchesAreSolvedInChunks) {
   std::string input(33000 * sizeof(float), '\0');
   for (int i = 0; i < 33000; ++i) StoreElement(proto::F32, input.data(), i, i);
   const auto results =
-      gpu_check::RunAlgorithm(*gpu, problem, gpu->target().DefaultAlgorithm(problem), {input});
+      gpu_check::RunAlgorithm(*backend, problem, backend->DefaultAlgorithm(problem), {input});
   ASSERT_EQ(results.status(), absl::OkStatus());
   EXPECT_TRUE((*results)[1] == input);
 }

@@ -1,8 +1,7 @@
-#include "runtime/cuda/gemm.h"
-
 #include <random>
 
-#include "compiler/devices.h"
+#include "compiler/backends/backends.h"
+#include "compiler/backends/cuda/cublas_call.h"
 #include "gmock/gmock.h"
 #include "passes/autotune/race.h"
 #include "tests/runtime/cuda/stand_in.h"
@@ -24,27 +23,30 @@ proto::Problem BiasRelu(ElementType type) {
 }
 
 TEST(GemmCallTest, SwapsOperandsForARowMajorResult) {
-  Gemm gemm = DenseGemm(proto::F32, 1, 3, 5, 7).gemm();
+  proto::Problem problem = DenseGemm(proto::F32, 1, 3, 5, 7);
+  Gemm& gemm = *problem.mutable_gemm();
   gemm.mutable_a()->set_row_stride(1);  // A is stored as K x M, with a gap.
   gemm.mutable_a()->set_column_stride(4);
-  const cuda::GemmCall call = *cuda::GemmCall::For(gemm);
-  EXPECT_EQ(std::tuple(call.m, call.n, call.k), std::tuple(5, 3, 7));
-  EXPECT_EQ(std::tuple(call.a.buffer, call.a.transposed, call.a.ld), std::tuple(1, false, 5));
-  EXPECT_EQ(std::tuple(call.b.buffer, call.b.transposed, call.b.ld), std::tuple(0, true, 4));
-  EXPECT_EQ(call.d.ld, 5);
+  const cuda::GemmCall call = *cuda::DescribeCall(problem);
+  EXPECT_EQ(std::tuple(call.m(), call.n(), call.k()), std::tuple(5, 3, 7));
+  EXPECT_EQ(std::tuple(call.a().buffer(), call.a().transposed(), call.a().ld()),
+            std::tuple(1, false, 5));
+  EXPECT_EQ(std::tuple(call.b().buffer(), call.b().transposed(), call.b().ld()),
+            std::tuple(0, true, 4));
+  EXPECT_EQ(call.d().ld(), 5);
 }
 
 TEST(GemmCallTest, AlignmentCoversTheBatchStride) {
-  const cuda::GemmCall call = *cuda::GemmCall::For(DenseGemm(proto::F16, 2, 3, 8, 1).gemm());
-  EXPECT_EQ(call.b.alignment, 2);
-  EXPECT_EQ(call.d.alignment, 16);
+  const cuda::GemmCall call = *cuda::DescribeCall(DenseGemm(proto::F16, 2, 3, 8, 1));
+  EXPECT_EQ(call.b().alignment(), 2);
+  EXPECT_EQ(call.d().alignment(), 16);
 }
 
 TEST(GemmCallTest, RefusalsSayWhichPartIsInTheWay) {
   const auto refusal = [](auto change) {
-    Gemm gemm = BiasRelu(proto::F32).gemm();
-    change(gemm);
-    return MessageOf(cuda::GemmCall::For(gemm).status());
+    proto::Problem problem = BiasRelu(proto::F32);
+    change(*problem.mutable_gemm());
+    return MessageOf(cuda::DescribeCall(problem).status());
   };
   EXPECT_THAT(refusal([](Gemm& g) { g.mutable_a()->set_column_stride(2); }), HasSubstr("use A"));
   EXPECT_THAT(refusal([](Gemm& g) { g.mutable_b()->set_row_stride(23); }), HasSubstr("use B"));
@@ -66,18 +68,18 @@ class CudaGemmTest : public StandInTest {
   void CheckSeeds(int first, int count, int most) {
     for (int seed = first; seed < first + count; ++seed) {
       std::mt19937 random(seed);
-      const proto::Problem problem = RandomGemm(gpu->target(), random, /*scale=*/1);
-      const absl::StatusOr<int> ran = CheckGemm(*gpu, *cpu, problem, random, most);
+      const proto::Problem problem = RandomGemm(*backend, random, /*scale=*/1);
+      const absl::StatusOr<int> ran = CheckGemm(*backend, *cpu, problem, random, most);
       ASSERT_EQ(ran.status(), absl::OkStatus()) << "seed " << seed;
       EXPECT_GE(*ran, 2) << "seed " << seed;
     }
   }
 
   std::vector<proto::Algorithm> CandidatesFor(const proto::Problem& problem) {
-    return *gpu->Candidates(problem, /*exhaustive=*/false);
+    return *backend->Candidates(problem, /*exhaustive=*/false);
   }
 
-  std::shared_ptr<Device> cpu = *OpenDevice({.name = "cpu", .threads = 1});
+  std::shared_ptr<Backend> cpu = *OpenBackend({.name = "cpu", .threads = 1});
 };
 
 TEST_F(CudaGemmTest, RandomProblemsAgreeWithTheCpu) { CheckSeeds(0, 120, 6); }
@@ -104,7 +106,7 @@ TEST_F(CudaGemmTest, AReluThatDropsNanIsNotUsed) {
   const proto::Algorithm fused = CandidatesFor(problem).front();
   ASSERT_FALSE(fused.cuda().cublas_lt().separate_epilogue());
   const StandInSetting setting("FAULT", "relu_drops_nan");
-  EXPECT_THAT(MessageOf(gpu->Prepare(problem, fused).status()), HasSubstr("turns NaN"));
+  EXPECT_THAT(MessageOf(backend->Load(problem, fused).status()), HasSubstr("turns NaN"));
   EXPECT_TRUE(CandidatesFor(problem).front().cuda().cublas_lt().separate_epilogue());
 }
 
@@ -116,18 +118,20 @@ TEST_F(CudaGemmTest, ASwappedLeadingDimensionIsCaught) {
   problem.mutable_gemm()->mutable_b()->set_row_stride(5);
   std::mt19937 random(1);
   const Contents operands = ExactOperands(problem, random, /*nan=*/false);
-  const Contents expected =
-      *RunAlgorithm(*cpu, problem, cpu->target().DefaultAlgorithm(problem), operands);
+  const Contents expected = *RunAlgorithm(*cpu, problem, cpu->DefaultAlgorithm(problem), operands);
 
   for (const bool swapped : {false, true}) {
-    const auto context = *cuda::Context::Open(0);
-    cuda::GemmCall call = *cuda::GemmCall::For(problem.gemm());
-    if (swapped) std::swap(call.a.ld, call.b.ld);
+    proto::RoutinePlan plan = *backend->Plan(problem, backend->DefaultAlgorithm(problem));
+    cuda::GemmCall& call = *plan.mutable_cublas()->mutable_call();
+    if (swapped) {
+      call.mutable_a()->set_ld(6);
+      call.mutable_b()->set_ld(5);
+    }
     const DeviceMemory memory = *gpu->Allocate(1 << 16);
     auto* base = static_cast<char*>(memory.get());
-    const std::vector<void*> buffers = {base, base + 256, base + 512};
-    const auto routine =
-        *cuda::PrepareGemm(*context, call, gpu->target().DefaultAlgorithm(problem).cuda());
+    const std::vector<DeviceAddress> buffers = {base, base + 256, base + 512};
+    const auto library = *gpu->Load({});
+    const auto routine = *library->LoadRoutine(plan);
     const auto stream = *gpu->CreateStream();
     Contents actual = expected;
     absl::Status status = stream->Fill(base, 0, 1024);
@@ -150,7 +154,7 @@ TEST_F(CudaGemmTest, CandidatesAreWholeAlgorithmsAndGoBeyondTheHeuristic) {
   int split = 0;
   int classic = 0;
   for (const proto::Algorithm& algorithm : candidates) {
-    EXPECT_EQ(gpu->target().Plan(problem, algorithm).status(), absl::OkStatus());
+    EXPECT_EQ(backend->Plan(problem, algorithm).status(), absl::OkStatus());
     distinct.insert(algorithm.SerializeAsString());
     split += algorithm.cuda().cublas_lt().config().split_k() > 1 ? 1 : 0;
     classic += algorithm.cuda().has_cublas() ? 1 : 0;
@@ -158,7 +162,7 @@ TEST_F(CudaGemmTest, CandidatesAreWholeAlgorithmsAndGoBeyondTheHeuristic) {
   EXPECT_EQ(distinct.size(), candidates.size());
   EXPECT_GT(split, 0);
   EXPECT_EQ(classic, 1);
-  EXPECT_GT(gpu->Candidates(problem, /*exhaustive=*/true)->size(), candidates.size());
+  EXPECT_GT(backend->Candidates(problem, /*exhaustive=*/true)->size(), candidates.size());
 
   const StandInSetting turing("CAPABILITY", "75");
   Reopen();
@@ -175,7 +179,7 @@ TEST_F(CudaGemmTest, RecordedAlgorithmsAreValidated) {
     proto::Algorithm algorithm = good;
     change(*algorithm.mutable_cuda(),
            *algorithm.mutable_cuda()->mutable_cublas_lt()->mutable_config());
-    return MessageOf(gpu->target().Plan(problem, algorithm).status());
+    return MessageOf(backend->Plan(problem, algorithm).status());
   };
   EXPECT_THAT(refusal([](auto&, auto& c) { c.set_library_version(120604); }), HasSubstr("12.6.4"));
   EXPECT_THAT(refusal([](auto&, auto& c) { c.set_reduction_scheme(4); }), HasSubstr("add in f32"));
@@ -183,7 +187,8 @@ TEST_F(CudaGemmTest, RecordedAlgorithmsAreValidated) {
   EXPECT_THAT(refusal([](auto&, auto& c) { c.set_tile(9999); }), HasSubstr("cublasLt"));
   EXPECT_THAT(refusal([](auto& a, auto&) { a.set_library_workspace_bytes(-256); }),
               HasSubstr("workspace"));
-  EXPECT_THAT(refusal([](auto& a, auto&) { a.mutable_eigh(); }), HasSubstr("not one for a GEMM"));
+  EXPECT_THAT(refusal([](auto& a, auto&) { a.mutable_eigh(); }),
+              HasSubstr("for another kind of op"));
   EXPECT_THAT(refusal([](auto& a, auto&) {
                 a.mutable_cublas()->set_algorithm(3);
                 a.set_library_workspace_bytes(1 << 20);
@@ -192,15 +197,15 @@ TEST_F(CudaGemmTest, RecordedAlgorithmsAreValidated) {
 
   proto::Problem misaligned = problem;
   misaligned.mutable_gemm()->mutable_a()->set_alignment(2);
-  EXPECT_THAT(MessageOf(gpu->target().Plan(misaligned, good).status()), HasSubstr("alignment"));
+  EXPECT_THAT(MessageOf(backend->Plan(misaligned, good).status()), HasSubstr("alignment"));
   // An absent GPU takes the choice on trust, until the program loads.
-  EXPECT_EQ((*CreateCudaTarget("sm_80"))->Plan(problem, good).status(), absl::OkStatus());
+  EXPECT_EQ((*CreateAbsentCudaBackend("sm_80"))->Plan(problem, good).status(), absl::OkStatus());
 }
 
 TEST_F(CudaGemmTest, ClassicBatchesAreChunked) {
   const proto::Problem problem = DenseGemm(proto::F32, 70000, 1, 1, 1);
   std::mt19937 random(1);
-  EXPECT_EQ(CheckGemm(*gpu, *cpu, problem, random, 2).value_or(0), 3);
+  EXPECT_EQ(CheckGemm(*backend, *cpu, problem, random, 2).value_or(0), 3);
 }
 
 TEST_F(CudaGemmTest, ThePickerCatchesAFaultyLibraryAtLevelFourOnly) {
@@ -211,7 +216,7 @@ TEST_F(CudaGemmTest, ThePickerCatchesAFaultyLibraryAtLevelFourOnly) {
     const StandInSetting setting("FAULT", fault);
     for (const int level : {1, 2, 3, 4}) {
       const auto race =
-          RunRace(*gpu, problem, candidates, {.level = level, .effort = Effort::For(problem)});
+          RunRace(*backend, problem, candidates, {.level = level, .effort = Effort::For(problem)});
       ASSERT_EQ(race.status(), absl::OkStatus());
       EXPECT_EQ(std::ranges::any_of(race->results, FailedVerification), level == 4) << fault;
     }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "compiler/backends/cuda/cuda_backend.h"
 #include "gtest/gtest.h"
 #include "runtime/cuda/cuda_device.h"
 
@@ -45,10 +46,12 @@ class StandInTest : public testing::Test {
   void SetUp() override { Reopen(); }
 
   void Reopen() {
+    backend.reset();
     gpu.reset();
     absl::StatusOr<std::unique_ptr<Device>> opened = OpenStandIn();
     ASSERT_EQ(opened.status(), absl::OkStatus());
     gpu = *std::move(opened);
+    backend = CreateCudaBackend(gpu);
   }
 
   // For a test that misuses it on purpose.
@@ -59,6 +62,7 @@ class StandInTest : public testing::Test {
 
  protected:
   std::shared_ptr<Device> gpu;
+  std::shared_ptr<CodegenBackend> backend;
 };
 
 }  // namespace gemmsmith

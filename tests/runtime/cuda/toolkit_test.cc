@@ -2,9 +2,10 @@
 
 #include "tests/runtime/cuda/toolkit.h"
 
+#include "compiler/backends/cuda/cublas_call.h"
+#include "compiler/backends/cuda/cuda_backend.h"
 #include "google/protobuf/text_format.h"
 #include "runtime/cuda/lt_matmul.h"
-#include "runtime/cuda/support_kernels.h"
 #include "tools/gpu_check/gemms.h"
 
 namespace gemmsmith::cuda {
@@ -37,11 +38,12 @@ TEST_F(ToolkitTest, TheLibrariesExportEveryEntryPoint) {
 }
 
 TEST_F(ToolkitTest, DescriptorsTakeEachAttributeAtOurSize) {
-  proto::GemmProblem gemm = gpu_check::DenseGemm(proto::F16, 3, 8, 16, 32).gemm();
+  proto::Problem problem = gpu_check::DenseGemm(proto::F16, 3, 8, 16, 32);
+  proto::GemmProblem& gemm = *problem.mutable_gemm();
   gpu_check::AddBias(gemm);
   gpu_check::AddActivation(gemm, proto::GemmProblem::GELU_TANH);
   const absl::StatusOr<LtDescriptors> descriptors =
-      LtDescriptors::Create(blas, *GemmCall::For(gemm));
+      LtDescriptors::Create(blas, *DescribeCall(problem));
   ASSERT_EQ(descriptors.status(), absl::OkStatus());
 
   // The library does look at sizes.
@@ -64,9 +66,27 @@ TEST_F(ToolkitTest, AConfigSurvivesTheLibrarysOwnStorage) {
   EXPECT_EQ(read->ShortDebugString(), config.ShortDebugString());
 }
 
-TEST_F(ToolkitTest, SupportKernelsAssemble) {
+TEST_F(ToolkitTest, TheKernelsBesideLibraryCallsAssemble) {
+  std::vector<proto::Problem> problems;
+  for (const ElementType type : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
+    proto::GemmProblem& gemm =
+        *problems.emplace_back(gpu_check::DenseGemm(type, 3, 8, 16, 32)).mutable_gemm();
+    gpu_check::AddBias(gemm);
+    gpu_check::AddActivation(
+        gemm, type == proto::F64 ? proto::GemmProblem::RELU : proto::GemmProblem::GELU_TANH);
+    if (ByteWidth(type) < 4) continue;
+    proto::EighProblem& eigh = *problems.emplace_back().mutable_eigh();
+    eigh.set_type(type);
+    eigh.set_batch(3);
+    eigh.set_n(5);
+  }
   for (const char* architecture : {"sm_80", "sm_90"}) {
-    ExpectAssemblesWithoutSpills(SupportKernelsPtx(), architecture);
+    const std::unique_ptr<Backend> backend = *CreateAbsentCudaBackend(architecture);
+    for (const proto::Problem& problem : problems) {
+      const CompiledRoutine routine =
+          backend->Compile(problem, backend->DefaultAlgorithm(problem)).value();
+      ExpectAssemblesWithoutSpills(routine.modules.at(0).code(), architecture);
+    }
   }
 }
 

@@ -18,7 +18,6 @@
 namespace gemmsmith {
 namespace {
 
-using ::testing::Contains;
 using ::testing::DoubleNear;
 using ::testing::Each;
 using ::testing::ElementsAre;
@@ -170,7 +169,7 @@ TEST_P(EighTest, EveryMethodSolvesHardMatricesFromEitherTriangle) {
 }
 
 TEST_P(EighTest, EveryInstructionSetOfThisHostIsRight) {
-  for (int bytes = 16; bytes <= eigh::HostRegisterBytes(); bytes *= 2) {
+  for (int bytes = 16; bytes <= HostCpu().vector_bytes; bytes *= 2) {
     for (const auto method : {eigh::Method::kJacobi, eigh::Method::kBatchedQl, eigh::Method::kQl}) {
       for (const int n : {2, 3, 11}) {
         const std::vector<Matrix> matrices = HardMatrices(GetParam(), n);
@@ -217,19 +216,9 @@ TEST_P(EighTest, JacobiKeepsTheSmallEigenvaluesOfAGradedMatrix) {
       ElementsAre(DoubleNear(2e-10 / 3, 1e-16), DoubleNear(0.75, 1e-6), DoubleNear(1e10, 1e4)));
 }
 
-TEST(EighMethodsTest, TheDefaultFollowsSizeAndBatch) {
-  EXPECT_EQ(EighMethods(Problem(proto::F32, 1000, 2)).front(), "closed_form");
-  EXPECT_EQ(EighMethods(Problem(proto::F32, 1000, 3)).front(), "jacobi");
-  EXPECT_EQ(EighMethods(Problem(proto::F32, 128, 32)).front(), "batched_ql");
-  EXPECT_EQ(EighMethods(Problem(proto::F32, 1, 20)).front(), "ql");
-  EXPECT_EQ(EighMethods(Problem(proto::F64, 1, 500)).front(),
-            LapackDescription().empty() ? "ql" : "lapack");
-  EXPECT_THAT(EighMethods(Problem(proto::F64, 1, 500)), Contains("ql"));
-}
-
 TEST(EighSolverTest, RefusesWhatItCannotSolve) {
   EXPECT_THAT(EighSolver::Create(Problem(proto::F32, 1, 3), "closed_form").status().ToString(),
-              HasSubstr("use jacobi or ql"));
+              HasSubstr("use ql or jacobi"));
   EXPECT_THAT(EighSolver::Create(Problem(proto::F16, 1, 3), "ql").status().ToString(),
               HasSubstr("needs f32 or f64"));
 }

@@ -1,0 +1,120 @@
+#include "compiler/backends/codegen_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "absl/container/flat_hash_set.h"
+#include "base/status_macros.h"
+#include "compiler/codegen/llvm_module.h"
+
+namespace gemmsmith {
+namespace {
+
+// Estimates are good to about this ratio, so a family that trails by more races only its first.
+constexpr double kEstimateMargin = 1.3;
+
+}  // namespace
+
+std::vector<proto::Algorithm> CodegenBackend::Rank(const proto::Problem& problem,
+                                                   bool exhaustive) const {
+  std::vector<Configurations> lists;
+  for (const auto& family : families_) {
+    if (lists.emplace_back(family->List(problem, exhaustive)).algorithms.empty()) lists.pop_back();
+  }
+  std::ranges::stable_sort(
+      lists, {}, [](const Configurations& list) { return list.cycles.value_or(HUGE_VAL); });
+  std::vector<proto::Algorithm> ranked;
+  for (const Configurations& list : lists) ranked.push_back(list.algorithms.front());
+  for (const Configurations& list : lists) {
+    if (!exhaustive && list.cycles && *list.cycles > kEstimateMargin * *lists.front().cycles)
+      continue;
+    ranked.insert(ranked.end(), list.algorithms.begin() + 1, list.algorithms.end());
+  }
+  return ranked;
+}
+
+absl::StatusOr<std::vector<proto::Algorithm>> CodegenBackend::Candidates(
+    const proto::Problem& problem, bool exhaustive) const {
+  GS_RETURN_IF_ERROR(Accepts(problem));
+  std::vector<proto::Algorithm> candidates;
+  absl::flat_hash_set<std::string> seen;
+  for (proto::Algorithm& algorithm : Rank(problem, exhaustive)) {
+    if (seen.insert(algorithm.SerializeAsString()).second && Plan(problem, algorithm).ok()) {
+      candidates.push_back(std::move(algorithm));
+    }
+  }
+  return candidates;
+}
+
+proto::Algorithm CodegenBackend::DefaultAlgorithm(const proto::Problem& problem) const {
+  if (!Accepts(problem).ok()) return {};
+  for (const proto::Algorithm& algorithm : Rank(problem, /*exhaustive=*/false)) {
+    if (Plan(problem, algorithm).ok()) return algorithm;
+  }
+  return {};
+}
+
+const AlgorithmFamily* CodegenBackend::FamilyOf(const proto::Algorithm& algorithm) const {
+  const auto found =
+      std::ranges::find_if(families_, [&](const auto& family) { return family->Owns(algorithm); });
+  return found == families_.end() ? nullptr : found->get();
+}
+
+std::string CodegenBackend::Summarize(const proto::Algorithm& algorithm) const {
+  const AlgorithmFamily* family = FamilyOf(algorithm);
+  return family == nullptr ? "an unknown algorithm" : family->Summarize(algorithm);
+}
+
+absl::StatusOr<proto::RoutinePlan> CodegenBackend::Plan(const proto::Problem& problem,
+                                                        const proto::Algorithm& algorithm,
+                                                        KernelSources& kernels) const {
+  GS_RETURN_IF_ERROR(Accepts(problem));
+  if (const AlgorithmFamily* family = FamilyOf(algorithm))
+    return family->Plan(problem, algorithm, kernels);
+  return absl::InvalidArgumentError("the algorithm is unknown, or is not for a " +
+                                    description_.kind() + " device");
+}
+
+absl::StatusOr<proto::RoutinePlan> CodegenBackend::Plan(const proto::Problem& problem,
+                                                        const proto::Algorithm& algorithm) const {
+  KernelSources unused;
+  return Plan(problem, algorithm, unused);
+}
+
+absl::StatusOr<CompiledRoutine> CodegenBackend::Compile(const proto::Problem& problem,
+                                                        const proto::Algorithm& algorithm) const {
+  CompiledRoutine routine;
+  KernelSources kernels;
+  GS_ASSIGN_OR_RETURN(routine.plan, Plan(problem, algorithm, kernels));
+  GS_ASSIGN_OR_RETURN(routine.modules, Generate(kernels));
+  return routine;
+}
+
+absl::StatusOr<std::vector<proto::KernelModule>> CodegenBackend::Generate(
+    const KernelSources& kernels) const {
+  const std::scoped_lock lock(mutex_);
+  if (context_ == nullptr) {
+    context_ = std::make_shared<mlir::MLIRContext>(mlir::MLIRContext::Threading::DISABLED);
+    LoadCodeDialects(*context_);
+  }
+  const mlir::OwningOpRef source = mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get()));
+  proto::KernelModule fresh;
+  for (const auto& [symbol, emit] : kernels) {
+    if (module_of_symbol_.contains(symbol) || llvm::is_contained(fresh.symbols(), symbol)) continue;
+    GS_RETURN_IF_ERROR(emit(*source));
+    fresh.add_symbols(symbol);
+  }
+  if (!fresh.symbols().empty()) {
+    GS_RETURN_IF_ERROR(CompileModule(*source, fresh));
+    for (const std::string& symbol : fresh.symbols()) module_of_symbol_[symbol] = modules_.size();
+    modules_.push_back(std::move(fresh));
+  }
+  std::set<size_t> needed;
+  for (const KernelSource& kernel : kernels) needed.insert(module_of_symbol_[kernel.symbol]);
+  std::vector<proto::KernelModule> modules;
+  for (const size_t number : needed) modules.push_back(modules_[number]);
+  return modules;
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,132 @@
+#include "compiler/backends/cpu/cpu_backend.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "compiler/backends/cpu/microkernels/microkernels.h"
+#include "compiler/backends/cpu/planning.h"
+#include "compiler/backends/cpu/schedules/cpu_kernel_generator.h"
+#include "runtime/cpu/eigh/eigh.h"
+#include "runtime/cpu/routines/routines.h"
+
+namespace gemmsmith {
+namespace {
+
+// Raise the number when a change to the kernels makes the last release's timings misleading.
+constexpr char kKernelsVersion[] = "Gemmsmith kernels 1";
+
+// A task of the peak probe lasts about 10 microseconds, and the largest size keeps a thousand
+// threads busy for milliseconds.
+constexpr int64_t kPeakRounds = 5000;
+constexpr int64_t kFewestPeakTasks = 1 << 8;
+constexpr int64_t kMostPeakTasks = 1 << 18;
+
+absl::Status CheckFloat(absl::string_view name, const proto::MatrixLayout& layout) {
+  if (IsFloat(layout.type())) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat("%s is %s, but must be floating-point", name,
+                                                    ElementTypeName(layout.type())));
+}
+
+absl::Status Check(const proto::GemmProblem& p) {
+  GS_RETURN_IF_ERROR(CheckFloat("A", p.a()));
+  GS_RETURN_IF_ERROR(CheckFloat("B", p.b()));
+  if (p.has_c()) GS_RETURN_IF_ERROR(CheckFloat("C", p.c()));
+  if (p.has_bias()) GS_RETURN_IF_ERROR(CheckFloat("the bias", p.bias()));
+  return p.has_epilogue() ? absl::OkStatus() : CheckFloat("D", p.d());
+}
+
+absl::Status Check(const proto::AttentionProblem& p) {
+  GS_RETURN_IF_ERROR(CheckFloat("Q", p.q()));
+  GS_RETURN_IF_ERROR(CheckFloat("K", p.k()));
+  GS_RETURN_IF_ERROR(CheckFloat("V", p.v()));
+  if (p.has_key_limit() && p.key_limit().type() != proto::I32) {
+    return absl::InvalidArgumentError("key_limit must be i32");
+  }
+  return CheckFloat("O", p.o());
+}
+
+absl::Status Check(const proto::EighProblem& p) {
+  if (p.type() == proto::F32 || p.type() == proto::F64) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("eigh takes f32 or f64, not %s", ElementTypeName(p.type())));
+}
+
+proto::TargetDescription Describe(proto::TargetDescription description) {
+  description.add_libraries(kKernelsVersion);
+  for (const std::string& library : {OneDnnDescription().value_or(""), LapackDescription()}) {
+    if (!library.empty()) description.add_libraries(library);
+  }
+  return description;
+}
+
+class CpuBackend final : public CodegenBackend {
+ public:
+  CpuBackend(const std::shared_ptr<Device>& device, const CpuInfo& cpu)
+      : CodegenBackend(device, Describe(device->description())),
+        target_{cpu, description().parallelism()},
+        machine_(CpuMachine::ForLevel(cpu.features.front())) {
+    AddFamily(CreateGeneratedGemms(target_));
+    AddFamily(CreateOneDnnGemms(target_));
+    AddFamily(CreateBlockedAttentions(target_));
+    AddFamily(CreateRowAttentions(target_));
+    AddFamily(CreateCpuEighs(target_));
+  }
+
+  Capabilities capabilities() const override {
+    return {.fused_attention = true, .any_epilogue = true};
+  }
+
+  absl::Status Accepts(const proto::Problem& problem) const override {
+    if (problem.has_eigh()) return Check(problem.eigh());
+    GS_RETURN_IF_ERROR(ValidateProblem(problem));
+    return problem.has_gemm() ? Check(problem.gemm()) : Check(problem.attention());
+  }
+
+  std::unique_ptr<KernelGenerator> CreateKernelGenerator() const override {
+    return CreateCpuKernelGenerator(machine_, target_.threads);
+  }
+
+  // Nothing but independent multiply-adds. Narrower types than f32 are multiplied in f32.
+  absl::StatusOr<proto::PeakProbe> CompilePeakProbe(ElementType type) const override {
+    proto::PeakKernelSpec spec;
+    spec.set_type(type == proto::F64 ? proto::F64 : proto::F32);
+    spec.set_accumulators(target_.cpu.vector_registers * 3 / 4);
+    KernelSources sources;
+    Microkernels kernels(target_.cpu.vector_bytes, sources);
+    const std::string symbol = kernels.Add(spec);
+    proto::PeakProbe probe;
+    for (int64_t tasks = kFewestPeakTasks; tasks <= kMostPeakTasks; tasks *= 2) {
+      proto::PeakProbe::Size& size = *probe.add_sizes();
+      proto::CpuPeakPlan& plan = *size.mutable_plan()->mutable_cpu_peak();
+      plan.set_kernel(symbol);
+      plan.set_tasks(tasks);
+      plan.set_rounds(kPeakRounds);
+      size.set_flops(static_cast<double>(2 * kernels.Lanes(spec.type()) * spec.accumulators() *
+                                         kPeakRounds * tasks));
+    }
+    GS_ASSIGN_OR_RETURN(const std::vector<proto::KernelModule> modules, Generate(sources));
+    probe.mutable_modules()->Add(modules.begin(), modules.end());
+    return probe;
+  }
+
+ private:
+  absl::Status CompileModule(const mlir::ModuleOp& source,
+                             proto::KernelModule& module) const override {
+    GS_ASSIGN_OR_RETURN(*module.mutable_code(), CompileForCpu(source, machine_));
+    module.add_cpu_features(machine_.Level());
+    return absl::OkStatus();
+  }
+
+  CpuTarget target_;
+  CpuMachine machine_;
+};
+
+}  // namespace
+
+std::unique_ptr<CodegenBackend> CreateCpuBackend(const std::shared_ptr<Device>& device,
+                                                 const CpuInfo& cpu) {
+  return std::make_unique<CpuBackend>(device, cpu);
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,361 @@
+#include "compiler/backends/cpu/gemm_plan.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "runtime/cpu/routines/kernel_abi.h"
+
+namespace gemmsmith {
+namespace {
+
+using proto::GemmLoopsPlan;
+using proto::GeneratedGemm;
+
+// Eight steps of a full tile take 50 to 100 cycles, several times the second cache's latency.
+constexpr int64_t kNearSteps = 8;
+
+// A core reads 10 to 20 bytes a nanosecond from a memory that is 100 ns away.
+constexpr int64_t kFarBytes = 4096;
+
+// A run of this length is long enough for a core's own prefetcher to follow.
+constexpr int64_t kStreamBytes = 1024;
+
+// From this depth a tile lasts long enough to hide the fetching of its output.
+constexpr int64_t kPrefetchOutDepth = 32;
+
+// A block's extent: all of the dimension, or else whole tiles.
+int64_t BlockExtent(int64_t extent, int64_t limit, int64_t tile) {
+  return std::min(extent, EvenBlock(extent, limit, tile));
+}
+
+// With 32 registers LLVM spills from 31 on, and two are no loss.
+int64_t UsableRegisters(const CpuInfo& cpu) {
+  return cpu.vector_registers - (cpu.vector_registers >= 32 ? 2 : 0);
+}
+
+proto::ScalarFunction Conversion(ElementType from, ElementType to) {
+  proto::ScalarFunction function;
+  function.set_mlir(absl::StrFormat(R"(func.func @main(%%0: tensor<%1$s>) -> tensor<%2$s> {
+  %%1 = stablehlo.convert %%0 : (tensor<%1$s>) -> tensor<%2$s>
+  return %%1 : tensor<%2$s>
+})",
+                                    ElementTypeName(from), ElementTypeName(to)));
+  return function;
+}
+
+absl::Status CheckPanelsInTile(const GeneratedGemm& algorithm, int64_t lanes, const CpuInfo& cpu) {
+  const int64_t panel = algorithm.panel_columns();
+  if (algorithm.b() != GeneratedGemm::PREPACKED || algorithm.walk() != GeneratedGemm::ACROSS ||
+      algorithm.widens_b()) {
+    return absl::InvalidArgumentError(
+        "a tile can read several panels only of a prepacked B, as it is stored, going across");
+  }
+  if (panel < 1 || panel % lanes != 0 || algorithm.tile_columns() % panel != 0 ||
+      algorithm.tile_columns() / panel >
+          MaxPanelsInTile(algorithm.tile_rows(), panel / lanes, cpu)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a %dx%d tile on panels of %d does not fit %d registers of %d lanes", algorithm.tile_rows(),
+        algorithm.tile_columns(), panel, cpu.vector_registers, lanes));
+  }
+  return absl::OkStatus();
+}
+
+class LoopPlanner {
+ public:
+  LoopPlanner(const proto::GemmProblem& problem, const GeneratedGemm& algorithm, const CpuInfo& cpu,
+              Microkernels& kernels)
+      : problem_(problem), algorithm_(algorithm), cpu_(cpu), kernels_(kernels) {}
+
+  GemmLoopsPlan Run() {
+    plan_.set_m(m_);
+    plan_.set_n(n_);
+    plan_.set_k(k_);
+    plan_.set_alpha(problem_.alpha());
+    plan_.set_beta(problem_.beta());
+    GeneratedGemm& blocking = *plan_.mutable_blocking() = algorithm_;
+    blocking.set_tile_rows(tile_rows_);
+    blocking.set_tile_columns(tile_columns_);
+    blocking.set_block_rows(block_rows_);
+    blocking.set_block_columns(block_columns_);
+    blocking.set_block_depth(block_depth_);
+    *plan_.mutable_buffers() = PlanBuffers(AsProblem(problem_));
+    *plan_.mutable_source_a() = a_.ToProto();
+    *plan_.mutable_source_b() = b_.ToProto();
+    *plan_.mutable_c() = Matrix(problem_.c()).ToProto();
+    *plan_.mutable_bias() = Matrix(problem_.bias()).ToProto();
+    *plan_.mutable_d() = d_.ToProto();
+    *plan_.mutable_panel() = panel_.ToProto();
+    if (problem_.has_epilogue()) *plan_.mutable_epilogue() = kernels_.Add(problem_.epilogue());
+    if (algorithm_.widens_b())
+      *plan_.mutable_widen() = kernels_.Add(Conversion(b_.type, accumulator_));
+    PlanMemory();
+    *plan_.mutable_a() = a_.ToProto();
+    *plan_.mutable_b() = b_.ToProto();
+    *plan_.mutable_last_b() = last_b_.ToProto();
+    *plan_.mutable_sums() = sums_.ToProto();
+    *plan_.mutable_staged() = staged_.ToProto();
+    PlanKernels();
+    return std::move(plan_);
+  }
+
+ private:
+  bool copies_b() const { return b_packing_ == GeneratedGemm::PACKED || algorithm_.widens_b(); }
+  int64_t panel_columns() const { return panel_.row_stride; }
+
+  void PlanMemory() {
+    plan_.set_b_tile_step(b_.Offset(0, tile_columns_));
+    if (a_packing_ == GeneratedGemm::PACKED || copies_b()) Reserve(plan_, kNoteBytes);
+    // The operand that stays in cache is packed a block at a time, and the other a tile at a time.
+    if (a_packing_ == GeneratedGemm::PACKED) {
+      a_ = Matrix::Padded(accumulator_, block_depth_);
+      plan_.set_a_offset(Reserve(plan_, a_.Offset(down_ ? block_rows_ : tile_rows_, 0)));
+    }
+    if (copies_b()) {
+      b_ = dot_ ? Matrix::Padded(accumulator_, block_depth_).Transposed()
+                : Matrix(accumulator_, panel_columns(), 1);
+      plan_.set_b_tile_step(dot_ ? b_.Offset(0, tile_columns_) : b_.Offset(block_depth_, 0));
+      const int64_t tiles = down_ ? 1 : CeilDiv(block_columns_, tile_columns_);
+      plan_.set_b_offset(Reserve(plan_, tiles * plan_.b_tile_step()));
+    } else if (b_packing_ == GeneratedGemm::PREPACKED) {
+      b_ = panel_;
+      plan_.set_b_tile_step(CeilDiv(tile_columns_, panel_columns()) * panel_.Offset(k_, 0));
+    }
+    last_b_ = b_;
+    // Gaps in a narrow panel would take up cache, and the prefetcher would fetch them.
+    if (b_packing_ == GeneratedGemm::PACKED && !dot_ && n_ % tile_columns_ != 0) {
+      last_b_.row_stride = RoundUp(n_ % tile_columns_, lanes_);
+    }
+    plan_.set_sums_in_d(d_.type == accumulator_ && d_.column_stride == 1);
+    sums_ = plan_.sums_in_d() ? d_ : Matrix::Padded(accumulator_, block_columns_);
+    if (!plan_.sums_in_d()) plan_.set_sums_offset(Reserve(plan_, sums_.Offset(block_rows_, 0)));
+    if (problem_.has_epilogue() && d_.column_stride != 1) {
+      staged_ = Matrix::Padded(d_.type, block_columns_);
+      plan_.set_staged_offset(Reserve(plan_, staged_.Offset(block_rows_, 0)));
+    }
+  }
+
+  // Each element of B is used once, as it arrives from memory. A core's own prefetcher keeps more
+  // requests under way than instructions can, but only on runs that are read in order.
+  void PlanStreaming(proto::TileKernelSpec& spec) {
+    const int64_t length = dot_ ? block_depth_ : block_columns_;
+    const bool dense = (dot_ ? b_.column_stride : b_.row_stride) == length;
+    if (b_packing_ == GeneratedGemm::PREPACKED || (!dot_ && dense && n_ == tile_columns_)) {
+      return spec.set_interleaves(spec.b_panel_stride() == 0);
+    }
+    if (length * b_.width >= kStreamBytes || (dense && m_ == 1)) return;
+    if (dense && !down_) {
+      // The tiles jump about, so they also ask in order for what comes later.
+      const int64_t tile_bytes =
+          dot_ ? tile_columns_ * length * b_.width
+               : CeilDiv(block_depth_ * length * b_.width, CeilDiv(length, tile_columns_));
+      plan_.set_background(GemmLoopsPlan::LATER_IN_B);
+      plan_.set_background_distance(dot_ ? kFarBytes : block_depth_ * length * b_.width);
+      plan_.set_background_step(tile_bytes);
+      plan_.set_background_round_step(
+          CeilDiv(tile_bytes, CeilDiv(block_depth_, dot_ ? lanes_ : kStepsPerRound)));
+      spec.set_background_lines(CeilDiv(plan_.background_round_step(), kCacheLineBytes));
+      spec.set_background_stride(kCacheLineBytes);
+    } else {
+      // Short runs that lie far apart, such as one head of many.
+      const int64_t tiles = CeilDiv(kFarBytes, tile_columns_ * block_depth_ * b_.width);
+      const int64_t steps = CeilDiv(kFarBytes, tile_columns_ * b_.width);
+      spec.set_b_far_lookahead(dot_ ? tiles * tile_columns_ * b_.column_stride
+                                    : steps * b_.row_stride);
+    }
+  }
+
+  void PlanPrefetches(proto::TileKernelSpec& spec) {
+    const int64_t batch = BatchSize(problem_);
+    const bool large_a = batch * m_ * k_ * a_.width > cpu_.l2_bytes / 2;
+    const bool large_b = problem_.b().constant() || batch * n_ * k_ * b_.width > cpu_.l2_bytes / 2;
+
+    if (m_ == tile_rows_ && large_b && !copies_b()) return PlanStreaming(spec);
+    // With narrower vectors the prefetches cost more issue slots than they save.
+    if (!dot_ && cpu_.vector_bytes >= kCacheLineBytes && spec.b_panel_stride() == 0 &&
+        block_depth_ * b_.Offset(1, 0) > cpu_.l1_bytes / 2) {
+      spec.set_b_near_lookahead(kNearSteps * b_.row_stride);
+    }
+    if (down_ && b_packing_ == GeneratedGemm::PREPACKED && n_ > panel_columns()) {
+      // The tiles of one panel share out the reading of the next. Where a round must ask for
+      // several lines, each is from a stream of its own.
+      plan_.set_background(GemmLoopsPlan::NEXT_PANEL_OF_B);
+      const int64_t run = block_rows_ / tile_rows_;
+      const int64_t round_bytes = panel_.Offset(kStepsPerRound, 0);
+      const int64_t streams = CeilDiv(round_bytes, run * kCacheLineBytes);
+      plan_.set_background_round_step(CeilDiv(round_bytes, run * streams));
+      spec.set_background_lines(streams);
+      if (streams > 1) spec.set_background_stride(panel_.Offset(block_depth_, 0) / streams);
+    } else if (large_a && a_packing_ == GeneratedGemm::IN_PLACE && a_.column_stride == 1 &&
+               (!down_ || n_ == tile_columns_)) {
+      // The tiles on one set of rows share out the reading of the next set.
+      plan_.set_background(GemmLoopsPlan::NEXT_ROWS_OF_A);
+      const int64_t rows =
+          down_ ? tile_rows_ : CeilDiv(tile_rows_, CeilDiv(block_columns_, tile_columns_));
+      plan_.set_background_step(a_.Offset(rows, 0));
+      plan_.set_background_round_step(a_.Offset(0, dot_ ? lanes_ : kStepsPerRound));
+      spec.set_background_lines(rows);
+      spec.set_background_stride(a_.Offset(1, 0));
+    }
+  }
+
+  void PlanKernels() {
+    proto::TileKernelSpec spec;
+    spec.set_dot_product(dot_);
+    if (dot_) spec.set_depth_tail(k_ % lanes_);
+    *spec.mutable_a() = a_.ToProto();
+    *spec.mutable_b() = b_.ToProto();
+    if (problem_.has_c()) *spec.mutable_c() = plan_.c();
+    if (problem_.has_bias()) *spec.mutable_bias() = plan_.bias();
+    *spec.mutable_out() = sums_.ToProto();
+    spec.set_accumulates(block_depth_ < k_);
+    spec.set_scales(problem_.alpha() != 1);
+    spec.set_b_padded(!dot_ && b_packing_ != GeneratedGemm::IN_PLACE);
+    if (tile_columns_ > panel_columns()) spec.set_b_panel_stride(k_ * panel_columns());
+    spec.set_prefetches_out(plan_.sums_in_d() && !dot_ && block_depth_ >= kPrefetchOutDepth);
+    PlanPrefetches(spec);
+
+    const std::array<int64_t, 2> rows = {tile_rows_, m_ % tile_rows_};
+    const std::array<int64_t, 2> columns = {tile_columns_, n_ % tile_columns_};
+    for (int r = 0; r < 2; ++r) {
+      for (int c = 0; c < 2; ++c) {
+        std::string& symbol = *plan_.add_tile_kernels();
+        if (rows[r] == 0 || columns[c] == 0) continue;
+        proto::TileKernelSpec tile = spec;
+        tile.set_rows(rows[r]);
+        tile.set_columns(columns[c]);
+        if (c == 1) *tile.mutable_b() = last_b_.ToProto();
+        if (down_ && r == 1) {  // The whole tiles above it have done the prefetching.
+          tile.clear_background_lines();
+          tile.clear_background_stride();
+        }
+        symbol = kernels_.Add(tile);
+      }
+    }
+  }
+
+  const proto::GemmProblem& problem_;
+  const GeneratedGemm& algorithm_;
+  const CpuInfo& cpu_;
+  Microkernels& kernels_;
+  GemmLoopsPlan plan_;
+
+  const ElementType accumulator_ = AccumulatorType(problem_);
+  const int64_t lanes_ = kernels_.Lanes(accumulator_);
+  const int64_t m_ = problem_.m(), n_ = problem_.n(), k_ = problem_.k();
+  const bool dot_ = algorithm_.form() == GeneratedGemm::DOT_PRODUCT;
+  const bool down_ = algorithm_.walk() == GeneratedGemm::DOWN;
+  const GeneratedGemm::Packing a_packing_ = algorithm_.a(), b_packing_ = algorithm_.b();
+  const int64_t tile_rows_ = std::min<int64_t>(algorithm_.tile_rows(), m_);
+  const int64_t tile_columns_ = std::min<int64_t>(algorithm_.tile_columns(), n_);
+  const int64_t block_rows_ = BlockExtent(m_, algorithm_.block_rows(), tile_rows_);
+  const int64_t block_columns_ = BlockExtent(n_, algorithm_.block_columns(), tile_columns_);
+  const int64_t block_depth_ = BlockExtent(k_, algorithm_.block_depth(), lanes_);
+  const int64_t panel_width_ = algorithm_.panel_columns() > 0 ? algorithm_.panel_columns()
+                                                              : tile_columns_;
+  const Matrix panel_{problem_.b().type(), RoundUp(std::min(panel_width_, n_), lanes_), 1};
+  const Matrix d_{problem_.d()};
+
+  // As the kernels see them, once PlanMemory has run.
+  Matrix a_{problem_.a()}, b_{problem_.b()}, last_b_, sums_, staged_;
+};
+
+}  // namespace
+
+int64_t MaxOuterProductRows(int64_t vectors, const CpuInfo& cpu) {
+  // A row of B and one value of A are held too. One row alone uses each vector of B only once.
+  if (vectors > cpu.vector_registers / 2) return 0;
+  return std::max<int64_t>(1, (UsableRegisters(cpu) - vectors - 1) / vectors);
+}
+
+int64_t MaxPanelsInTile(int64_t rows, int64_t vectors, const CpuInfo& cpu) {
+  // A column of A and one vector of B are held too.
+  return (UsableRegisters(cpu) - rows - 1) / (rows * vectors);
+}
+
+int64_t MaxDotProductRows(int64_t columns, const CpuInfo& cpu) {
+  // The vectors of the shorter side are held too, and one of the longer side.
+  const int64_t spare = cpu.vector_registers - 1;
+  return std::max(spare / (columns + 1), (spare - columns) / columns);
+}
+
+absl::Status CheckOuterProductTile(int64_t rows, int64_t columns, ElementType accumulator,
+                                   const CpuInfo& cpu) {
+  const int64_t lanes = cpu.vector_bytes / ByteWidth(accumulator);
+  if (columns % lanes == 0 && rows <= MaxOuterProductRows(columns / lanes, cpu)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("a %dx%d tile does not fit %d registers of %d lanes", rows, columns,
+                      cpu.vector_registers, lanes));
+}
+
+absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGemm& algorithm,
+                            const CpuInfo& cpu) {
+  const auto fail = [](absl::string_view reason) { return absl::InvalidArgumentError(reason); };
+  if (!GeneratedGemm::Form_IsValid(algorithm.form()) ||
+      !GeneratedGemm::Walk_IsValid(algorithm.walk()) ||
+      !GeneratedGemm::Packing_IsValid(algorithm.a()) ||
+      !GeneratedGemm::Packing_IsValid(algorithm.b())) {
+    return fail("the algorithm names an unknown form, walk or packing");
+  }
+  const int64_t rows = algorithm.tile_rows();
+  const int64_t columns = algorithm.tile_columns();
+  if (std::min({rows, columns, algorithm.block_rows(), algorithm.block_columns(),
+                algorithm.block_depth()}) < 1) {
+    return fail("the algorithm has an empty tile or block");
+  }
+  const bool dot = algorithm.form() == GeneratedGemm::DOT_PRODUCT;
+  const ElementType accumulator = AccumulatorType(problem);
+  if (algorithm.panel_columns() != 0) {
+    GS_RETURN_IF_ERROR(
+        CheckPanelsInTile(algorithm, cpu.vector_bytes / ByteWidth(accumulator), cpu));
+  } else if (!dot) {
+    GS_RETURN_IF_ERROR(CheckOuterProductTile(rows, columns, accumulator, cpu));
+  } else if (rows > MaxDotProductRows(columns, cpu)) {
+    return fail(absl::StrFormat("a %dx%d tile of dot products does not fit %d registers", rows,
+                                columns, cpu.vector_registers));
+  }
+  if (algorithm.a() == GeneratedGemm::PREPACKED) return fail("only B can be prepacked");
+  if (algorithm.a() == GeneratedGemm::IN_PLACE) {
+    if (problem.a().type() != accumulator) return fail("A must be packed, to widen its elements");
+    if (dot && problem.a().column_stride() != 1) {
+      return fail("dot products can read A in place only if K has a unit stride");
+    }
+  }
+  if (algorithm.b() == GeneratedGemm::PREPACKED && (dot || !problem.b().constant())) {
+    return fail("only a constant B can be prepacked, and only for outer products");
+  }
+  if (algorithm.widens_b() &&
+      (algorithm.b() != GeneratedGemm::PREPACKED || problem.b().type() == accumulator)) {
+    return fail("only a prepacked B of a narrow type can be widened");
+  }
+  if (algorithm.b() == GeneratedGemm::IN_PLACE &&
+      (dot ? problem.b().row_stride() : problem.b().column_stride()) != 1) {
+    return fail("B can be read in place only if its vectors have a unit stride");
+  }
+  return absl::OkStatus();
+}
+
+GemmLoopsPlan PlanGemmLoops(const proto::GemmProblem& problem, const GeneratedGemm& algorithm,
+                            const CpuInfo& cpu, Microkernels& kernels) {
+  return LoopPlanner(problem, algorithm, cpu, kernels).Run();
+}
+
+std::string DescribeTile(const GeneratedGemm& gemm) {
+  return absl::StrCat(gemm.form() == GeneratedGemm::DOT_PRODUCT ? "dot " : "", gemm.tile_rows(),
+                      "x", gemm.tile_columns(), gemm.transposed() ? " transposed" : "");
+}
+
+std::string DescribePacking(const GeneratedGemm& gemm) {
+  return absl::StrCat(
+      gemm.a() == GeneratedGemm::PACKED ? " packed A" : "",
+      gemm.b() == GeneratedGemm::PACKED ? " packed B" : "",
+      gemm.b() == GeneratedGemm::PREPACKED ? " prepacked B" : "",
+      gemm.panel_columns() > 0 ? absl::StrCat(" in panels of ", gemm.panel_columns()) : "",
+      gemm.widens_b() ? " widened" : "");
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,111 @@
+// GEMMs as generated register tiles under loops that block, pack and thread.
+
+#include <array>
+#include <string>
+
+#include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "compiler/backends/cpu/gemm_plan.h"
+#include "compiler/backends/cpu/gemm_search.h"
+
+namespace gemmsmith {
+namespace {
+
+using proto::GeneratedGemm;
+
+// The elements in a run of a kilobyte or so, which a core's prefetcher can follow.
+constexpr int64_t kLongRun = 256;
+
+// Splits the side that passes through the cache, unless it has only a few tiles.
+void PlanLastTasks(proto::CpuGemmPlan& plan) {
+  const GeneratedGemm& blocking = plan.loops().blocking();
+  const int64_t k = plan.loops().k();
+  const bool reads_rows_of_b =
+      blocking.form() == GeneratedGemm::OUTER_PRODUCT && blocking.b() == GeneratedGemm::IN_PLACE;
+  const int64_t width = RoundUp(reads_rows_of_b ? kLongRun : 1, blocking.tile_columns());
+  const proto::TaskSplit rows =
+      PlanSplit(blocking.block_rows(), blocking.tile_rows(), blocking.block_columns() * k);
+  const proto::TaskSplit columns =
+      PlanSplit(blocking.block_columns(), width, blocking.block_rows() * k);
+  plan.set_splits_rows(blocking.walk() == GeneratedGemm::DOWN
+                           ? rows.parts() > 2 * columns.parts()
+                           : columns.parts() <= 2 * rows.parts());
+  *plan.mutable_split() = plan.splits_rows() ? rows : columns;
+}
+
+// Gives `b` the batch strides of its packed form, in which a broadcast matrix is held once.
+proto::PackedOperand PlanPrepacking(Matrices& b, proto::CpuGemmPlan& plan) {
+  Matrices source = b;
+  const Matrix panel(plan.loops().panel());
+  int64_t bytes = CeilDiv(b.columns, panel.row_stride) * panel.Offset(b.rows, 0);
+  std::string layout = absl::StrFormat("%s panels of %d from %d:%d %d:%d",
+                                       ElementTypeName(b.type()), panel.row_stride, b.rows,
+                                       b.layout.row_stride(), b.columns, b.layout.column_stride());
+  for (int i = b.layout.batch_strides_size() - 1; i >= 0; --i) {
+    if (source.layout.batch_strides(i) == 0) {
+      source.batch[i] = 1;
+      continue;
+    }
+    b.layout.set_batch_strides(i, bytes / panel.width);
+    bytes *= b.batch[i];
+    absl::StrAppendFormat(&layout, " %d:%d", b.batch[i], source.layout.batch_strides(i));
+  }
+  *plan.mutable_prepacking() = PlanBatch(std::array{source, b});
+  proto::PackedOperand packed;
+  packed.set_index(plan.loops().blocking().transposed() ? 0 : 1);
+  packed.set_bytes(bytes);
+  packed.set_layout(layout);
+  return packed;
+}
+
+class GeneratedGemms final : public CpuFamily {
+ public:
+  using CpuFamily::CpuFamily;
+
+  bool Owns(const proto::Algorithm& algorithm) const override {
+    return algorithm.cpu().has_generated();
+  }
+
+  Configurations List(const proto::Problem& problem, bool exhaustive) const override {
+    if (!problem.has_gemm()) return {};
+    return GemmCandidates(problem.gemm(), cpu_, threads_, exhaustive);
+  }
+
+  absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,
+                                          const proto::Algorithm& algorithm,
+                                          KernelSources& sources) const override {
+    if (!problem.has_gemm()) return WrongKindOfProblem();
+    const GeneratedGemm& choice = algorithm.cpu().generated();
+    const proto::GemmProblem oriented =
+        choice.transposed() ? Transposed(problem.gemm()) : problem.gemm();
+    GS_RETURN_IF_ERROR(CheckThreads(choice.threads()));
+    GS_RETURN_IF_ERROR(CheckGemmLoops(oriented, choice, cpu_));
+    Microkernels kernels(cpu_.vector_bytes, sources);
+    proto::RoutinePlan routine;
+    proto::CpuGemmPlan& plan = *routine.mutable_cpu_gemm();
+    *plan.mutable_loops() = PlanGemmLoops(oriented, choice, cpu_, kernels);
+    PlanLastTasks(plan);
+    std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
+    if (choice.b() == GeneratedGemm::PREPACKED)
+      *routine.add_packed() = PlanPrepacking(buffers[1], plan);
+    *plan.mutable_batch() = PlanBatch(buffers);
+    routine.set_workspace_bytes(choice.threads() * plan.loops().scratch_bytes());
+    return routine;
+  }
+
+  std::string Summarize(const proto::Algorithm& algorithm) const override {
+    const auto& x = algorithm.cpu().generated();
+    return absl::StrFormat("generated %s mc=%d nc=%d kc=%d %s%s%s", DescribeTile(x), x.block_rows(),
+                           x.block_columns(), x.block_depth(),
+                           x.walk() == GeneratedGemm::DOWN ? "down" : "across", DescribePacking(x),
+                           OnThreads(x.threads()));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<AlgorithmFamily> CreateGeneratedGemms(const CpuTarget& target) {
+  return std::make_unique<GeneratedGemms>(target);
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,40 @@
+// Gathers the generated functions that one of the CPU's plans calls.
+
+#ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_MICROKERNELS_MICROKERNELS_H_
+#define GEMMSMITH_COMPILER_BACKENDS_CPU_MICROKERNELS_MICROKERNELS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "compiler/backends/algorithm_family.h"
+#include "proto/cpu_kernel.pb.h"
+#include "runtime/element_type.h"
+
+namespace gemmsmith {
+
+class Microkernels {
+ public:
+  Microkernels(int vector_bytes, KernelSources& sources)
+      : vector_bytes_(vector_bytes), sources_(sources) {}
+
+  int64_t Lanes(ElementType type) const { return vector_bytes_ / ByteWidth(type); }
+
+  // Each returns the function's symbol, such as "tile_4x24_" and a fingerprint of the spec.
+  std::string Add(const proto::TileKernelSpec& tile);
+  std::string Add(const proto::SoftmaxKernelSpec& softmax);
+  std::string Add(const proto::PanelKernelSpec& panel);
+  std::string Add(const proto::PeakKernelSpec& peak);
+
+  proto::ElementwisePlan Add(proto::ScalarFunction function);
+
+ private:
+  template <typename Spec, typename Emit>
+  std::string Add(const std::string& name, const Spec& spec, Emit emit);
+
+  int vector_bytes_;
+  KernelSources& sources_;
+};
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_BACKENDS_CPU_MICROKERNELS_MICROKERNELS_H_

@@ -1,0 +1,99 @@
+#include "compiler/backends/cpu/object_compiler.h"
+
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "compiler/codegen/llvm_module.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+#include "runtime/cpu/cpu_info.h"
+
+namespace gemmsmith {
+namespace {
+
+absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> CreateMachine(const CpuMachine& machine) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+  const llvm::Triple triple(llvm::Triple::normalize(machine.triple));
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (target == nullptr) {
+    return absl::UnimplementedError(absl::StrCat("cannot generate code for ", machine.triple,
+                                                 "; x86-64 and arm64 are supported"));
+  }
+  return std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(triple, machine.cpu, /*Features=*/"", llvm::TargetOptions(),
+                                  llvm::Reloc::PIC_, llvm::CodeModel::Small));
+}
+
+absl::StatusOr<std::string> Compile(LlvmModule& module, const CpuMachine& machine,
+                                    CodeFormat format) {
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<llvm::TargetMachine> target, CreateMachine(machine));
+  return module.Compile(*target, format == CodeFormat::kAssembly, machine.tune);
+}
+
+}  // namespace
+
+CpuMachine CpuMachine::ForLevel(const std::string& level) {
+  const std::string tune =
+      llvm::is_contained(HostCpu().features, level) ? llvm::sys::getHostCPUName().str() : "";
+  if (level == "arm64") return {"aarch64-linux-gnu", "generic", tune};
+  return {"x86_64-linux-gnu", level, tune};
+}
+
+CpuMachine CpuMachine::Host() { return ForLevel(HostCpu().features.front()); }
+
+int CpuMachine::VectorBytes() const {
+  const absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> target = CreateMachine(*this);
+  if (!target.ok() || !(*target)->getTargetTriple().isX86()) return 16;
+  const llvm::MCSubtargetInfo* subtarget = (*target)->getMCSubtargetInfo();
+  if (subtarget->checkFeatures("+avx512f")) return 64;
+  return subtarget->checkFeatures("+avx") ? 32 : 16;
+}
+
+absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine,
+                                          CodeFormat format) {
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<LlvmModule> translated, LlvmModule::Translate(module));
+  return Compile(*translated, machine, format);
+}
+
+absl::StatusOr<std::vector<std::string>> CompileEachForCpu(llvm::ArrayRef<mlir::ModuleOp> modules,
+                                                           const CpuMachine& machine) {
+  std::vector<absl::StatusOr<std::string>> outcomes(modules.size());
+  {
+    std::vector<std::jthread> threads;
+    for (size_t i = 0; i < modules.size(); ++i) {
+      GS_ASSIGN_OR_RETURN(std::unique_ptr<LlvmModule> module, LlvmModule::Translate(modules[i]));
+      auto work = [&, i, module = std::move(module)] {
+        outcomes[i] = Compile(*module, machine, CodeFormat::kObject);
+      };
+      if (i + 1 == modules.size()) {
+        work();
+      } else {
+        threads.emplace_back(std::move(work));
+      }
+    }
+  }
+  std::vector<std::string> objects;
+  for (absl::StatusOr<std::string>& outcome : outcomes) {
+    GS_ASSIGN_OR_RETURN(objects.emplace_back(), std::move(outcome));
+  }
+  return objects;
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,46 @@
+// Compiles modules in MLIR's LLVM dialect to machine code for a CPU.
+
+#ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_OBJECT_COMPILER_H_
+#define GEMMSMITH_COMPILER_BACKENDS_CPU_OBJECT_COMPILER_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace gemmsmith {
+
+// A CPU in LLVM's words, such as {"x86_64-linux-gnu", "x86-64-v3", "znver3"}.
+struct CpuMachine {
+  std::string triple;
+  std::string cpu;   // Decides which instructions may be used.
+  std::string tune;  // Decides which of them are preferred, if it is not `cpu`.
+
+  // For an instruction set level of CpuInfo::features. Its code runs on every processor that has
+  // the level, and is tuned for the host.
+  static CpuMachine ForLevel(const std::string& level);
+  static CpuMachine Host();
+
+  std::string Level() const { return cpu == "generic" ? "arm64" : cpu; }
+
+  // The width of the widest vector register: 16, 32 or 64.
+  int VectorBytes() const;
+};
+
+enum class CodeFormat : uint8_t { kObject, kAssembly };
+
+// Gives a relocatable, position-independent object. Code is taken to be vectorised and unrolled
+// already, and is only cleaned up. The module's context must have passed through
+// LoadCodeDialects() in llvm_module.h. Threads may compile different modules at once.
+absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine,
+                                          CodeFormat format = CodeFormat::kObject);
+
+// An object for each of several modules, which may share a context. Each gets a thread.
+absl::StatusOr<std::vector<std::string>> CompileEachForCpu(llvm::ArrayRef<mlir::ModuleOp> modules,
+                                                           const CpuMachine& machine);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_BACKENDS_CPU_OBJECT_COMPILER_H_

@@ -1,0 +1,100 @@
+#include "compiler/backends/cpu/planning.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace gemmsmith {
+namespace {
+
+constexpr int kMaxThreads = 4096;
+
+// A part lasts a few microseconds at least, and the last task is halved at most three times.
+constexpr double kLeastProductsInPart = 1 << 17;
+constexpr int64_t kMostParts = 8;
+
+void Transpose(proto::MatrixLayout* layout) {
+  const int64_t row_stride = layout->row_stride();
+  layout->set_row_stride(layout->column_stride());
+  layout->set_column_stride(row_stride);
+}
+
+ElementType AccumulatorFor(std::initializer_list<ElementType> types) {
+  return std::ranges::count(types, proto::F64) > 0 ? proto::F64 : proto::F32;
+}
+
+}  // namespace
+
+proto::Problem AsProblem(proto::GemmProblem gemm) {
+  proto::Problem problem;
+  *problem.mutable_gemm() = std::move(gemm);
+  return problem;
+}
+
+proto::BatchPlan PlanBatch(std::span<const Matrices> buffers) {
+  proto::BatchPlan plan;
+  for (int i = static_cast<int>(buffers[0].batch.size()) - 1; i >= 0; --i) {
+    plan.add_sizes(buffers[0].batch[i]);
+    for (const Matrices& buffer : buffers)
+      plan.add_steps(buffer.layout.batch_strides(i) * ByteWidth(buffer.type()));
+  }
+  return plan;
+}
+
+proto::GemmBuffers PlanBuffers(const proto::Problem& gemm) {
+  proto::GemmBuffers buffers;
+  if (const auto c = PositionOf(gemm, "C")) buffers.set_c(*c);
+  if (const auto bias = PositionOf(gemm, "bias")) buffers.set_bias(*bias);
+  buffers.set_first_input(PositionOf(gemm, "epilogue input 0").value_or(0));
+  return buffers;
+}
+
+proto::TaskSplit PlanSplit(int64_t extent, int64_t unit, int64_t products) {
+  proto::TaskSplit split;
+  split.set_units(CeilDiv(extent, unit));
+  split.set_unit(unit);
+  const double worthwhile =
+      static_cast<double>(extent) * static_cast<double>(products) / kLeastProductsInPart;
+  const auto most = static_cast<double>(std::min(split.units(), kMostParts));
+  split.set_parts(static_cast<int>(std::clamp(worthwhile, 1.0, most)));
+  return split;
+}
+
+ElementType AccumulatorType(const proto::GemmProblem& problem) {
+  return AccumulatorFor({problem.a().type(), problem.b().type(), problem.d().type()});
+}
+
+ElementType AccumulatorType(const proto::AttentionProblem& problem) {
+  return AccumulatorFor(
+      {problem.q().type(), problem.k().type(), problem.v().type(), problem.o().type()});
+}
+
+proto::GemmProblem Transposed(proto::GemmProblem problem) {
+  const int64_t m = problem.m();
+  problem.set_m(problem.n());
+  problem.set_n(m);
+  problem.mutable_a()->Swap(problem.mutable_b());
+  for (auto* layout : {problem.mutable_a(), problem.mutable_b(), problem.mutable_d()}) {
+    Transpose(layout);
+  }
+  if (problem.has_c()) Transpose(problem.mutable_c());
+  if (problem.has_bias()) Transpose(problem.mutable_bias());
+  if (problem.has_epilogue()) {
+    for (auto& input : *problem.mutable_epilogue()->mutable_inputs()) Transpose(&input);
+  }
+  return problem;
+}
+
+absl::Status CheckThreads(int threads) {
+  if (threads >= 1 && threads <= kMaxThreads) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the algorithm asks for %d threads, but may use 1 to %d", threads, kMaxThreads));
+}
+
+std::string OnThreads(int threads) {
+  return absl::StrCat(", ", threads, threads == 1 ? " thread" : " threads");
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,79 @@
+// What the CPU's families of algorithms share.
+
+#ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_PLANNING_H_
+#define GEMMSMITH_COMPILER_BACKENDS_CPU_PLANNING_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "compiler/backends/algorithm_family.h"
+#include "ir/problem_info.h"
+#include "runtime/cpu/cpu_info.h"
+#include "runtime/cpu/routines/matrix.h"
+
+namespace gemmsmith {
+
+struct CpuTarget {
+  CpuInfo cpu;
+  int threads = 1;  // The most that a new algorithm uses. One made for more threads stays valid.
+};
+
+class CpuFamily : public AlgorithmFamily {
+ public:
+  explicit CpuFamily(const CpuTarget& target) : cpu_(target.cpu), threads_(target.threads) {}
+
+ protected:
+  const CpuInfo cpu_;
+  const int threads_;
+};
+
+std::unique_ptr<AlgorithmFamily> CreateGeneratedGemms(const CpuTarget& target);
+std::unique_ptr<AlgorithmFamily> CreateOneDnnGemms(const CpuTarget& target);
+std::unique_ptr<AlgorithmFamily> CreateBlockedAttentions(const CpuTarget& target);
+std::unique_ptr<AlgorithmFamily> CreateRowAttentions(const CpuTarget& target);
+std::unique_ptr<AlgorithmFamily> CreateCpuEighs(const CpuTarget& target);
+
+// Lays out one thread's scratch memory, whose size so far is the plan's `scratch_bytes`. Returns
+// the offset of the new part, which starts on a cache line.
+template <typename Plan>
+int64_t Reserve(Plan& plan, int64_t bytes) {
+  const int64_t offset = plan.scratch_bytes();
+  plan.set_scratch_bytes(offset + RoundUp(bytes, kCacheLineBytes));
+  return offset;
+}
+
+template <typename Problem>
+int64_t BatchSize(const Problem& problem) {
+  int64_t size = 1;
+  for (int64_t extent : problem.batch()) size *= extent;
+  return size;
+}
+
+proto::Problem AsProblem(proto::GemmProblem gemm);
+
+// `buffers` all have the same batch.
+proto::BatchPlan PlanBatch(std::span<const Matrices> buffers);
+
+proto::GemmBuffers PlanBuffers(const proto::Problem& gemm);
+
+// For tasks that cover up to `extent` rows or columns, each of which takes `products`
+// multiply-adds. Parts start at multiples of `unit`.
+proto::TaskSplit PlanSplit(int64_t extent, int64_t unit, int64_t products);
+
+ElementType AccumulatorType(const proto::GemmProblem& problem);
+ElementType AccumulatorType(const proto::AttentionProblem& problem);
+
+// The same problem as D^T = B^T.A^T. Its first two operands have changed places.
+proto::GemmProblem Transposed(proto::GemmProblem problem);
+
+// Fails unless `threads` is a number that an algorithm may name.
+absl::Status CheckThreads(int threads);
+
+// For summaries, such as ", 2 threads".
+std::string OnThreads(int threads);
+
+}  // namespace gemmsmith
+
+#endif  // GEMMSMITH_COMPILER_BACKENDS_CPU_PLANNING_H_

@@ -1,0 +1,109 @@
+#include "compiler/backends/cpu/schedules/cpu_kernel_generator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/status_macros.h"
+#include "compiler/backends/cpu/schedules/loops.h"
+#include "compiler/codegen/llvm_module.h"
+
+namespace gemmsmith {
+namespace {
+
+// A thread and a target machine take about as long to start as one kernel takes to compile.
+constexpr size_t kKernelsPerThread = 4;
+
+class CpuKernelGenerator final : public KernelGenerator {
+ public:
+  CpuKernelGenerator(CpuMachine machine, int threads)
+      : machine_(std::move(machine)),
+        vector_bytes_(machine_.VectorBytes()),
+        threads_(std::max(threads, 1)) {}
+
+  absl::StatusOr<proto::FusionKernel> Add(FusionOp fusion) override {
+    std::string key = FusionKey(fusion);
+    if (auto known = kernels_.find(key); known != kernels_.end()) return known->second;
+    GS_ASSIGN_OR_RETURN(const std::vector<Nest> nests, PlanFusion(fusion));
+    if (!module_) {
+      LoadCodeDialects(*fusion.getContext());
+      module_ = mlir::ModuleOp::create(mlir::UnknownLoc::get(fusion.getContext()));
+    }
+    proto::FusionKernel& kernel = kernels_[std::move(key)];
+    if (!nests.empty()) EmitKernel(fusion, nests, kernel);
+    return kernel;
+  }
+
+  absl::StatusOr<std::vector<proto::KernelModule>> Finish() override {
+    const mlir::OwningOpRef<mlir::ModuleOp> all = std::move(module_);
+    const size_t count =
+        std::min<size_t>(threads_, llvm::divideCeil(functions_.size(), kKernelsPerThread));
+    std::vector<proto::KernelModule> compiled(count);
+    std::vector<mlir::ModuleOp> parts;
+    for (size_t i = 0; i < count; ++i) {
+      mlir::OpBuilder builder = mlir::OpBuilder::atBlockEnd(all.get().getBody());
+      parts.push_back(mlir::ModuleOp::create(builder, builder.getUnknownLoc()));
+    }
+    std::vector<int64_t> sizes(count);
+    for (const auto& [symbol, function] : functions_) {
+      const size_t part = llvm::min_element(sizes) - sizes.begin();
+      function->walk([&](mlir::Operation*) { ++sizes[part]; });
+      function->moveBefore(parts[part].getBody(), parts[part].getBody()->end());
+      compiled[part].add_symbols(symbol);
+    }
+    GS_ASSIGN_OR_RETURN(std::vector<std::string> objects, CompileEachForCpu(parts, machine_));
+    for (auto [module, object] : llvm::zip(compiled, objects)) {
+      module.set_code(std::move(object));
+      module.add_cpu_features(machine_.Level());
+    }
+    return compiled;
+  }
+
+ private:
+  // One function runs all the nests, whose tasks are numbered one after the other.
+  void EmitKernel(FusionOp fusion, const std::vector<Nest>& nests, proto::FusionKernel& kernel) {
+    const int64_t buffer_count = fusion.getNumOperands() + fusion.getNumResults();
+    proto::KernelLaunch& launch = *kernel.add_launches();
+    launch.set_symbol(FusionSymbol(fusion));
+    const mlir::Type pointer = Code::PointerType(module_->getContext());
+    const mlir::Type i64 = mlir::IntegerType::get(module_->getContext(), 64);
+    Code code(*module_, launch.symbol(), {pointer, i64, i64});
+    functions_.emplace_back(launch.symbol(), code.function());
+    Vals buffers;
+    for (int64_t i = 0; i < buffer_count; ++i) {
+      buffers.push_back(code.Load(pointer, code.Address(code.argument(0), pointer, i)));
+    }
+    Workspace workspace(code.Address(code.argument(0), pointer, buffer_count));
+    int64_t tasks = 0;
+    double cycles = 0;
+    for (const Nest& nest : nests) {
+      const Schedule schedule = ChooseSchedule(nest, vector_bytes_);
+      Emitter emitter(code, buffers);
+      EmitTasks(emitter, workspace, nest, schedule, Max(code.argument(1) - tasks, 0),
+                Min(code.argument(2) - tasks, schedule.tasks));
+      tasks += schedule.tasks;
+      cycles += schedule.task_cycles * static_cast<double>(schedule.tasks);
+    }
+    launch.set_tasks(tasks);
+    launch.set_task_cost(std::llround(std::clamp(cycles / static_cast<double>(tasks), 1.0, 1e15)));
+    kernel.set_scratch_bytes(workspace.scratch_bytes());
+  }
+
+  const CpuMachine machine_;
+  const int vector_bytes_;
+  const int threads_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  std::vector<std::pair<std::string, mlir::Operation*>> functions_;
+  absl::flat_hash_map<std::string, proto::FusionKernel> kernels_;  // By FusionKey.
+};
+
+}  // namespace
+
+std::unique_ptr<KernelGenerator> CreateCpuKernelGenerator(CpuMachine machine, int threads) {
+  return std::make_unique<CpuKernelGenerator>(std::move(machine), threads);
+}
+
+}  // namespace gemmsmith

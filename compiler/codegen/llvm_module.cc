@@ -1,0 +1,85 @@
+#include "compiler/codegen/llvm_module.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "llvm-c/Transforms/PassBuilder.h"
+#include "llvm/IR/LLVMContext.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Target/TargetMachine.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+
+namespace gemmsmith {
+namespace {
+
+// Generated code is vectorised and unrolled already, so LLVM's costly loop passes would add
+// nothing.
+constexpr char kCleanUp[] =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+}  // namespace
+
+void LoadCodeDialects(mlir::MLIRContext& context) {
+  mlir::registerBuiltinDialectTranslation(context);
+  mlir::registerLLVMDialectTranslation(context);
+  context.loadDialect<mlir::LLVM::LLVMDialect>();
+}
+
+LlvmModule::LlvmModule() : context_(std::make_unique<llvm::LLVMContext>()) {}
+LlvmModule::~LlvmModule() = default;
+
+absl::StatusOr<std::unique_ptr<LlvmModule>> LlvmModule::Translate(mlir::ModuleOp module) {
+  std::string problem;
+  const mlir::ScopedDiagnosticHandler handler(module.getContext(), [&](mlir::Diagnostic& found) {
+    if (problem.empty()) problem = found.str();
+  });
+  std::unique_ptr<LlvmModule> result(new LlvmModule());
+  result->context_->setDiscardValueNames(true);
+  if (mlir::succeeded(mlir::verify(module))) {
+    result->module_ = mlir::translateModuleToLLVMIR(module, *result->context_, "kernels");
+  }
+  if (result->module_ == nullptr) {
+    return absl::InternalError(absl::StrCat("generated code is invalid: ", problem));
+  }
+  return result;
+}
+
+absl::StatusOr<std::string> LlvmModule::Compile(llvm::TargetMachine& machine, bool assembly,
+                                                llvm::StringRef tune_cpu) {
+  module_->setTargetTriple(machine.getTargetTriple());
+  module_->setDataLayout(machine.createDataLayout());
+  for (llvm::Function& function : *module_) {
+    function.setDoesNotThrow();
+    if (!tune_cpu.empty() && !function.isDeclaration()) function.addFnAttr("tune-cpu", tune_cpu);
+  }
+
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  LLVMErrorRef error = LLVMRunPasses(llvm::wrap(module_.get()), kCleanUp,
+                                     reinterpret_cast<LLVMTargetMachineRef>(&machine), options);
+  LLVMDisposePassBuilderOptions(options);
+  if (error != nullptr) return absl::InternalError(llvm::toString(llvm::unwrap(error)));
+
+  llvm::SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  llvm::legacy::PassManager passes;
+  const auto kind =
+      assembly ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, kind)) {
+    return absl::UnimplementedError(
+        absl::StrCat("LLVM cannot write code for ", machine.getTargetTriple().str()));
+  }
+  passes.run(*module_);
+  return std::string(code);
+}
+
+absl::StatusOr<std::string> CompileModule(mlir::ModuleOp module, llvm::TargetMachine& machine,
+                                          bool assembly) {
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<LlvmModule> translated, LlvmModule::Translate(module));
+  return translated->Compile(machine, assembly);
+}
+
+}  // namespace gemmsmith

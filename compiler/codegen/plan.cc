@@ -1,0 +1,479 @@
+#include "compiler/codegen/plan.h"
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/status_macros.h"
+#include "compiler/codegen/expression_builder.h"
+#include "ir/types.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace gemmsmith {
+namespace {
+
+using Kind = Node::Kind;
+
+// Each cut repeats the code of the ops after the seam, so cutting stops at this many nodes.
+constexpr int kMaxCutNodes = 4000;
+constexpr int kMaxSplitRounds = 8;
+// Leaves variables for the reductions that a split brings to light.
+constexpr int kMaxSplitVariables = Graph::kMaxVariables - 16;
+
+// The numbers offset + the sum of variable * stride, with one variable for each axis.
+struct Space {
+  struct Axis {
+    int64_t extent;
+    int64_t stride;
+  };
+
+  explicit Space(int64_t count = 1) {
+    if (count > 1) axes.push_back({count, 1});
+  }
+
+  int64_t offset = 0;
+  std::vector<Axis> axes;  // Outermost first.
+};
+
+// A nest's loops. Each space starts with one axis, which is split wherever an index divides it.
+struct Layout {
+  Space rows;
+  // By the number of elements, and then by the depth among reductions of that many.
+  std::map<std::pair<int64_t, int>, Space> reduced;
+};
+
+// Builds one nest for one layout.
+class Draft {
+ public:
+  Draft(mlir::MLIRContext* context, Layout layout)
+      : nest{.graph = std::make_unique<Graph>(context)},
+        builder(*nest.graph,
+                [this](int64_t count, VariableSet taken) { return Columns(count, taken); }),
+        layout_(std::move(layout)) {
+    const Loops loops = Instantiate(layout_.rows);
+    nest.rows = loops.variables;
+    row = loops.number;
+  }
+
+  Loops Columns(int64_t count, VariableSet taken = 0) {
+    for (int depth = 0;; ++depth) {
+      auto [entry, is_new] = columns_.try_emplace({count, depth});
+      if (is_new) {
+        entry->second = Instantiate(layout_.reduced.try_emplace(entry->first, count).first->second);
+      }
+      if (is_new || (VariablesOf(entry->second.variables) & taken) == 0) return entry->second;
+    }
+  }
+
+  // A layout in which fewer indices need a division, if there is one. Call it last.
+  std::optional<Layout> Split() {
+    std::map<int64_t, std::set<int64_t>> factors;
+    Walk(nest.Roots(), [&](const Node* node) {
+      if (node->kind != Kind::kQuotient) return true;
+      for (const auto& [atom, coefficient] : node->index.terms) {
+        if (atom->kind == Kind::kVariable && node->number % coefficient == 0) {
+          factors[atom->number].insert(node->number / std::abs(coefficient));
+        }
+      }
+      return true;
+    });
+    int variables = nest.graph->variable_count();
+    // From the last variable, so that the axes of the others stay where they are.
+    for (const auto& [variable, inner_extents] : llvm::reverse(factors)) {
+      if (!axes_.contains(variable)) continue;
+      const auto [space, position] = axes_[variable];
+      int64_t taken = 1;
+      for (int64_t inner_extent : inner_extents) {
+        const Space::Axis axis = space->axes[position];
+        const int64_t factor = inner_extent / taken;
+        if (inner_extent % taken != 0 || factor == 1 || factor >= axis.extent ||
+            axis.extent % factor != 0 || variables >= kMaxSplitVariables) {
+          continue;
+        }
+        space->axes[position] = {axis.extent / factor, axis.stride * factor};
+        space->axes.insert(space->axes.begin() + position + 1, {factor, axis.stride});
+        taken = inner_extent;
+        ++variables;
+      }
+    }
+    return variables > nest.graph->variable_count() ? std::optional(layout_) : std::nullopt;
+  }
+
+  // Two layouts that share the rows between them, and meet where a branch changes sides.
+  std::vector<Layout> Cut() const {
+    std::vector<Layout> halves;
+    Walk(nest.Roots(), [&](const Node* node) {
+      if (halves.empty() && node->kind == Kind::kChoose) halves = CutAtSignChange(node->index);
+      return halves.empty();
+    });
+    return halves;
+  }
+
+  Nest nest;
+  ExpressionBuilder builder;
+  Index row;
+
+ private:
+  Loops Instantiate(Space& space) {
+    Loops loops = {.number = space.offset};
+    for (auto [position, axis] : llvm::enumerate(space.axes)) {
+      const Node* variable = nest.graph->NewVariable(axis.extent);
+      axes_[variable->number] = {&space, position};
+      loops.variables.push_back(variable);
+      loops.number = loops.number + Index::Of(variable) * axis.stride;
+    }
+    return loops;
+  }
+
+  std::vector<Layout> CutAtSignChange(Index index) const {
+    const auto is_row = [&](const Index::Term& term) {
+      return llvm::is_contained(nest.rows, term.atom);
+    };
+    if (!llvm::all_of(index.terms, is_row)) return {};
+    if (index.terms[0].coefficient < 0) index = -1 - index;
+    const auto [variable, step] = index.terms[0];
+    // The first value at which the index may stop being negative, and the first at which it must.
+    const Index rest = index - Index::Of(variable) * step;
+    int64_t seam = llvm::divideCeilSigned(-rest.Highest(), step);
+    if (seam <= 0) seam = llvm::divideCeilSigned(-rest.Lowest(), step);
+    if (seam <= 0 || seam >= variable->extent) return {};
+    const size_t position = axes_.at(variable->number).second;
+    std::vector<Layout> halves = {layout_, layout_};
+    halves[0].rows.axes[position].extent = seam;
+    halves[1].rows.axes[position].extent -= seam;
+    halves[1].rows.offset += seam * layout_.rows.axes[position].stride;
+    for (Layout& half : halves) {
+      std::erase_if(half.rows.axes, [](const Space::Axis& axis) { return axis.extent == 1; });
+    }
+    return halves;
+  }
+
+  Layout layout_;
+  std::map<std::pair<int64_t, int>, Loops> columns_;
+  std::map<int64_t, std::pair<Space*, size_t>> axes_;  // By the variable's number.
+};
+
+class Planner {
+ public:
+  Planner(FusionOp fusion, bool cut_at_seams)
+      : fusion_(fusion),
+        yielded_(fusion.getBody().front().back().getOperands()),
+        cut_(cut_at_seams) {}
+
+  absl::StatusOr<std::vector<Nest>> Run() {
+    llvm::MapVector<int64_t, std::vector<int>> by_count;
+    llvm::SmallPtrSet<mlir::Operation*, 2> planned;
+    for (int result = 0; result < std::ssize(yielded_); ++result) {
+      mlir::Operation* op = yielded_[result].getDefiningOp();
+      if (CountOf(yielded_[result]) == 0) continue;
+      GS_RETURN_IF_ERROR(CheckInPlace(result));
+      if (!IsWholeKernel(op)) {
+        by_count[CountOf(yielded_[result])].push_back(result);
+      } else if (planned.insert(op).second) {
+        GS_RETURN_IF_ERROR(PlanWholeKernel(op));
+      }
+    }
+    for (auto reduce : fusion_.getBody().getOps<stablehlo::ReduceOp>()) {
+      const int64_t rows = CountOf(reduce.getResult(0));
+      const int64_t all = CountOf(reduce.getInputs()[0]);
+      if (all <= rows || (!by_count.contains(rows) && !by_count.contains(all))) continue;
+      const size_t before = nests_.size();
+      GS_RETURN_IF_ERROR(Add(rows, [&](Draft& draft) {
+        FillRows(draft, all / rows, by_count.lookup(rows), by_count.lookup(all));
+      }));
+      const auto reduces = [](const Nest& nest) { return !nest.reductions.empty(); };
+      if (llvm::all_of(llvm::drop_begin(nests_, before), reduces)) {
+        by_count.erase(rows);
+        by_count.erase(all);
+      } else {
+        nests_.resize(before);
+      }
+      break;
+    }
+    for (const auto& entry : by_count) {
+      GS_RETURN_IF_ERROR(Add(entry.first, [&](Draft& draft) {
+        draft.nest.stores = StoresAt(draft, entry.second, draft.row);
+      }));
+    }
+    return std::move(nests_);
+  }
+
+ private:
+  static bool Updates(mlir::Operation* op) {
+    return mlir::isa_and_nonnull<stablehlo::DynamicUpdateSliceOp, stablehlo::ScatterOp>(op);
+  }
+
+  static bool IsWholeKernel(mlir::Operation* op) {
+    return Updates(op) || mlir::isa_and_nonnull<stablehlo::SortOp, stablehlo::TopKOp>(op);
+  }
+
+  absl::Status CheckInPlace(int result) {
+    const int64_t declared = fusion_.getInPlace() ? (*fusion_.getInPlace())[result] : -1;
+    bool agrees = declared == -1;
+    if (auto value = mlir::dyn_cast<mlir::OpResult>(yielded_[result]);
+        value && Updates(value.getOwner())) {
+      auto target = mlir::dyn_cast<mlir::BlockArgument>(
+          value.getOwner()->getOperand(value.getResultNumber()));
+      agrees = target && target.hasOneUse() && target.getArgNumber() == declared &&
+               llvm::all_of(value.getOwner()->getResults(),
+                            [&](mlir::Value other) { return llvm::count(yielded_, other) == 1; });
+    }
+    if (agrees) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "a fusion's in_place must name the operand of each scatter and dynamic_update_slice that "
+        "it "
+        "yields, and no other; such an operand may have no other use");
+  }
+
+  // Adds the nests for `count` rows.
+  absl::Status Add(int64_t count, llvm::function_ref<void(Draft&)> fill) {
+    std::deque<Layout> pending = {{.rows = Space(count)}};
+    int nodes = 0;
+    for (int round = 0; !pending.empty();) {
+      Draft draft(fusion_.getContext(), std::move(pending.front()));
+      pending.pop_front();
+      fill(draft);
+      GS_RETURN_IF_ERROR(draft.builder.status());
+      if (draft.nest.graph->variable_count() > Graph::kMaxVariables) {
+        return absl::UnimplementedError("a fusion has too many loops; split the fusion");
+      }
+      if (std::optional<Layout> finer = round < kMaxSplitRounds ? draft.Split() : std::nullopt) {
+        pending.push_front(*std::move(finer));
+        ++round;
+        continue;
+      }
+      round = 0;
+      nodes += draft.nest.graph->node_count();
+      const bool may_cut = cut_ && !draft.nest.accumulates && nodes < kMaxCutNodes;
+      const std::vector<Layout> halves = may_cut ? draft.Cut() : std::vector<Layout>();
+      pending.insert(pending.end(), halves.begin(), halves.end());
+      if (halves.empty()) nests_.push_back(std::move(draft.nest));
+    }
+    return absl::OkStatus();
+  }
+
+  int Buffer(int64_t result) { return static_cast<int>(fusion_.getNumOperands() + result); }
+
+  // Stores `node` in each result that yields `value`.
+  void AddStores(Nest& nest, mlir::Value value, const Index& index, const Node* node) {
+    for (int result = 0; result < std::ssize(yielded_); ++result) {
+      if (yielded_[result] == value) nest.stores.push_back({Buffer(result), index, node});
+    }
+  }
+
+  std::vector<Store> StoresAt(Draft& draft, llvm::ArrayRef<int> results, const Index& index) {
+    std::vector<Store> stores;
+    for (int result : results) {
+      const mlir::Value value = yielded_[result];
+      const Coordinates at = draft.builder.Unflatten(index, ShapeOf(value));
+      stores.push_back({Buffer(result), index, draft.builder.At(value, at)});
+    }
+    return stores;
+  }
+
+  void FillRows(Draft& draft, int64_t length, llvm::ArrayRef<int> per_row,
+                llvm::ArrayRef<int> full) {
+    Nest& nest = draft.nest;
+    const Loops columns = draft.Columns(length);
+    nest.columns = columns.variables;
+    nest.row_stores = StoresAt(draft, per_row, draft.row);
+    nest.stores = StoresAt(draft, full, draft.row * length + columns.number);
+    std::map<int, const Reduction*> found;
+    WalkCertain(nest.Roots(), [&](const Node* node) {
+      if (node->reduction && node->reduction->variables == nest.columns &&
+          (node->variables & ~VariablesOf(nest.rows)) == 0) {
+        found[node->reduction->results[0]->id] = node->reduction;
+      }
+      return true;
+    });
+    llvm::append_range(nest.reductions, llvm::make_second_range(found));
+  }
+
+  absl::Status PlanWholeKernel(mlir::Operation* op) {
+    if (auto update = mlir::dyn_cast<stablehlo::DynamicUpdateSliceOp>(op)) {
+      if (CountOf(update.getUpdate()) == 0) return absl::OkStatus();
+      return Add(CountOf(update.getUpdate()), [&](Draft& draft) { FillUpdate(draft, update); });
+    }
+    if (auto scatter = mlir::dyn_cast<stablehlo::ScatterOp>(op)) {
+      if (CountOf(scatter.getUpdates()[0]) == 0) return absl::OkStatus();
+      return Add(CountOf(scatter.getUpdates()[0]),
+                 [&](Draft& draft) { FillScatter(draft, scatter); });
+    }
+    const mlir::Value input = op->getOperand(0);
+    auto sort = mlir::dyn_cast<stablehlo::SortOp>(op);
+    const int64_t rank = RankOf(input);
+    const int64_t dimension = ((sort ? sort.getDimension() : -1) + rank) % rank;
+    return Add(CountOf(input) / ShapeOf(input)[dimension],
+               [&](Draft& draft) { FillOrdering(draft, op, dimension); });
+  }
+
+  void FillUpdate(Draft& draft, stablehlo::DynamicUpdateSliceOp op) {
+    const llvm::ArrayRef<int64_t> window = ShapeOf(op.getUpdate());
+    const Coordinates at = draft.builder.Unflatten(draft.row, window);
+    const Coordinates target = draft.builder.Shift(at, op.getStartIndices(), window, ShapeOf(op));
+    AddStores(draft.nest, op, Flatten(target, ShapeOf(op)), draft.builder.At(op.getUpdate(), at));
+  }
+
+  // The place that the update at `at` goes to. Sets the nest's `guard` and `ordered`.
+  static Index ScatterTarget(Draft& draft, stablehlo::ScatterOp op, const Coordinates& at) {
+    Nest& nest = draft.nest;
+    const auto numbers = op.getScatterDimensionNumbers();
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(op.getResult(0));
+    const int64_t vector_dimension = numbers.getIndexVectorDim();
+    Coordinates batch;
+    for (int64_t d = 0; d < std::ssize(at); ++d) {
+      if (!llvm::is_contained(numbers.getUpdateWindowDims(), d)) batch.push_back(at[d]);
+    }
+    Coordinates target(shape.size());
+    llvm::SmallVector<int64_t> window(shape.size(), 1);
+    const int64_t* next = numbers.getUpdateWindowDims().begin();
+    for (int64_t d = 0; d < std::ssize(shape); ++d) {
+      if (llvm::is_contained(numbers.getInsertedWindowDims(), d) ||
+          llvm::is_contained(numbers.getInputBatchingDims(), d)) {
+        continue;
+      }
+      window[d] = ShapeOf(op.getUpdates()[0])[*next];
+      target[d] = at[*next++];
+    }
+    Coordinates colliding = batch;
+    for (auto [d, paired] :
+         llvm::zip(numbers.getInputBatchingDims(), numbers.getScatterIndicesBatchingDims())) {
+      target[d] = std::exchange(colliding[paired - (paired > vector_dimension ? 1 : 0)], 0);
+    }
+    for (auto [component, d] : llvm::enumerate(numbers.getScatterDimsToOperandDims())) {
+      const Node* start =
+          draft.builder.IndexComponent(op.getScatterIndices(), batch, vector_dimension, component);
+      Node guard = {.kind = Kind::kInRange,
+                    .type = mlir::IntegerType::get(op.getContext(), 1),
+                    .operands = {start},
+                    .extent = shape[d] - window[d] + 1};
+      if (nest.guard != nullptr) guard.operands.push_back(nest.guard);
+      nest.guard = nest.graph->Add(std::move(guard));
+      colliding.push_back(target[d]);
+      target[d] = target[d] + nest.graph->Clamp(start, shape[d] - window[d]);
+    }
+    if (!op.getUniqueIndices()) {
+      for (const Index& coordinate : colliding) nest.ordered |= coordinate.variables();
+    }
+    return Flatten(target, shape);
+  }
+
+  void FillScatter(Draft& draft, stablehlo::ScatterOp op) {
+    Nest& nest = draft.nest;
+    nest.accumulates = true;
+    const Coordinates at = draft.builder.Unflatten(draft.row, ShapeOf(op.getUpdates()[0]));
+    const Index target = ScatterTarget(draft, op, at);
+    Nodes arguments;
+    for (mlir::Value result : op.getResults()) {
+      // Other points may change the element, so it must be read at each one.
+      arguments.push_back(
+          nest.graph->Add({.kind = Kind::kLoad,
+                           .type = ElementOf(result),
+                           .index = target,
+                           .number = Buffer(llvm::find(yielded_, result) - yielded_.begin()),
+                           .variables = VariablesOf(nest.rows)}));
+    }
+    for (mlir::Value update : op.getUpdates()) arguments.push_back(draft.builder.At(update, at));
+    const Nodes values = draft.builder.Apply(op.getUpdateComputation(), arguments);
+    for (auto [result, value] : llvm::zip(op.getResults(), values)) {
+      AddStores(nest, result, target, value);
+    }
+  }
+
+  void FillOrdering(Draft& draft, mlir::Operation* op, int64_t dimension) {
+    Nest& nest = draft.nest;
+    llvm::SmallVector<int64_t> others(ShapeOf(op->getOperand(0)));
+    const int64_t length = std::exchange(others[dimension], 1);
+    const llvm::ArrayRef<int64_t> kept = ShapeOf(op->getResult(0));
+    Ordering& ordering = nest.ordering.emplace();
+    ordering.left = nest.graph->NewVariable(length);
+    ordering.right = nest.graph->NewVariable(length);
+    ordering.position = nest.graph->NewVariable(kept[dimension]);
+    const auto at = [&](const Node* variable) {
+      Coordinates coordinates = draft.builder.Unflatten(draft.row, others);
+      coordinates[dimension] = Index::Of(variable);
+      return coordinates;
+    };
+    const Index target = Flatten(at(ordering.position), kept);
+    auto sort = mlir::dyn_cast<stablehlo::SortOp>(op);
+    if (!sort) {
+      ordering.key = draft.builder.At(op->getOperand(0), at(ordering.left));
+      const Loops scan = draft.Columns(length);
+      Coordinates scanned = at(ordering.left);
+      scanned[dimension] = scan.number;
+      ordering.scan = length == 1 ? Nodes{ordering.left} : scan.variables;
+      ordering.scanned_key = draft.builder.At(op->getOperand(0), scanned);
+      AddStores(nest, op->getResult(0), target, ordering.key);
+      AddStores(nest, op->getResult(1), target,
+                nest.graph->Add({.kind = Kind::kIndex,
+                                 .type = ElementOf(op->getResult(1)),
+                                 .index = Index::Of(ordering.left)}));
+      return;
+    }
+    Nodes arguments;
+    for (auto [input, result] : llvm::zip(sort.getInputs(), sort.getResults())) {
+      arguments.push_back(draft.builder.At(input, at(ordering.left)));
+      AddStores(nest, result, target, arguments.back());
+      arguments.push_back(draft.builder.At(input, at(ordering.right)));
+    }
+    ordering.before = draft.builder.Apply(sort.getComparator(), arguments)[0];
+  }
+
+  FusionOp fusion_;
+  llvm::SmallVector<mlir::Value> yielded_;
+  bool cut_;
+  std::vector<Nest> nests_;
+};
+
+}  // namespace
+
+Nodes RootsOf(llvm::ArrayRef<Store> stores) {
+  Nodes roots;
+  for (const Store& store : stores) {
+    roots.push_back(store.value);
+    for (const Index::Term& term : store.index.terms) roots.push_back(term.atom);
+  }
+  return roots;
+}
+
+Nodes Nest::Roots() const {
+  Nodes roots = RootsOf(stores);
+  llvm::append_range(roots, RootsOf(row_stores));
+  if (guard != nullptr) roots.push_back(guard);
+  if (ordering) roots.push_back(ordering->before != nullptr ? ordering->before : ordering->key);
+  if (ordering && ordering->scanned_key != nullptr) roots.push_back(ordering->scanned_key);
+  return roots;
+}
+
+absl::StatusOr<std::vector<Nest>> PlanFusion(FusionOp fusion, bool cut_at_seams) {
+  return Planner(fusion, cut_at_seams).Run();
+}
+
+int64_t PointCount(llvm::ArrayRef<const Node*> variables) {
+  int64_t count = 1;
+  for (const Node* variable : variables) count *= variable->extent;
+  return count;
+}
+
+bool CanVectorize(llvm::ArrayRef<const Node*> roots, const Node* variable) {
+  VariableSet branching = 0;
+  Walk(roots, [&](const Node* node) {
+    if (node->kind == Kind::kChoose) branching |= node->index.variables();
+    if (node->kind == Kind::kInRange) branching |= node->variables;
+    return true;
+  });
+  return (branching & variable->variables) == 0;
+}
+
+Nodes UnconditionalLoads(llvm::ArrayRef<const Node*> roots) {
+  Nodes loads;
+  WalkCertain(roots, [&](const Node* node) {
+    if (node->kind == Kind::kLoad) loads.push_back(node);
+    return true;
+  });
+  return loads;
+}
+
+}  // namespace gemmsmith

@@ -1,0 +1,257 @@
+#include "ir/problem_info.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/status_macros.h"
+#include "runtime/device.h"
+#include "runtime/element_type.h"
+
+namespace gemmsmith {
+namespace {
+
+// Collects the matrices of one batch.
+class MatrixList {
+ public:
+  explicit MatrixList(const google::protobuf::RepeatedField<int64_t>& batch)
+      : batch_(batch.begin(), batch.end()) {}
+
+  void Add(std::string name, const proto::MatrixLayout& layout, int64_t rows, int64_t columns,
+           bool factor = false) {
+    list_.push_back({std::move(name), layout, batch_, rows, columns, factor});
+  }
+
+  void AddInputs(absl::string_view name, const proto::ScalarFunction& function, int64_t rows,
+                 int64_t columns) {
+    for (int i = 0; i < function.inputs_size(); ++i) {
+      Add(absl::StrCat(name, " input ", i), function.inputs(i), rows, columns);
+    }
+  }
+
+  std::vector<Matrices> Take() { return std::move(list_); }
+
+ private:
+  std::vector<int64_t> batch_;
+  std::vector<Matrices> list_;
+};
+
+Matrices EighMatrices(std::string name, const proto::EighProblem& eigh, int64_t rows) {
+  proto::MatrixLayout layout;
+  layout.set_type(eigh.type());
+  layout.add_batch_strides(static_cast<int64_t>(static_cast<uint64_t>(rows) * eigh.n()));
+  layout.set_row_stride(eigh.n());
+  layout.set_column_stride(1);
+  layout.set_alignment(kBufferAlignment);
+  return {std::move(name), std::move(layout), {eigh.batch()}, rows, eigh.n()};
+}
+
+proto::MatrixLayout Dense(ElementType type, int64_t rows, int64_t columns, bool transposed) {
+  proto::MatrixLayout layout;
+  layout.set_type(type);
+  layout.set_row_stride(transposed ? 1 : columns);
+  layout.set_column_stride(transposed ? rows : 1);
+  layout.set_alignment(kBufferAlignment);
+  return layout;
+}
+
+// The size and the stride of each dimension.
+std::vector<std::pair<int64_t, int64_t>> DimensionsOf(const Matrices& matrices) {
+  std::vector<std::pair<int64_t, int64_t>> dimensions = {
+      {matrices.rows, matrices.layout.row_stride()},
+      {matrices.columns, matrices.layout.column_stride()}};
+  for (int i = 0; i < matrices.layout.batch_strides_size(); ++i) {
+    dimensions.emplace_back(matrices.batch[i], matrices.layout.batch_strides(i));
+  }
+  return dimensions;
+}
+
+absl::Status Validate(const Matrices& matrices) {
+  const auto invalid = [&](absl::string_view why) {
+    return absl::InvalidArgumentError(absl::StrCat(matrices.name, " ", why));
+  };
+  if (ByteWidth(matrices.type()) == 0) return invalid("has no known element type");
+  if (std::ssize(matrices.batch) != matrices.layout.batch_strides_size()) {
+    return invalid("needs one stride for each batch dimension");
+  }
+  const int64_t alignment = matrices.layout.alignment();
+  if (alignment < 0 || (alignment > 0 && kBufferAlignment % alignment != 0)) {
+    return invalid("has an alignment that does not divide 256");
+  }
+  constexpr double kMaxElements = 0x1p56;  // So that sizes in bytes, and their sums, fit 63 bits.
+  double elements = 1;
+  double span = 1;
+  for (const auto& [size, stride] : DimensionsOf(matrices)) {
+    if (size < 1 || stride < 0) return invalid("has a size below 1 or a negative stride");
+    elements *= static_cast<double>(size);
+    span += static_cast<double>(size - 1) * static_cast<double>(stride);
+  }
+  return std::max(elements, span) > kMaxElements ? invalid("is too large") : absl::OkStatus();
+}
+
+std::string Batched(const std::vector<int64_t>& batch, const std::string& sizes) {
+  return batch.empty() ? sizes : absl::StrCat(absl::StrJoin(batch, "x"), "x[", sizes, "]");
+}
+
+// As BLAS names an operand, here for row-major matrices.
+const char* Orientation(const Matrices& matrices) {
+  const bool transposed = matrices.layout.row_stride() == 1 && matrices.columns > 1 &&
+                          matrices.layout.column_stride() != 1;
+  return transposed ? "T" : "N";
+}
+
+}  // namespace
+
+int64_t Matrices::count() const {
+  return std::accumulate(batch.begin(), batch.end(), int64_t{1}, std::multiplies<>());
+}
+
+int64_t Matrices::Offset(int64_t matrix, int64_t row, int64_t column) const {
+  int64_t offset = row * layout.row_stride() + column * layout.column_stride();
+  for (int i = layout.batch_strides_size() - 1; i >= 0; --i) {
+    offset += matrix % batch[i] * layout.batch_strides(i);
+    matrix /= batch[i];
+  }
+  return offset;
+}
+
+int64_t Matrices::Span() const { return Offset(count() - 1, rows - 1, columns - 1) + 1; }
+
+int64_t Matrices::SpanBytes() const { return Span() * ByteWidth(type()); }
+
+int64_t Matrices::Bytes() const {
+  int64_t elements = 1;
+  for (const auto& [size, stride] : DimensionsOf(*this)) elements *= stride == 0 ? 1 : size;
+  return std::min(elements, Span()) * ByteWidth(type());  // Sliding windows overlap.
+}
+
+absl::Status ValidateProblem(const proto::Problem& problem) {
+  if (problem.kind_case() == proto::Problem::KIND_NOT_SET) {
+    return absl::InvalidArgumentError("it is no gemm, attention or eigh");
+  }
+  for (const Matrices& buffer : BuffersOf(problem)) GS_RETURN_IF_ERROR(Validate(buffer));
+  return absl::OkStatus();
+}
+
+std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
+  if (problem.has_eigh()) return {EighMatrices("the matrices", problem.eigh(), problem.eigh().n())};
+  if (problem.has_attention()) {
+    const proto::AttentionProblem& p = problem.attention();
+    MatrixList list(p.batch());
+    list.Add("Q", p.q(), p.queries(), p.key_size(), /*factor=*/true);
+    list.Add("K", p.k(), p.keys(), p.key_size(), /*factor=*/true);
+    list.Add("V", p.v(), p.keys(), p.value_size(), /*factor=*/true);
+    if (p.has_key_limit()) list.Add("key_limit", p.key_limit(), p.queries(), 1);
+    list.AddInputs("score", p.score(), p.queries(), p.keys());
+    return list.Take();
+  }
+  const proto::GemmProblem& p = problem.gemm();
+  MatrixList list(p.batch());
+  list.Add("A", p.a(), p.m(), p.k(), /*factor=*/true);
+  list.Add("B", p.b(), p.k(), p.n(), /*factor=*/true);
+  if (p.has_c()) list.Add("C", p.c(), p.m(), p.n());
+  if (p.has_bias()) list.Add("bias", p.bias(), p.m(), p.n());
+  list.AddInputs("epilogue", p.epilogue(), p.m(), p.n());
+  return list.Take();
+}
+
+std::vector<Matrices> ResultsOf(const proto::Problem& problem) {
+  if (problem.has_eigh()) {
+    return {EighMatrices("the eigenvectors", problem.eigh(), problem.eigh().n()),
+            EighMatrices("the eigenvalues", problem.eigh(), 1)};
+  }
+  if (problem.has_attention()) {
+    const proto::AttentionProblem& p = problem.attention();
+    MatrixList list(p.batch());
+    list.Add("O", p.o(), p.queries(), p.value_size());
+    return list.Take();
+  }
+  const proto::GemmProblem& p = problem.gemm();
+  MatrixList list(p.batch());
+  list.Add("D", p.d(), p.m(), p.n());
+  return list.Take();
+}
+
+std::vector<Matrices> BuffersOf(const proto::Problem& problem) {
+  std::vector<Matrices> buffers = OperandsOf(problem);
+  for (Matrices& result : ResultsOf(problem)) buffers.push_back(std::move(result));
+  return buffers;
+}
+
+std::optional<int> PositionOf(const proto::Problem& problem, absl::string_view name) {
+  const std::vector<Matrices> operands = OperandsOf(problem);
+  const auto found = std::ranges::find(operands, name, &Matrices::name);
+  return found == operands.end() ? std::nullopt : std::optional<int>(found - operands.begin());
+}
+
+double FlopsOf(const proto::Problem& problem) {
+  const Matrices result = ResultsOf(problem).front();
+  const auto rows = static_cast<double>(result.count() * result.rows);
+  const auto columns = static_cast<double>(result.columns);
+  if (problem.has_eigh()) return 9 * rows * columns * columns;
+  if (problem.has_gemm()) return 2 * rows * columns * static_cast<double>(problem.gemm().k());
+  const proto::AttentionProblem& p = problem.attention();
+  return 2 * rows * static_cast<double>(p.keys()) *
+         static_cast<double>(p.key_size() + p.value_size());
+}
+
+int64_t TrafficOf(const proto::Problem& problem) {
+  int64_t bytes = 0;
+  for (const Matrices& buffer : BuffersOf(problem)) bytes += buffer.Bytes();
+  return bytes;
+}
+
+double NominalSecondsOf(const proto::Problem& problem) {
+  const double flops_per_second = problem.has_eigh() ? 2e9 : 50e9;
+  constexpr double kBytesPerSecond = 10e9;
+  return FlopsOf(problem) / flops_per_second +
+         static_cast<double>(TrafficOf(problem)) / kBytesPerSecond;
+}
+
+int64_t ConstantBytesOf(const proto::Problem& problem) {
+  int64_t bytes = 0;
+  for (const Matrices& operand : OperandsOf(problem)) {
+    if (operand.factor && operand.layout.constant()) bytes += operand.Bytes();
+  }
+  return bytes;
+}
+
+proto::Problem PlainGemm(ElementType type, const GemmShape& shape) {
+  proto::Problem problem;
+  proto::GemmProblem& gemm = *problem.mutable_gemm();
+  gemm.set_m(shape.m);
+  gemm.set_n(shape.n);
+  gemm.set_k(shape.k);
+  gemm.set_alpha(1);
+  *gemm.mutable_a() = Dense(type, shape.m, shape.k, shape.transpose_a);
+  *gemm.mutable_b() = Dense(type, shape.k, shape.n, shape.transpose_b);
+  *gemm.mutable_d() = Dense(type, shape.m, shape.n, /*transposed=*/false);
+  gemm.mutable_b()->set_constant(true);
+  return problem;
+}
+
+std::string NameOf(const proto::Problem& problem) {
+  const std::vector<Matrices> operands = OperandsOf(problem);
+  const Matrices& first = operands.front();
+  const absl::string_view type = ElementTypeName(first.type());
+  if (problem.has_eigh()) {
+    return absl::StrFormat("eigh %s %dx[%dx%d]", type, first.count(), first.rows, first.rows);
+  }
+  if (problem.has_attention()) {
+    const proto::AttentionProblem& p = problem.attention();
+    const std::string sizes = absl::StrFormat("%dx%dx%d", p.queries(), p.keys(), p.key_size());
+    return absl::StrCat("attention ", type, " ", Batched(first.batch, sizes),
+                        p.has_score() ? " +score" : "");
+  }
+  const proto::GemmProblem& p = problem.gemm();
+  const std::string sizes = absl::StrFormat("%dx%dx%d", p.m(), p.n(), p.k());
+  return absl::StrCat("gemm ", type, " ", Batched(first.batch, sizes), " ", Orientation(first),
+                      Orientation(operands[1]), p.has_c() ? " +C" : "",
+                      p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "");
+}
+
+}  // namespace gemmsmith
