@@ -85,8 +85,8 @@ class Translator:
         states = self.encoder(source.input_ids, source.attention_mask).last_hidden_state
         step = self.decoder.bind(states, source.attention_mask)
 
-        cache = [torch.zeros(BEAMS, config.num_heads, MAX_LENGTH, config.d_kv)]
-        cache *= 2 * config.num_decoder_layers
+        shape = BEAMS, config.num_heads, MAX_LENGTH, config.d_kv
+        cache = [torch.zeros(shape) for _ in range(2 * config.num_decoder_layers)]
         # Each beam is its score, its tokens, and the row of the cache that it continues.
         beams = [(-1e9 if i else 0.0, [config.decoder_start_token_id], 0) for i in range(BEAMS)]
         finished: list[tuple[float, list[int]]] = []

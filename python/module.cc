@@ -20,6 +20,7 @@
 
 #include "gemmsmith/c_api.h"
 #include "python/arrays.h"
+#include "python/identities.h"
 #include "python/threads.h"
 
 namespace gemmsmith::python {
@@ -263,6 +264,8 @@ void Define(nb::module_& module) {
       },
       guard);
   module.def("as_bfloat16", AsBFloat16, guard);
+  module.def("list_parts", ListParts, guard);
+  module.def("has_parts", HasParts, guard);
   nb::class_<Model>(module, "Model")
       .def("bind_context", &Model::BindContext, guard)
       .def("run", &Model::Run, guard);

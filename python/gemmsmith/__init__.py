@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from gemmsmith import _native
 from gemmsmith._arrays import TensorInfo
-from gemmsmith._errors import Error, InvalidArgumentError, NotFoundError, OutOfMemoryError
+from gemmsmith._errors import (
+    CheckFailedError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfMemoryError,
+)
 from gemmsmith._export import Exported
 from gemmsmith._model import Model, Options, compile, load
 
@@ -20,6 +26,7 @@ if TYPE_CHECKING:
 
 __version__ = _native.version()
 __all__ = [
+    "CheckFailedError",
     "Error",
     "Exported",
     "InvalidArgumentError",
@@ -47,7 +54,7 @@ def jit(
 ) -> Function:
     """Like jax.jit. Arguments and results may be pytrees.
 
-    The arrays that `function` closes over are weights, and so are the arguments at
+    The arrays that `function` closes over are weights, and so are the JAX arrays at
     `weight_argnums`, which are packed again only when a call brings other arrays. Likewise, work
     on the arguments at `context_argnums` is kept for as long as calls bring the same JAX arrays.
     """
@@ -74,8 +81,8 @@ def from_torch(
     """Compiles a module for inference. The result is called as the module is.
 
     `example_inputs` is a tensor, a tuple of positional arguments or a mapping of keyword arguments.
-    Other shapes compile when they first come. `context` lists the positional arguments that the
-    result's `bind` takes.
+    Other shapes, and changes to the module, compile when they first come. `context` lists the
+    positional arguments that the result's `bind` takes.
     """
     from gemmsmith._torch.frontend import Module
 
@@ -93,11 +100,11 @@ def export(
     `example_inputs` is as for `from_torch`, and `weight_argnums` as for `jit`.
     """
     if (loaded := sys.modules.get("torch")) and isinstance(model, loaded.nn.Module):
-        from gemmsmith._torch import frontend
+        from gemmsmith._torch.export import export as export_module
 
         if weight_argnums != ():
             raise InvalidArgumentError("weight_argnums is for JAX; a module's weights are its own")
-        return frontend.export(model, *_as_call(example_inputs))
+        return export_module(model, *_as_call(example_inputs))
     from gemmsmith import _jax
 
     return _jax.export(model, *_as_call(example_inputs), weight_argnums)

@@ -1,5 +1,6 @@
 """Models as files for opt-tool."""
 
+import inspect
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -12,11 +13,19 @@ from safetensors.numpy import save_file
 from gemmsmith._arrays import Array
 
 
-def location(name: str) -> str:
-    """The MLIR location that gives an argument its name."""
+def quoted(text: str) -> str:
+    """An MLIR string."""
     plain = range(ord(" "), ord("~") + 1)
-    escaped = (chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
-    return f'loc("{"".join(escaped)}")'
+    escaped = (chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
+    return f'"{"".join(escaped)}"'
+
+
+def positional_names(function: Callable[..., object]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """The JAX front end."""
 
 import functools
-import inspect
 import operator
 import re
 import threading
@@ -12,13 +11,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.config import trace_context
+from jax._src.core import trace_state_clean
+from jax._src.state.types import ReadEffect
 
 from gemmsmith._errors import InvalidArgumentError
-from gemmsmith._export import Exported, distinct, location
+from gemmsmith._export import Exported, distinct, positional_names, quoted
+from gemmsmith._locks import hold_during_fork
 from gemmsmith._model import Model, Options, check_options, compile
 
 # Larger constants become weights. Smaller ones stay in the graph, where the rewrites can read them.
 _MOST_INLINE_ELEMENTS = 1024
+
+_COMPILING = hold_during_fork(threading.RLock())
 
 
 def _is_key(value: Any) -> bool:
@@ -27,6 +32,8 @@ def _is_key(value: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     """An array of the type that JAX would compute with."""
+    if isinstance(value, jax.Ref):
+        value = value[...]
     if isinstance(value, jax.Array):
         return jax.random.key_data(value) if _is_key(value) else value
     return np.asarray(value, jax.typeof(value).dtype)
@@ -49,8 +56,7 @@ class _Call:
     def cache_key(self) -> tuple[Any, ...]:
         static = tuple((key, type(value), value) for key, value in self.static.items())
         types = tuple(map(jax.typeof, self.leaves))
-        settings = (jax.enable_x64.value, jax.default_matmul_precision.value)
-        return static, tuple(self.keys), self.tree, types, settings
+        return static, tuple(self.keys), self.tree, types, trace_context()
 
     def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
         given = self.static | dict(zip(self.keys, self.tree.unflatten(leaves), strict=True))
@@ -59,7 +65,7 @@ class _Call:
 
     def describe_leaves(self, function: Callable[..., Any]) -> list[tuple[int | str, str]]:
         """The argument that each leaf is part of, and a name for the leaf."""
-        names = dict(enumerate(_positional_names(function)))
+        names = dict(enumerate(positional_names(function)))
         described = []
         for (first, *rest), _ in jax.tree.leaves_with_path(self.traced):
             key = self.keys[first.idx]
@@ -69,27 +75,29 @@ class _Call:
         return described
 
 
-def _positional_names(function: Callable[..., Any]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
 def _keys(function: Callable[..., Any], positions: int | Iterable[int]) -> set[int | str]:
     """These positions, and the keywords by which the same arguments may be given."""
     chosen = {positions} if isinstance(positions, int) else set(positions)
     if any(position < 0 for position in chosen):
         raise InvalidArgumentError(f"positions of arguments count from 0, unlike {min(chosen)}")
-    return {*chosen, *(name for i, name in enumerate(_positional_names(function)) if i in chosen)}
+    return {*chosen, *(name for i, name in enumerate(positional_names(function)) if i in chosen)}
+
+
+def _unwrap(function: Callable[..., Any]) -> tuple[Callable[..., Any], set[int | str]]:
+    """What a jitted function wraps, since it would hide its weights, and its static arguments."""
+    if (settings := getattr(function, "_jit_info", None)) is None:
+        return function, set()
+    inner, static = _unwrap(function.__wrapped__)  # type: ignore[attr-defined]
+    count = len(positional_names(inner))
+    positions = (i + count if i < 0 else i for i in settings.static_argnums)
+    return inner, {*static, *positions, *settings.static_argnames}
 
 
 def _name_arguments(text: str, names: Sequence[str]) -> str:
     """JAX writes names only along with the source location of every op."""
 
     def name(argument: re.Match[str]) -> str:
-        return f"{argument[0]} {location(names[int(argument[1])])}"
+        return f"{argument[0]} loc({quoted(names[int(argument[1])])})"
 
     def rename(header: re.Match[str]) -> str:
         return re.sub(r"%arg(\d+): tensor<[^>]*>(?: \{.*?\}(?=, %arg|\)))?", name, header[0])
@@ -99,7 +107,10 @@ def _name_arguments(text: str, names: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class _Lowered:
-    """The module takes `constants`, and then the call's leaves."""
+    """The module takes `constants`, and then the call's leaves.
+
+    It returns the function's results, and then a new value for each of the `written` references.
+    """
 
     mlir: str
     names: list[str]
@@ -107,15 +118,13 @@ class _Lowered:
     owners: list[int | str]  # The argument that each leaf is part of.
     result_tree: Any
     key_results: dict[int, Any]  # The generator of each result that is a random key.
+    written: list[int]
 
     def leaves_of(self, keys: Collection[int | str]) -> list[int]:
         return [len(self.constants) + i for i, owner in enumerate(self.owners) if owner in keys]
 
 
 def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
-    # A jitted function would hide the arrays that it closes over.
-    if isinstance(function, jax.stages.Wrapped):
-        function = getattr(function, "__wrapped__", function)
     key_results = {}
 
     def flat(*leaves: Any) -> Any:
@@ -129,21 +138,32 @@ def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
 
     trees: list[Any] = []
     traced = jax.make_jaxpr(flat)(*call.leaves)
-    large = [i for i, value in enumerate(traced.consts) if np.size(value) > _MOST_INLINE_ELEMENTS]
-
-    def main(hoisted: Sequence[Any], leaves: Sequence[Any]) -> Any:
-        replaced = dict(zip(large, hoisted, strict=True))
-        constants = [replaced.get(i, value) for i, value in enumerate(traced.consts)]
-        return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
-
+    large = [
+        i
+        for i, value in enumerate(traced.consts)
+        if isinstance(value, jax.Ref) or np.size(value) > _MOST_INLINE_ELEMENTS
+    ]
+    # As under jax.jit, a NumPy array that the function closes over is read only while tracing.
     constants = [traced.consts[i] for i in large]
-    types = jax.tree.map(jax.typeof, (constants, call.leaves))
+    constants = [x if isinstance(x, jax.Array | jax.Ref) else jnp.array(x) for x in constants]
+    given = [*constants, *call.leaves]
+    references = [i for i, value in enumerate(given) if isinstance(value, jax.Ref)]
+    written = references * any(not isinstance(effect, ReadEffect) for effect in traced.effects)
+
+    def main(*arrays: Any) -> Any:
+        values = [jax.new_ref(x) if i in references else x for i, x in enumerate(arrays)]
+        replaced = dict(zip(large, values, strict=False))
+        closed_over = [replaced.get(i, value) for i, value in enumerate(traced.consts)]
+        results = jax.core.eval_jaxpr(traced.jaxpr, closed_over, *values[len(large) :])
+        return [*results, *(_plain(values[i]) for i in written)]
+
+    types = [jax.typeof(x[...] if i in references else x) for i, x in enumerate(given)]
     lowered = jax.jit(main, keep_unused=True).trace(*types).lower(lowering_platforms=("cpu",))
     leaves = call.describe_leaves(function)
     names = distinct([*(f"constant{i}" for i in range(len(large))), *(name for _, name in leaves)])
     text = _name_arguments(lowered.as_text(), names)
     owners = [owner for owner, _ in leaves]
-    return _Lowered(text, names, list(map(_plain, constants)), owners, trees[0], key_results)
+    return _Lowered(text, names, constants, owners, trees[0], key_results, written)
 
 
 def export(
@@ -152,10 +172,11 @@ def export(
     kwargs: Mapping[str, Any],
     weight_argnums: int | Iterable[int],
 ) -> Exported:
-    call = _Call(args, kwargs, ())
+    function, static = _unwrap(function)
+    call = _Call(args, kwargs, static)
     lowered = _lower(function, call)
     weights = {*range(len(lowered.constants)), *lowered.leaves_of(_keys(function, weight_argnums))}
-    arrays = [np.asarray(value) for value in (*lowered.constants, *map(_plain, call.leaves))]
+    arrays = [np.asarray(_plain(value)) for value in (*lowered.constants, *call.leaves)]
     named = list(enumerate(zip(lowered.names, arrays, strict=True)))
     return Exported(
         lowered.mlir,
@@ -187,27 +208,28 @@ class _Specialized:
         options: Options,
     ) -> None:
         self._lowered = lowered
-        self._weights = [*range(len(lowered.constants)), *weights]
-        self._context = context
         values = [*lowered.constants, *leaves]
+        declared = [*range(len(lowered.constants)), *weights]
+        # Nothing tells when a NumPy array or a reference changes, so those are read on every call.
+        self._weights = [i for i in declared if isinstance(values[i], jax.Array)]
+        self._context = context
         self._rest = sorted({*range(len(values))} - {*self._weights, *context})
         weight_values = [values[i] for i in self._weights]
-        arrays, copy = self._arrays(weight_values)
-        self.model = compile(lowered.mlir, arrays, context, copy_weights=copy, **options)
+        arrays = self._arrays(weight_values)
+        self.model = compile(lowered.mlir, arrays, context, copy_weights=False, **options)
         self._with_weights = _Binding(self.model, weight_values)
         self._with_context: _Binding | None = None
 
-    def _arrays(self, weights: Sequence[Any]) -> tuple[dict[int, Any], bool]:
-        """Also says whether they must be copied, which JAX's own arrays need not be."""
-        arrays = dict(zip(self._weights, map(_plain, weights), strict=True))
-        return arrays, not all(isinstance(array, jax.Array) for array in arrays.values())
+    def _arrays(self, weights: Sequence[Any]) -> dict[int, Any]:
+        return dict(zip(self._weights, map(_plain, weights), strict=True))
 
     def _bound(self, values: Sequence[Any]) -> Model:
         weights = [values[i] for i in self._weights]
         if not (binding := self._with_weights).holds(weights):
-            arrays, copy = self._arrays(weights)
-            self.model = binding.model.with_weights(arrays, copy_weights=copy)
-            binding = self._with_weights = _Binding(self.model, weights)
+            self.model = model = binding.model.with_weights(
+                self._arrays(weights), copy_weights=False
+            )
+            binding = self._with_weights = _Binding(model, weights)
         if not (context := [values[i] for i in self._context]):
             return binding.model
         last = self._with_context
@@ -223,6 +245,11 @@ class _Specialized:
         results = list(jax.device_put([np.asarray(array) for array in arrays], may_alias=True))
         for i, generator in self._lowered.key_results.items():
             results[i] = jax.random.wrap_key_data(results[i], impl=generator)
+        for i in reversed(self._lowered.written):
+            reference, new = values[i], results.pop()
+            if jnp.issubdtype(reference.dtype, jax.dtypes.prng_key):
+                new = jax.random.wrap_key_data(new, impl=jax.random.key_impl(reference[...]))
+            reference[...] = new
         return self._lowered.result_tree.unflatten(results)
 
 
@@ -240,15 +267,16 @@ class Function:
     ) -> None:
         check_options(options)
         functools.update_wrapper(self, function, updated=())
+        self._original = function
+        function, static = _unwrap(function)
         names = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
-        positions = [i for i, name in enumerate(_positional_names(function)) if name in names]
+        positions = [i for i, name in enumerate(positional_names(function)) if name in names]
         self._function = function
-        self._static = {*_keys(function, static_argnums), *names, *positions}
+        self._static = {*_keys(function, static_argnums), *names, *positions, *static}
         self._weights = _keys(function, weight_argnums)
         self._context = _keys(function, context_argnums)
         self._options = options
         self._compiled: dict[Hashable, _Specialized] = {}
-        self._lock = threading.RLock()
 
     @property
     def models(self) -> list[Model]:
@@ -259,13 +287,16 @@ class Function:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Under grad, vmap or jit, the arguments or what the function closes over have no values.
+        if not trace_state_clean():
+            return self._original(*args, **kwargs)
         call = _Call(args, kwargs, self._static)
-        # Under grad, vmap or jit there are no values to run on.
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in call.leaves):
-            return self._function(*args, **kwargs)
-        key = call.cache_key()
+        weights = [
+            tree for key, tree in zip(call.keys, call.traced, strict=True) if key in self._weights
+        ]
+        key = call.cache_key(), *(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(weights))
         if (compiled := self._compiled.get(key)) is None:
-            with self._lock:
+            with _COMPILING:
                 compiled = self._compiled[key] = self._compiled.get(key) or self._compile(call)
         return compiled(call.leaves)
 

@@ -105,3 +105,65 @@ def test_export_command(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> N
     assert model(load_file(tmp_path / "inputs.safetensors")["x"])[0].tolist() == [[64] * 32]
     assert main(["export", f"{tmp_path}/mine.py:absent", "-o", str(tmp_path)]) == 1
     assert "defines no function absent" in capsys.readouterr().err
+
+
+def test_numpy_weights_may_change_in_place() -> None:
+    w, x = np.array(normal(64, 64)), normal(2, 64)
+    row = w[3]
+    compiled = gemmsmith.jit(lambda w, x: x @ w["a"] + x @ w["b"], weight_argnums=0, device="cpu")
+    for a in (w, w, jnp.array(w), w):
+        row += 1
+        assert_close(compiled({"a": a, "b": x.T @ x}, x), x @ a + x @ (x.T @ x))
+    roles = [[argument.role for argument in model.arguments] for model in compiled.models]
+    assert roles == [["call", "weight", "call"], ["weight", "weight", "call"]]
+
+
+def test_closed_over_numpy_arrays_are_read_once() -> None:
+    table, x = np.ones((64, 64), np.float32), normal(64)
+    compiled = gemmsmith.jit(lambda scale, x: scale * (x @ table), weight_argnums=0, **CPU)
+    before = compiled(jnp.ones(64), x)
+    table *= 2
+    assert_close(compiled(jnp.ones(64), x), before)
+
+
+@pytest.mark.parametrize("transform", [jax.grad, jax.jit, jax.jacfwd])
+def test_closed_over_tracers(transform: Any) -> None:
+    x = normal(5)
+    actual = transform(lambda s: gemmsmith.jit(lambda x: x * s, **CPU)(x).sum())(2.0)
+    np.testing.assert_allclose(actual, transform(lambda s: (x * s).sum())(2.0), rtol=1e-6)
+
+
+def test_static_arguments_of_an_inner_jit() -> None:
+    inner = jax.jit(lambda x, n, *, step: x[:n:step], static_argnums=1, static_argnames="step")
+    compiled, x = gemmsmith.jit(inner, **CPU), normal(7)
+    for n in (2, 5):
+        assert_close(compiled(x, n, step=2), x[:n:2])
+
+
+def test_references_are_read_and_written() -> None:
+    def run(jit: Any) -> Any:
+        total, scale = jax.new_ref(jnp.zeros(3)), jax.new_ref(jnp.ones(3))
+
+        @jit
+        def step(count: Any, x: Any) -> Any:
+            total[...] += x * scale[...]
+            count[...] += 1
+            return total[...] + count[...]
+
+        count, seen = jax.new_ref(jnp.int32(0)), []
+        for _ in range(3):
+            seen.append(step(count, normal(3)))
+            scale[1] *= 3
+        return seen, total[...], count[...]
+
+    assert_close(run(lambda f: gemmsmith.jit(f, weight_argnums=0, **CPU)), run(jax.jit))
+
+
+def test_settings_that_change_a_trace_are_followed() -> None:
+    def draw(key: Any) -> Any:
+        return jax.random.bits(key, (4,))
+
+    compiled, key = gemmsmith.jit(draw, **CPU), jax.random.key(1)
+    for partitionable in (True, False):
+        with jax.threefry_partitionable(partitionable):
+            assert compiled(key).tolist() == draw(key).tolist()

@@ -23,7 +23,7 @@ for source; do
   "${pip[@]}" install --no-compile "${package[@]}" pytest jax \
     -r "$root/build_defs/dev/requirements-frameworks.txt"
 
-  cp "$root"/tests/python/test_*.py "$root/examples/encoder_decoder.mlir" "$scratch"
+  cp "$root"/tests/python/*.py "$root/examples/encoder_decoder.mlir" "$scratch"
   (
     cd "$scratch"
     PATH=$scratch/$source/bin:$PATH

@@ -1,6 +1,5 @@
 """The PyTorch front end."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +8,17 @@ import torch
 import transformers
 from safetensors.numpy import load_file
 from torch.testing import assert_close
+from torch_harness import CPU
 
 import gemmsmith
 from gemmsmith.__main__ import main
-from gemmsmith._torch import frontend
 
-CPU: gemmsmith.Options = {"device": "cpu", "autotune_level": 0}
 SMALL = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
 CONFIGS = {
     "bert": {"intermediate_size": 48},
     "gpt2": {"bos_token_id": 0, "eos_token_id": 0},
     "llama": {"intermediate_size": 48, "num_key_value_heads": 2},
 }
-
-
-@pytest.fixture(autouse=True)
-def _seed() -> Iterator[None]:
-    torch.manual_seed(0)
-    yield
-    torch.compiler.reset()
 
 
 def small_transformer(kind: str) -> Any:
@@ -68,34 +59,16 @@ def test_from_torch_compiles_once_for_each_shape() -> None:
     assert len(compiled.models) == 2
 
 
-def test_torch_compile_across_shapes_and_modules(monkeypatch: pytest.MonkeyPatch) -> None:
-    models = []
-
-    def record(*args: Any, **kwargs: Any) -> gemmsmith.Model:
-        models.append(gemmsmith.compile(*args, **kwargs))
-        return models[-1]
-
-    monkeypatch.setattr(frontend, "compile", record)
+def test_torch_compile_across_shapes_and_modules(compiles: list[gemmsmith.Model]) -> None:
     for module in (perceptron(), perceptron()):
         compiled = torch.compile(module, backend="gemmsmith", options=CPU, dynamic=True)
         for rows in (2, 5, 2):
             x = torch.randn(rows, 8)
             assert_close(compiled(x), module(x))
-    assert [[p.shape for p in model.parameters] for model in models] == [[(2, 8)], [(5, 8)]]
+    assert [[p.shape for p in model.parameters] for model in compiles] == [[(2, 8)], [(5, 8)]]
 
 
-@pytest.mark.parametrize("door", ["from_torch", "torch.compile"])
-def test_changed_weights_are_packed_again(door: str) -> None:
-    module, x = perceptron(), torch.randn(2, 8)
-    if door == "from_torch":
-        compiled = gemmsmith.from_torch(module, x, **CPU)
-    else:
-        compiled = torch.compile(module, backend="gemmsmith", options=CPU)
-    assert_close(compiled(x), module(x))
-    module.load_state_dict(perceptron().state_dict())
-    assert_close(compiled(x), module(x))
-
-
+@pytest.mark.filterwarnings("ignore:Gemmsmith compiles")
 def test_buffers_and_inputs_that_the_module_changes() -> None:
     module, reference = Counter(), Counter()
     compiled = gemmsmith.from_torch(module, **CPU)

@@ -87,6 +87,7 @@ POINTWISE: Cases = {
     "tanh gelu": lambda t: F.gelu(t.x, approximate="tanh"),
 }
 SHAPES: Cases = {
+    "diagonal_scatter": lambda t: t.y.diagonal_scatter(t.v[:3], 1),
     "views": lambda t: (
         t.x.permute(2, 0, 1).flatten(1),
         t.y.T[None].expand(2, -1, -1),
@@ -168,6 +169,7 @@ LAYERS: Cases = {
         F.rms_norm(t.x, (4,), t.v),
         F.group_norm(t.image, 2, t.v, t.v),
         F.batch_norm(t.image, t.v, t.v.abs(), t.v, t.v),
+        F.instance_norm(t.image),
     ),
 }
 
@@ -181,6 +183,7 @@ class Group(torch.nn.Module):
         return {name: case(SimpleNamespace(**tensors)) for name, case in self.cases.items()}
 
 
+@pytest.mark.filterwarnings("error:Gemmsmith")
 @pytest.mark.parametrize("group", ["POINTWISE", "SHAPES", "REDUCTIONS", "LAYERS"])
 def test_ops_match_pytorch(group: str) -> None:
     module = Group(globals()[group])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from gemmsmith._export import location
+from gemmsmith._export import quoted
 
 Shape = tuple[int, ...]
 Scalar = bool | int | float
@@ -64,18 +64,17 @@ class Graph:
     """The body of one function."""
 
     def __init__(self) -> None:
-        self._arguments: list[str] = []
         self._lines: list[str] = []
         self._values = 0
+        self._assertions: set[int] = set()  # How many values the messages show.
 
-    def _new_value(self, shape: Sequence[int], dtype: torch.dtype) -> Value:
+    @property
+    def has_assertions(self) -> bool:
+        return bool(self._assertions)
+
+    def new_value(self, shape: Sequence[int], dtype: torch.dtype) -> Value:
         self._values += 1
         return Value(self, f"%{self._values}", tuple(shape), dtype)
-
-    def argument(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Value:
-        value = Value(self, f"%arg{len(self._arguments)}", tuple(shape), dtype)
-        self._arguments.append(f"{value.name}: {value.type} {location(name)}")
-        return value
 
     def emit_many(
         self,
@@ -85,7 +84,7 @@ class Graph:
         region: str = "",
         **attributes: str,
     ) -> list[Value]:
-        values = [self._new_value(*result) for result in results]
+        values = [self.new_value(*result) for result in results]
         parts = [f'"{op if "." in op else "stablehlo." + op}"({_names(operands)})']
         if values:
             parts.insert(0, f"{_names(values)} =")
@@ -110,7 +109,7 @@ class Graph:
     def region(self, dtypes: Sequence[torch.dtype], body: Callable[..., Sequence[Value]]) -> str:
         """The text of a region that applies `body` to scalars of these types."""
         outer, self._lines = self._lines, []
-        arguments = [self._new_value((), dtype) for dtype in dtypes]
+        arguments = [self.new_value((), dtype) for dtype in dtypes]
         self.emit_many("return", body(*arguments), [])
         inner, self._lines = self._lines, outer
         header = ", ".join(f"{value.name}: {value.type}" for value in arguments)
@@ -129,10 +128,30 @@ class Graph:
     def iota(self, shape: Sequence[int], dim: int, dtype: torch.dtype = torch.int64) -> Value:
         return self.emit("iota", [], shape, dtype, iota_dimension=f"{dim} : i64")
 
-    def finish(self, results: Sequence[Value]) -> str:
-        header = f"func.func @main({', '.join(self._arguments)}) -> ({_types(results)}) {{"
+    def require(self, condition: Value, message: str, *shown: Value) -> None:
+        """Ends the run unless all of `condition` holds. `shown` replace {0} and so on."""
+        holds = condition.to(torch.bool).reduce("and", range(condition.rank)).reshape(())
+        self._assertions.add(len(shown))
+        self.emit_many(
+            "composite",
+            [holds, *(value.reshape(()).to(torch.int64) for value in shown)],
+            [],
+            name='"gemmsmith.assert"',
+            composite_attributes=f"{{message = {quoted(message)}}}",
+            decomposition=f"@unchecked{len(shown)}",
+        )
+
+    def finish(self, arguments: Mapping[str, Value], results: Sequence[Value]) -> str:
+        """`arguments` are the values that no op defines, by name."""
+        taken = (f"{v.name}: {v.type} loc({quoted(name)})" for name, v in arguments.items())
+        header = f"func.func @main({', '.join(taken)}) -> ({_types(results)}) {{"
         last = f'  "func.return"({_names(results)}) : ({_types(results)}) -> ()'
-        return "\n".join([header, *self._lines, last, "}", ""])
+        unchecked = (
+            f"func.func private @unchecked{count}(%holds: tensor<i1>"
+            f"{''.join(f', %shown{i}: tensor<i64>' for i in range(count))}) {{\n  return\n}}"
+            for count in sorted(self._assertions)
+        )
+        return "\n".join([header, *self._lines, last, "}", *unchecked, ""])
 
 
 def _names(values: Sequence[Value]) -> str:
@@ -189,6 +208,14 @@ class Value:
         if tuple(shape) == self.shape:
             return self
         return self.broadcast(shape, range(len(shape) - self.rank, len(shape)))
+
+    def repeat_each(self, dim: int, count: int) -> Value:
+        """Each slice along `dim` comes `count` times in a row."""
+        if count == 1:
+            return self
+        shape = (*self.shape[: dim + 1], count, *self.shape[dim + 1 :])
+        repeated = self.broadcast(shape, (d + (d > dim) for d in range(self.rank)))
+        return repeated.reshape(self.resized(dim, self.shape[dim] * count))
 
     def permute(self, order: Sequence[int]) -> Value:
         if list(order) == list(range(self.rank)):

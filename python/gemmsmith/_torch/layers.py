@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -38,11 +40,27 @@ def _matmul(out: Result, a: Value, b: Value, dtype: torch.dtype | None = None) -
     return _dot(a, b, a.rank - 2, -2, dtype)
 
 
-@lowers("addmm.default baddbmm.default")
-def _add_matmul(out: Result, c: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar) -> Value:
-    product = scaled(_matmul(out, a, b, accumulator(a.dtype)), alpha)
+def _skips_product(op: Any, out: Result, *operands: Value) -> bool:
+    """Whether an alpha of 0 hides a NaN. It does where PyTorch calls BLAS, by type and size."""
+    nans = (
+        torch.full(x.shape, math.nan, dtype=x.dtype, device=out.example.device) for x in operands
+    )
+    return not op(*nans, beta=0, alpha=0).isnan().any()
+
+
+def _add_matmul(
+    op: Any, out: Result, c: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    if alpha == 0 and a.dtype.is_floating_point and _skips_product(op, out, c, a, b):
+        product = out.cast(0, accumulator(a.dtype)).expand(out.shape)
+    else:
+        product = scaled(_matmul(out, a, b, accumulator(a.dtype)), alpha)
     # With a beta of 0, PyTorch does not read C, which is often uninitialised.
     return product if beta == 0 else product + scaled(c.widened(), beta)
+
+
+for _name in ("addmm", "addmv", "baddbmm"):
+    lowers(f"{_name}.default")(partial(_add_matmul, getattr(torch, _name)))
 
 
 @lowers("linear.default")
@@ -51,16 +69,7 @@ def _linear(out: Result, x: Value, weight: Value, bias: Value | None) -> Value:
     return product if bias is None else product + bias
 
 
-def _repeat_heads(x: Value, heads: int) -> Value:
-    dim = x.rank - 3
-    if x.shape[dim] == heads:
-        return x
-    shape = (*x.shape[: dim + 1], heads // x.shape[dim], *x.shape[-2:])
-    repeated = x.broadcast(shape, [*range(dim + 1), dim + 2, dim + 3])
-    return repeated.reshape(x.resized(dim, heads))
-
-
-@lowers("scaled_dot_product_attention")
+@lowers("scaled_dot_product_attention.default")
 def _attention(
     out: Result,
     q: Value,
@@ -75,7 +84,7 @@ def _attention(
     if dropout:
         raise NotImplementedError(_DROPOUT)
     if grouped:
-        k, v = _repeat_heads(k, q.shape[-3]), _repeat_heads(v, q.shape[-3])
+        k, v = (x.repeat_each(x.rank - 3, q.shape[-3] // x.shape[-3]) for x in (k, v))
     q, k, v = _with_common_batch(q, k, v)
     scores = _dot(q, k, q.rank - 2, -1, accumulator(q.dtype))
     scores = scaled(scores, q.shape[-1] ** -0.5 if scale is None else scale)
@@ -234,7 +243,7 @@ def _layer_norm(
     return [_affine(_standardized(x.widened(), range(-len(shape), 0), eps), weight, bias)]
 
 
-@lowers("native_group_norm")
+@lowers("native_group_norm.default")
 def _group_norm(
     out: Result,
     x: Value,
@@ -250,7 +259,7 @@ def _group_norm(
     return [_channel_affine(_standardized(grouped, [2], eps).reshape(x.shape), weight, bias)]
 
 
-@lowers("_native_batch_norm_legit_no_training")
+@lowers("_native_batch_norm_legit_no_training.default")
 def _batch_norm(
     out: Result,
     x: Value,

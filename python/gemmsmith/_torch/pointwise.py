@@ -22,25 +22,27 @@ _DIRECT = {
     "erfinv": "chlo.erf_inv",
     "exp": "exponential",
     "expm1": "exponential_minus_one",
-    "fmod": "remainder",
     "log1p": "log_plus_one",
     "logical_and": "and",
     "logical_not": "not",
     "logical_or": "or",
     "logical_xor": "xor",
-    "mul": "multiply",
     "neg": "negate",
     "sigmoid": "logistic",
     "sin": "sine",
 }
 
 
-def _operands(out: Result, *operands: Operand) -> list[Value]:
-    """In the result's type, unless a number would be rounded there: PyTorch keeps it in f32."""
-    dtype = out.dtype
+def _operands(out: Result, *operands: Operand, scales: bool = False) -> list[Value]:
+    """In the result's type, unless a number would be rounded there: PyTorch keeps it in f32.
+
+    It does the same for a tensor of rank 0 that `scales` another, as a factor or a divisor.
+    """
+    dtype, last = out.dtype, operands[-1]
     if accumulator(dtype) != dtype:
         numbers = [x for x in operands if not isinstance(x, Value)]
-        if any(torch.tensor(float(x)).to(dtype).item() != x for x in numbers):
+        is_wider = scales and isinstance(last, Value) and last.rank == 0 and last.dtype != dtype
+        if is_wider or any(torch.tensor(float(x)).to(dtype).item() != x for x in numbers):
             dtype = accumulator(dtype)
     return [out.cast(x, dtype) for x in operands]
 
@@ -90,6 +92,12 @@ def _subtract(out: Result, a: Operand, b: Operand, alpha: Scalar) -> Value:
     return x - scaled(y, alpha)
 
 
+@lowers("mul")
+def _multiply(out: Result, a: Operand, b: Operand) -> Value:
+    x, y = _operands(out, a, b, scales=True)
+    return x * y
+
+
 @lowers("trunc")
 def _truncate(out: Result, x: Value) -> Value:
     if not x.dtype.is_floating_point:
@@ -103,9 +111,22 @@ def _has_wrong_sign(remainder: Value, divisor: Value) -> Value:
     return remainder.compare("NE", 0) & signs_differ
 
 
+def _dividend_and_divisor(out: Result, a: Operand, b: Operand, scales: bool = False) -> list[Value]:
+    x, y = _operands(out, a, b, scales=scales)
+    if not y.dtype.is_floating_point and 0 not in out.shape and (isinstance(b, Value) or b == 0):
+        out.graph.require(y.compare("NE", 0), "an integer is divided by zero")
+    return [x, y]
+
+
+@lowers("fmod")
+def _truncated_remainder(out: Result, a: Operand, b: Operand) -> Value:
+    x, y = _dividend_and_divisor(out, a, b)
+    return x.apply("remainder", y)
+
+
 @lowers("div")
 def _divide(out: Result, a: Operand, b: Operand, rounding: str | None = None) -> Value:
-    x, y = _operands(out, a, b)
+    x, y = _dividend_and_divisor(out, a, b, scales=True)
     if rounding != "floor":
         return _truncate(out, x / y) if rounding else x / y
     remainder = x.apply("remainder", y)
@@ -117,7 +138,7 @@ def _divide(out: Result, a: Operand, b: Operand, rounding: str | None = None) ->
 
 @lowers("remainder")
 def _remainder(out: Result, a: Operand, b: Operand) -> Value:
-    x, y = _operands(out, a, b)
+    x, y = _dividend_and_divisor(out, a, b)
     remainder = x.apply("remainder", y)
     return _has_wrong_sign(remainder, y).select(remainder + y, remainder)
 
@@ -143,14 +164,20 @@ def _power(out: Result, base: Operand, exponent: Operand) -> Value:
     return x.apply("power", y)
 
 
-@lowers("log2")
-def _log2(out: Result, x: Value) -> Value:
-    return out.cast(x).widened().apply("log") / math.log(2)
+def _logarithm(base: int, out: Result, x: Value) -> Value:
+    """Exact at the powers of `base`, since its result is often rounded to a whole number."""
+    x = out.cast(x).to(torch.float64)
+    y = x.apply("log") / math.log(base)
+    if out.dtype != torch.float64:
+        return y
+    whole = y.apply("round_nearest_even")
+    # So near a power, the true logarithm is within half a unit in the last place of `whole`.
+    distance = (x.like(base).apply("power", whole) / x - 1).apply("abs")
+    return distance.compare("LE", whole.apply("abs") * (math.log(base) * 2**-54)).select(whole, y)
 
 
-@lowers("log10")
-def _log10(out: Result, x: Value) -> Value:
-    return out.cast(x).widened().apply("log") / math.log(10)
+lowers("log2")(partial(_logarithm, 2))
+lowers("log10")(partial(_logarithm, 10))
 
 
 @lowers("exp2")

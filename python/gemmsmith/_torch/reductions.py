@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -58,7 +59,12 @@ def _variance(out: Result, x: Value, dims: Dims, correction: float | None, *_: o
     return (centred * centred).reduce("add", axes) / max(count, 0)
 
 
-@lowers("linalg_vector_norm")
+@lowers("var_mean.correction")
+def _variance_and_mean(out: Result, x: Value, dims: Dims, *rest: Any) -> list[Value]:
+    return [_variance(out, x, dims, *rest), _mean(out, x, dims)]
+
+
+@lowers("linalg_vector_norm.default")
 def _norm(out: Result, x: Value, order: float, dims: Dims, *_: object) -> Value:
     x, axes = x.to(accumulator(out.dtype)), _dims(x, dims)
     if order == 2:

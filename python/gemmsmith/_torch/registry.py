@@ -16,6 +16,7 @@ class Result:
     graph: Graph
     shape: Shape
     dtype: torch.dtype
+    example: torch.Tensor  # It has the strides and the device, but no values.
 
     def cast(self, operand: Operand, dtype: torch.dtype | None = None) -> Value:
         if isinstance(operand, Value):
@@ -29,20 +30,19 @@ class Result:
 Lowering = Callable[..., Value | Sequence[Value]]
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 
-# By an overload's name, such as "max.dim", or by that of all of an op's overloads, such as "add".
+# By an overload's name, such as "aten.max.dim", or by that of all of them, such as "aten.add".
 LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(names: str) -> Callable[[AnyLowering], AnyLowering]:
     def register(lowering: AnyLowering) -> AnyLowering:
-        LOWERINGS.update(dict.fromkeys(names.split(), lowering))
+        for name in names.split():
+            LOWERINGS[name if name.startswith(("aten.", "prims.")) else f"aten.{name}"] = lowering
         return lowering
 
     return register
 
 
 def find_lowering(op: object) -> Lowering | None:
-    namespace, _, name = str(op).partition(".")
-    if namespace != "aten":
-        return None
-    return LOWERINGS.get(name) or LOWERINGS.get(name.partition(".")[0])
+    name = str(op)
+    return LOWERINGS.get(name) or LOWERINGS.get(name.rpartition(".")[0])

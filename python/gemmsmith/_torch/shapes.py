@@ -1,15 +1,19 @@
 """Ops that make, move and index elements."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import torch
 
 from gemmsmith._torch.graph import Scalar, Value, array, broadcast_all, concatenate
+from gemmsmith._torch.pointwise import scaled
 from gemmsmith._torch.registry import Result, lowers
 
 
 @lowers("alias clone detach lift_fresh_copy _to_copy view.default _unsafe_view squeeze unsqueeze")
+@lowers("prims.convert_element_type")
 def _same_elements(out: Result, x: Value, *_: object) -> Value:
     return x
 
@@ -183,11 +187,23 @@ class _Indices:
         )
 
 
-def _subscripts(x: Value, indices: Sequence[Value | None]) -> _Indices:
+def _in_range(index: Value, x: Value, dim: int, from_end: bool = False) -> Value:
+    """Ends the run unless `index` lies in a dimension of `x`, where StableHLO would clamp it."""
+    size, wide = x.shape[dim] if x.rank else 1, index.to(torch.int64)
+    valid = wide.compare("GE", -size if from_end else 0) & wide.compare("LT", size)
+    offenders = (~valid).select(wide, wide.identity_of("maximum"))
+    message = f"index {{0}} is out of range for dimension {dim}, whose size is {size}"
+    x.graph.require(valid, message, offenders.reduce("maximum", range(index.rank)))
+    return index
+
+
+def _subscripts(x: Value, indices: Sequence[Value | None], check: bool = True) -> _Indices:
     """As in x[:, i, j]. Negative indices count from the end."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
         raise NotImplementedError("the shape depends on a mask's values; use torch.where")
+    if check and all(0 not in index.shape for index in given.values()):
+        given = {dim: _in_range(index, x, dim, from_end=True) for dim, index in given.items()}
     wrapped = {d: i.compare("LT", 0).select(i + x.shape[d], i) for d, i in given.items()}
     adjacent = max(given) - min(given) + 1 == len(given)
     return _Indices(x, wrapped, min(given) if adjacent else 0)
@@ -196,26 +212,68 @@ def _subscripts(x: Value, indices: Sequence[Value | None]) -> _Indices:
 def _along(x: Value, dim: int, index: Value) -> _Indices:
     """As torch.gather and torch.scatter read `index`."""
     x, index = x.reshape(x.shape or (1,)), index.reshape(index.shape or (1,))
-    iota = x.graph.iota
-    indices = {
-        d: index if d == x.axis(dim) else iota(index.shape, d, index.dtype) for d in range(x.rank)
-    }
-    return _Indices(x, indices, 0)
+    indices = {d: x.graph.iota(index.shape, d, index.dtype) for d in range(x.rank)}
+    return _Indices(x, indices | {x.axis(dim): _in_range(index, x, x.axis(dim))}, 0)
+
+
+def _slices(x: Value, dim: int, index: Value) -> _Indices:
+    """As torch.index_select reads `index`."""
+    dim = x.axis(dim)
+    return _Indices(x.reshape(x.shape or (1,)), {dim: _in_range(index, x, dim)}, dim)
 
 
 @lowers("embedding")
 def _embedding(out: Result, table: Value, index: Value, *_: object) -> Value:
-    return _Indices(table, {0: index}, 0).gather()
+    return _slices(table, 0, index).gather()
 
 
 @lowers("index_select.default")
 def _index_select(out: Result, x: Value, dim: int, index: Value) -> Value:
-    return _Indices(x.reshape(x.shape or (1,)), {x.axis(dim): index}, x.axis(dim)).gather()
+    return _slices(x, dim, index).gather()
 
 
-@lowers("index.Tensor _unsafe_index")
+@lowers("index_copy.default")
+def _index_copy(out: Result, x: Value, dim: int, index: Value, new: Value) -> Value:
+    return _slices(x, dim, index.reshape(index.shape or (1,))).scatter(new, add=False)
+
+
+@lowers("index_add.default")
+def _index_add(out: Result, x: Value, dim: int, index: Value, new: Value, alpha: Scalar) -> Value:
+    return _slices(x, dim, index.reshape(index.shape or (1,))).scatter(scaled(new, alpha), add=True)
+
+
+@lowers("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(out: Result, x: Value, dim: int, index: Value, new: Value | Scalar) -> Value:
+    return _subscripts(x.reshape(x.shape or (1,)), [*[None] * x.axis(dim), index]).scatter(
+        new, False
+    )
+
+
+@lowers("index.Tensor")
 def _index(out: Result, x: Value, indices: list[Value | None]) -> Value:
     return _subscripts(x, indices).gather()
+
+
+@lowers("_unsafe_index")
+def _unchecked_index(out: Result, x: Value, indices: list[Value | None]) -> Value:
+    """PyTorch's decompositions use it for indices that they have computed themselves."""
+    return _subscripts(x, indices, check=False).gather()
+
+
+@lowers("_assert_async")
+def _assert(out: Result, condition: Value, message: str = "an assertion failed") -> list[Value]:
+    out.graph.require(condition, message)
+    return []
+
+
+@lowers("_assert_tensor_metadata")
+def _checked_while_tracing(out: Result, *_: object) -> list[Value]:
+    return []
+
+
+@lowers("_assert_scalar")
+def _assert_constant(out: Result, condition: bool, message: str) -> list[Value]:
+    return _assert(out, out.cast(condition), message)
 
 
 @lowers("gather.default")
@@ -247,11 +305,46 @@ def _scatter_add(out: Result, x: Value, dim: int, index: Value, new: Value) -> V
     return _scatter(out, x, dim, index, new, add=True)
 
 
-@lowers("diagonal.default")
-def _diagonal(out: Result, x: Value, offset: int, row_dim: int, column_dim: int) -> Value:
-    steps = x.graph.iota(out.shape[-1:], 0)
+def _diagonal_of(x: Value, length: int, offset: int, row_dim: int, column_dim: int) -> _Indices:
+    steps = x.graph.iota([length], 0)
     indices = {
         x.axis(row_dim): steps + max(-offset, 0),
         x.axis(column_dim): steps + max(offset, 0),
     }
-    return _Indices(x, dict(sorted(indices.items())), x.rank - 2).gather()
+    return _Indices(x, dict(sorted(indices.items())), x.rank - 2)
+
+
+@lowers("diagonal.default")
+def _diagonal(out: Result, x: Value, *which: int) -> Value:
+    return _diagonal_of(x, out.shape[-1], *which).gather()
+
+
+@lowers("diagonal_scatter")
+def _diagonal_scatter(out: Result, x: Value, new: Value, *which: int) -> Value:
+    return _diagonal_of(x, new.shape[-1], *which).scatter(new, add=False)
+
+
+def _nearest(op: Any, out: Result, x: Value, *sizes_and_scales: object) -> Value:
+    """PyTorch's kernels round fractional scales in several ways, so it is asked where it reads."""
+    # Which kernel runs depends on the strides, and on whether there are four channels.
+    probe = (1, min(x.shape[1], 4), *x.shape[2:])
+    layout = torch._prims_common.suggest_memory_format(out.example)
+    for dim in range(2, x.rank):
+        ramp = torch.arange(x.shape[dim], dtype=torch.float32, device=out.example.device)
+        image = ramp.view(-1, *[1] * (x.rank - 1 - dim)).expand(probe)
+        read = op(image.contiguous(memory_format=layout), *sizes_and_scales)
+        index = read[tuple(slice(None) if d == dim else 0 for d in range(x.rank))]
+        if index.equal(ramp.repeat_interleave(len(index) // len(ramp))):
+            x = x.repeat_each(dim, len(index) // len(ramp))
+        else:
+            x = _Indices(x, {dim: x.graph.constant(index.int())}, dim).gather()
+    return x
+
+
+NEAREST = [
+    getattr(torch.ops.aten, f"{kind}{rank}d").vec
+    for kind in ("upsample_nearest", "_upsample_nearest_exact")
+    for rank in (1, 2, 3)
+]
+for _op in NEAREST:
+    lowers(str(_op))(partial(_nearest, _op))

@@ -1,0 +1,174 @@
+"""Compiles a graph that Dynamo has captured, and keeps PyTorch's rules for views and gradients.
+
+AOTAutograd turns it into ATen ops with no mutation, and remakes the results that are views.
+"""
+
+import functools
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import TracingContext
+from torch.fx import Node
+
+from gemmsmith._arrays import Role
+from gemmsmith._errors import Error
+from gemmsmith._torch.aliasing import find_overlap
+from gemmsmith._torch.convert import empty_like
+from gemmsmith._torch.decompositions import whole_ops_kept
+from gemmsmith._torch.segment import MakeSegment
+from gemmsmith._torch.specialize import AtenGraph
+
+
+def _refuse_backward(*_: object) -> NoReturn:
+    raise Error(
+        "backward() has reached a region that Gemmsmith compiled, and Gemmsmith is for inference "
+        "only; run that region under torch.no_grad(), or without Gemmsmith"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Ties `tensor`, or an alias of it, to `sources` by a node that cannot be differentiated."""
+
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor, in_place: bool, *sources: object) -> Any:
+        if in_place:
+            context.mark_dirty(tensor)
+        return tensor if in_place else tensor.detach()
+
+    backward = staticmethod(_refuse_backward)
+
+
+def _is_dense(value: object) -> bool:
+    plain = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return plain and isinstance(value, torch.Tensor) and value.layout == torch.strided
+
+
+def _stand_in(node: Node, example: Any) -> Any:
+    """What to trace with. It needs no gradient, and shares no memory with another input."""
+    fake = node.meta["example_value"]
+    if not _is_dense(example) or fake.item_memo is not None:  # The latter is a Python float.
+        return example
+    with TracingContext.get().fake_mode:
+        return empty_like(fake)
+
+
+def _origin(node: Node) -> tuple[int, list[str]]:
+    """The input of Dynamo's graph that an ATen placeholder comes from, and by which attributes."""
+    description = node.meta["desc"]
+    path: list[str] = []
+    while hasattr(description, "base"):
+        path.insert(0, getattr(description, "attr", ""))
+        description = description.base
+    return getattr(description, "idx", -1), path
+
+
+def describe_input(node: Node, example: object) -> tuple[str, Role]:
+    """A name such as norm.bias, and a role. A module's own tensors are weights."""
+    source = node._dynamo_source
+    hidden = ("L", "G", "module", "self", "kwargs", "_modules", "_parameters", "_buffers")
+    name = ".".join(word for word in re.findall(r"\w+", source.name) if word not in hidden)
+    is_weight = (
+        source.guard_source.is_unspecialized_nn_module()
+        or isinstance(example, torch.nn.Parameter)
+        or hasattr(example, "_dynamo_static_input_type")
+    )
+    return name or node.name, "weight" if is_weight else "call"
+
+
+class CompiledGraph:
+    """Is made within Dynamo's tracing context, and is then called as `graph` is.
+
+    `whole` is from_torch's mode. An op with no lowering is then an error, and weights are frozen:
+    only the other inputs can make a result depend on gradients.
+    """
+
+    def __init__(
+        self,
+        graph: torch.fx.GraphModule,
+        examples: Sequence[Any],
+        make_segment: MakeSegment,
+        whole: bool,
+        describe: Callable[[Node, object], tuple[str, Role]] = describe_input,
+    ) -> None:
+        inputs = graph.graph.find_nodes(op="placeholder")
+        self._graph = graph
+        self._whole = whole
+        self._described = list(map(describe, inputs, examples))
+        self._dense = [i for i, example in enumerate(examples) if _is_dense(example)]
+        self._written: set[int] = set()
+
+        def compile_aten(aten: torch.fx.GraphModule, _examples: object) -> AtenGraph:
+            effects = TracingContext.get().fw_metadata.input_info
+            self._written = {i for i, info in enumerate(effects) if info.mutates_data}
+            for node in aten.graph.find_nodes(op="placeholder"):
+                if (index := _origin(node)[0]) >= 0:
+                    node.meta["argument"] = self._described[index]
+            self._aten = AtenGraph(aten, make_segment, whole)
+            return self._aten
+
+        with whole_ops_kept() as table:
+            self._run = aot_module_simplified(
+                graph,
+                list(map(_stand_in, inputs, examples)),
+                fw_compiler=compile_aten,
+                bw_compiler=_refuse_backward,
+                decompositions=table,
+                keep_inference_input_mutations=True,
+            )
+
+        self._needing_gradients = [
+            i
+            for i, example in enumerate(examples)
+            if getattr(example, "requires_grad", False)
+            and not (whole and self._described[i][1] == "weight")
+        ]
+        outputs = [node.meta.get("example_value") for node in graph.graph.output_node().args[0]]
+        self._differentiable_results = [
+            i
+            for i, value in enumerate(outputs)
+            if isinstance(value, torch.Tensor)
+            and (value.is_floating_point() if whole else value.requires_grad)
+        ]
+        self._differentiable_updates = [
+            i for i in self._written if inputs[i].meta["example_value"].grad_fn is not None
+        ]
+
+    def prepare(self, inputs: Sequence[Any]) -> None:
+        """Compiles a whole graph, but does not run it."""
+
+        def value_of(node: Node) -> Any:
+            index, path = _origin(node)
+            return functools.reduce(getattr, path, inputs[index])
+
+        self._aten.prepare(value_of)
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._written and self._writes_shared_memory(inputs):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not self._whole):
+                results = self._graph(*inputs)
+            if not self._whole:
+                return results
+        else:
+            results = self._run(*inputs)
+        if not self._needing_gradients or (self._whole and not torch.is_grad_enabled()):
+            return results
+        sources, results = [inputs[i] for i in self._needing_gradients], list(results)
+        with torch.enable_grad():
+            for i in self._differentiable_updates:
+                _NoBackward.apply(inputs[i], True, *sources)
+            for i in self._differentiable_results:
+                results[i] = _NoBackward.apply(results[i], False, *sources)
+        return results
+
+    def _writes_shared_memory(self, inputs: Sequence[Any]) -> bool:
+        """The ATen graph would not see such a write in the other input."""
+        written = {n for n, i in enumerate(self._dense) if i in self._written}
+        if pair := find_overlap([inputs[i] for i in self._dense], written):
+            a, b = (self._described[self._dense[n]][0] for n in pair)
+            message = f"Gemmsmith leaves this call to PyTorch: {a} and {b} overlap, and one changes"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return pair is not None

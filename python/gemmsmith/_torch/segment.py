@@ -1,0 +1,167 @@
+"""Runs one StableHLO function on PyTorch's tensors, with its weights always up to date."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gemmsmith._arrays import BFLOAT16, Role
+from gemmsmith._model import Model, Options, compile
+from gemmsmith._torch.tracing import LOCK
+from gemmsmith._torch.watch import Snapshot, start_watching
+
+# While it is set, keeps each model's work on the context from one call to the next.
+BOUND_CONTEXT: contextvars.ContextVar[dict[Model, Model]] = contextvars.ContextVar("bound_context")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The function returns `results`, and then a new value for each of `updates`."""
+
+    mlir: str
+    roles: tuple[Role, ...]  # A weight that turns out to be unfit is given on every call instead.
+    results: tuple[tuple[tuple[int, ...], torch.dtype], ...]
+    updates: tuple[int, ...]
+    gpu: torch.device | None
+
+
+def _for_reading(tensor: Tensor) -> object:
+    """Any other export counts as a write."""
+    if tensor.is_cuda or tensor.is_neg():
+        tensor = tensor.resolve_neg().contiguous()
+    return torch._C._to_dlpack_versioned(tensor, read_only=True)
+
+
+def _from_numpy(array: Any) -> Tensor:
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+class _Executable:
+    """The function, compiled with certain arguments as weights, and bound to their values.
+
+    torch.compile runs one graph for all the layers of a kind, so there is a binding for each set
+    of parameters, which lives as long as they all do.
+    """
+
+    def __init__(
+        self, signature: Signature, weights: list[int], inputs: Sequence[Tensor], options: Options
+    ) -> None:
+        self.weights = weights
+        self.context = [i for i, role in enumerate(signature.roles) if role == "context"]
+        self.rest = sorted({*range(len(inputs))} - {*weights, *self.context})
+        self.parameters = [i for i in weights if isinstance(inputs[i], torch.nn.Parameter)]
+        self._gpu = signature.gpu
+        self._bindings: dict[tuple[int, ...], tuple[Snapshot, Model, object]] = {}
+        settings: Options = {"device": str(self._gpu or "cpu"), **options}
+        snapshot = Snapshot([inputs[i] for i in weights])
+        arrays = self._arrays(inputs)
+        self.model = compile(signature.mlir, arrays, self.context, copy_weights=False, **settings)
+        self._remember(inputs, snapshot)
+
+    def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, object]:
+        """Detached, so that a model keeps a weight's memory alive but not the weight itself."""
+        arrays = {i: _for_reading(inputs[i].detach()) for i in self.weights}
+        if self._gpu:
+            torch.cuda.synchronize(self._gpu)
+        return arrays
+
+    def _key(self, inputs: Sequence[Tensor]) -> tuple[int, ...]:
+        return tuple([id(inputs[i]) for i in self.parameters])
+
+    def _remember(self, inputs: Sequence[Tensor], snapshot: Snapshot) -> None:
+        key, this = self._key(inputs), weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if alive := this():
+                alive._bindings.pop(key, None)
+
+        watchers = [weakref.ref(inputs[i], forget) for i in self.parameters]
+        self._bindings[key] = snapshot, self.model, watchers
+
+    def find(self, inputs: Sequence[Tensor]) -> tuple[Model | None, list[int]]:
+        """The model that is bound to the weights as they are now, or else those that differ."""
+        if (binding := self._bindings.get(self._key(inputs))) is None:
+            return None, self.weights
+        changed = binding[0].changed([inputs[i] for i in self.weights])
+        return None if changed else binding[1], [self.weights[i] for i in changed]
+
+    def bind(self, inputs: Sequence[Tensor]) -> Model:
+        snapshot = Snapshot([inputs[i] for i in self.weights])
+        self.model = self.model.with_weights(self._arrays(inputs), copy_weights=False)
+        self._remember(inputs, snapshot)
+        return self.model
+
+
+class Segment:
+    """A run of ops with no part left to PyTorch. It compiles when it first gets its tensors."""
+
+    def __init__(self, signature: Signature, options: Options) -> None:
+        self._signature = signature
+        self._options = options
+        self._executable: _Executable | None = None
+
+    @property
+    def model(self) -> Model | None:
+        return self._executable.model if self._executable else None
+
+    def prepare(self, inputs: Sequence[Tensor]) -> tuple[_Executable, Model]:
+        executable = self._executable
+        if executable and (model := executable.find(inputs)[0]):
+            return executable, model
+        with LOCK:
+            weights = [i for i, role in enumerate(self._signature.roles) if role == "weight"]
+            state: Collection[int] = ()
+            if executable := self._executable:
+                model, changed = executable.find(inputs)
+                if model:
+                    return executable, model
+                weights = executable.weights
+                # What changes while the parameters do not is likely to change on every call.
+                state = () if {*changed} & {*executable.parameters} else changed
+            fit = [i for i in weights if i not in state and start_watching(inputs[i])]
+            if executable and fit == weights:
+                return executable, executable.bind(inputs)
+            if unfit := len(weights) - len(fit):
+                logging.getLogger("gemmsmith").info(
+                    "%d of the module's tensors may change at any time, and are not packed", unfit
+                )
+            self._executable = _Executable(self._signature, fit, inputs, self._options)
+            return self._executable, self._executable.model
+
+    def run(self, *inputs: Tensor) -> Sequence[Tensor]:
+        signature, gpu = self._signature, self._signature.gpu
+        stream = torch.cuda.current_stream(gpu).cuda_stream if gpu else None
+        executable, model = self.prepare(inputs)
+        if executable.context:
+            bound = BOUND_CONTEXT.get({})
+            if model not in bound:
+                context = [_for_reading(inputs[i]) for i in executable.context]
+                bound[model] = model.bind(*context, stream=stream)
+            model = bound[model]
+
+        out: list[Tensor | None] = [None] * len(signature.results)
+        if gpu:
+            out = [
+                torch.empty(shape, dtype=dtype, device=gpu) for shape, dtype in signature.results
+            ]
+        changed = [inputs[i].detach() for i in signature.updates]
+        dense = [tensor.resolve_neg().contiguous() for tensor in changed]
+        arguments = [_for_reading(inputs[i]) for i in executable.rest]
+        results = model(*arguments, out=out + dense, stream=stream)[: len(out)]
+        for tensor, new in zip(changed, dense, strict=True):
+            if new is not tensor:
+                tensor.copy_(new)
+        return results if gpu else list(map(_from_numpy, results))
+
+
+# Gives a segment for the signature, which may be one that is compiled already.
+MakeSegment = Callable[[Signature], Segment]
