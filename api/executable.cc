@@ -17,7 +17,7 @@
 
 struct gemmsmith_model {
   gemmsmith::Executable executable;
-  gemmsmith::Binding binding;
+  gemmsmith::Model bound;
   int ordinal;
 };
 
@@ -51,13 +51,15 @@ absl::Status Load(absl::string_view bytes, const std::string& file,
   DeviceOptions device;
   FlagSet flags;
   AddDeviceFlags(flags, device, /*help=*/"");
+  std::string entry;
+  flags.Add("--entry=NAME", /*help=*/"", ReadText(entry));
   GS_RETURN_IF_ERROR(SetOptions(options, flags));
   std::string upgraded;
   if (upgrade_executable != nullptr && IsOlderExecutable(bytes)) {
     GS_ASSIGN_OR_RETURN(upgraded, upgrade_executable(bytes, file));
     bytes = upgraded;
   }
-  GS_ASSIGN_OR_RETURN(Executable loaded, LoadExecutable(bytes, file, device));
+  GS_ASSIGN_OR_RETURN(Executable loaded, LoadExecutable(bytes, file, device, entry));
   *executable = new gemmsmith_executable(std::move(loaded), device);
   return absl::OkStatus();
 }
@@ -88,8 +90,8 @@ absl::Status AllocateResult(const gemmsmith_executable& executable, size_t index
   return absl::OkStatus();
 }
 
-absl::StatusOr<Binding> BindWeights(const gemmsmith_executable& executable, Tensors weights,
-                                    std::vector<std::shared_ptr<void>> owners) {
+absl::StatusOr<Model> BindWeights(const gemmsmith_executable& executable, Tensors weights,
+                                  std::vector<std::shared_ptr<void>> owners) {
   const Signature& signature = executable.executable.signature();
   const std::vector<int> wanted = signature.WithRole(proto::WEIGHT_STAGE);
   GS_RETURN_IF_ERROR(CheckArguments(signature, wanted, executable.ordinal, weights));
@@ -99,8 +101,8 @@ absl::StatusOr<Binding> BindWeights(const gemmsmith_executable& executable, Tens
   });
 }
 
-absl::StatusOr<Binding> BindWeightFiles(const Executable& executable,
-                                        std::span<const char* const> names, FileAccess access) {
+absl::StatusOr<Model> BindWeightFiles(const Executable& executable,
+                                      std::span<const char* const> names, FileAccess access) {
   if (std::ranges::count(names, nullptr) > 0) return absl::InvalidArgumentError("a path is NULL");
   const std::vector<std::string> paths(names.begin(), names.end());
   const Signature& signature = executable.signature();
@@ -120,8 +122,8 @@ absl::StatusOr<Binding> BindWeightFiles(const Executable& executable,
       absl::StrJoin(paths, ", "), ListSome(stored.unused_keys)));
 }
 
-absl::StatusOr<Binding> BindContext(const gemmsmith_model& model, Tensors context,
-                                    std::vector<std::shared_ptr<void>> owners, void* stream) {
+absl::StatusOr<Model> BindContext(const gemmsmith_model& model, Tensors context,
+                                  std::vector<std::shared_ptr<void>> owners, void* stream) {
   const Signature& signature = model.executable.signature();
   GS_RETURN_IF_ERROR(
       CheckArguments(signature, signature.WithRole(proto::CONTEXT_STAGE), model.ordinal, context));
@@ -129,13 +131,12 @@ absl::StatusOr<Binding> BindContext(const gemmsmith_model& model, Tensors contex
   for (size_t i = 0; i < context.size(); ++i) {
     GS_ASSIGN_OR_RETURN(buffers.emplace_back(), ToBuffer(context[i], std::move(owners[i])));
   }
-  return model.binding.BindContextBuffers(buffers, OnStream(stream));
+  return model.bound.BindContextBuffers(buffers, OnStream(stream));
 }
 
 absl::Status Run(const gemmsmith_model& model, Tensors arguments, Tensors results, void* stream) {
   const Signature& signature = model.executable.signature();
-  GS_RETURN_IF_ERROR(
-      CheckArguments(signature, model.binding.parameters(), model.ordinal, arguments));
+  GS_RETURN_IF_ERROR(CheckArguments(signature, model.bound.parameters(), model.ordinal, arguments));
   GS_RETURN_IF_ERROR(signature.CheckResultCount(results.size()));
   Buffers in;
   Buffers out;
@@ -146,13 +147,13 @@ absl::Status Run(const gemmsmith_model& model, Tensors arguments, Tensors result
   for (const gemmsmith_tensor& argument : arguments) {
     GS_ASSIGN_OR_RETURN(in.emplace_back(), ToBuffer(argument));
   }
-  return model.binding.RunInto(in, out, OnStream(stream));
+  return model.bound.RunInto(in, out, OnStream(stream));
 }
 
 template <typename Parent>
-absl::Status Wrap(const Parent& parent, absl::StatusOr<Binding> binding, gemmsmith_model** model) {
-  GS_RETURN_IF_ERROR(binding.status());
-  *model = new gemmsmith_model{parent.executable, *std::move(binding), parent.ordinal};
+absl::Status Wrap(const Parent& parent, absl::StatusOr<Model> bound, gemmsmith_model** model) {
+  GS_RETURN_IF_ERROR(bound.status());
+  *model = new gemmsmith_model{parent.executable, *std::move(bound), parent.ordinal};
   return absl::OkStatus();
 }
 

@@ -10,11 +10,13 @@
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
 #include "compiler/backends/cuda/cuda_backend.h"
+#include "compiler/import/errors.h"
 #include "compiler/import/import.h"
 #include "compiler/lowering/describe.h"
 #include "compiler/lowering/lower.h"
 #include "compiler/pipeline/pipeline.h"
 #include "compiler/pipeline/statistics.h"
+#include "ir/entry.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/stages.h"
 #include "passes/autotune/backend_config.h"
@@ -128,13 +130,20 @@ struct Compilation::State {
     return mlir::succeeded(result) ? absl::OkStatus() : errors.ToStatus();
   }
 
-  absl::StatusOr<proto::Executable> Lower() const {
+  absl::StatusOr<proto::Executable> Lower(std::span<Compilation> others = {}) const {
     if (options.stop_early) {
       return absl::FailedPreconditionError(
           "the passes stopped early, so the model can only be printed");
     }
     ProgramBuilder builder(*backend);
     GS_RETURN_IF_ERROR(LowerFunction(EntryFunction(*module), builder, kMaxPlannedBytes));
+    for (Compilation& other : others) {
+      GS_RETURN_IF_ERROR(other.Optimize());
+      if (other.target().description().DebugString() != backend->description().DebugString())
+        return absl::InvalidArgumentError("the entries of an executable must have one target");
+      GS_RETURN_IF_ERROR(
+          LowerFunction(EntryFunction(*other.state_->module), builder, kMaxPlannedBytes));
+    }
     return builder.Finish();
   }
 
@@ -291,7 +300,12 @@ absl::StatusOr<Executable> Compilation::Load() {
   return Executable::Load(*program, state_->backend->device());
 }
 
-absl::StatusOr<std::string> Compilation::Serialize() {
+absl::StatusOr<std::string> Compilation::Serialize(std::span<Compilation> others) {
+  if (!others.empty()) {
+    GS_RETURN_IF_ERROR(Optimize());
+    GS_ASSIGN_OR_RETURN(proto::Executable program, state_->Lower(others));
+    return SerializeExecutable(std::move(program));
+  }
   GS_ASSIGN_OR_RETURN(const proto::Executable* lowered, Lower());
   GS_RETURN_IF_ERROR(Checkpoint());
   return SerializeExecutable(*lowered);

@@ -108,7 +108,8 @@ class Compilation {
   absl::StatusOr<Executable> Load();
 
   // The contents of an executable file, which LoadExecutable in runtime/saved/load.h takes.
-  absl::StatusOr<std::string> Serialize();
+  // `others` become further entries. They must have the same target, and other functions' names.
+  absl::StatusOr<std::string> Serialize(std::span<Compilation> others = {});
 
   // The reference evaluator's results for the graph as it was read, given every argument.
   absl::StatusOr<std::vector<Tensor>> Evaluate(std::span<const Tensor> arguments);

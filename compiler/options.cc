@@ -42,7 +42,9 @@ void AddModelFlags(FlagSet& flags, CompileFlags& to) {
             ReadArguments(to.compile.weights));
   flags.Add("--context=ARGS", "These arguments change once per request, as encoder states do.",
             ReadArguments(to.compile.context));
-  flags.Add("--entry=NAME", "The function to compile (default main, or the only public one).",
+  flags.Add("--entry=NAME",
+            "The function to compile (default main, or the only public one). opt-tool takes a "
+            "list, to save several in one executable.",
             ReadText(to.compile.entry));
 
   flags.Heading("The device");

@@ -44,7 +44,7 @@ absl::StatusOr<Buffer> Executable::AllocateResult(int result, bool on_device) co
   return Buffer{.data = memory.get(), .on_device = true, .owner = std::move(owner)};
 }
 
-absl::StatusOr<Binding> Executable::BindWeights(
+absl::StatusOr<Model> Executable::BindWeights(
     absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight, bool are_private) const {
   return BindWeightBuffers([&](int argument) -> absl::StatusOr<Buffer> {
     GS_ASSIGN_OR_RETURN(const Tensor tensor, weight(argument));
@@ -53,15 +53,15 @@ absl::StatusOr<Binding> Executable::BindWeights(
   });
 }
 
-absl::StatusOr<Binding> Executable::BindWeightBuffers(WeightSource weight) const {
+absl::StatusOr<Model> Executable::BindWeightBuffers(WeightSource weight) const {
   GS_ASSIGN_OR_RETURN(BoundMemory memory, RunWeightStage(*loaded_, weight));
-  auto bound = std::make_shared<Binding::Bound>();
+  auto bound = std::make_shared<Model::Bound>();
   bound->loaded = loaded_;
   bound->memory = std::make_shared<BoundMemory>(std::move(memory));
   for (int i = 0; i < std::ssize(signature().arguments); ++i) {
     if (signature().arguments[i].role != proto::WEIGHT_STAGE) bound->parameters.push_back(i);
   }
-  return Binding(std::move(bound));
+  return Model(std::move(bound));
 }
 
 absl::StatusOr<std::vector<Tensor>> Executable::RunOnce(std::span<const Tensor> arguments) const {
@@ -70,7 +70,7 @@ absl::StatusOr<std::vector<Tensor>> Executable::RunOnce(std::span<const Tensor> 
                                                       signature().arguments.size(),
                                                       arguments.size()));
   }
-  GS_ASSIGN_OR_RETURN(const Binding model, BindWeights([&](int i) { return arguments[i]; }));
+  GS_ASSIGN_OR_RETURN(const Model model, BindWeights([&](int i) { return arguments[i]; }));
   std::vector<Tensor> rest;
   for (const int argument : model.parameters()) rest.push_back(arguments[argument]);
   return model.Run(rest);

@@ -33,7 +33,7 @@ struct LoadedProgram;
 struct Buffer {
   void* data = nullptr;
   bool on_device = false;
-  // Lets a binding go on reading `data`, which must then not change. Without an owner, a binding
+  // Lets a model go on reading `data`, which must then not change. Without an owner, a model
   // copies whatever it needs later.
   std::shared_ptr<void> owner = nullptr;
   // Nothing but `owner` leads to the data, so as a weight it can never change, and other models
@@ -53,15 +53,15 @@ struct RunOptions {
 
 // An executable with its weights, and perhaps its context. Copies share them. It is immutable, so
 // any number of threads may use it at once, and it keeps its executable and device alive.
-class Binding {
+class Model {
  public:
   // The arguments that are still to be given, in the order that Run takes them.
   const std::vector<int>& parameters() const;
 
   // Runs the context stage. `context` holds the context arguments, in order.
-  absl::StatusOr<Binding> BindContext(std::span<const Tensor> context) const;
-  absl::StatusOr<Binding> BindContextBuffers(std::span<const Buffer> context,
-                                             const RunOptions& options = {}) const;
+  absl::StatusOr<Model> BindContext(std::span<const Tensor> context) const;
+  absl::StatusOr<Model> BindContextBuffers(std::span<const Buffer> context,
+                                           const RunOptions& options = {}) const;
 
   // Runs the call stage, after the context stage if no context is bound.
   absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> arguments,
@@ -75,7 +75,7 @@ class Binding {
   friend class Executable;
   struct Bound;
 
-  explicit Binding(std::shared_ptr<const Bound> bound) : bound_(std::move(bound)) {}
+  explicit Model(std::shared_ptr<const Bound> bound) : bound_(std::move(bound)) {}
 
   std::shared_ptr<const Bound> bound_;
 };
@@ -99,12 +99,11 @@ class Executable {
 
   // Runs the weight stage. Each weight is asked for once, as late as possible, and dropped as soon
   // as nothing more needs it, so weights that are read or made on demand are never all in memory.
-  // What another binding in the process has prepared from equal weights is shared, and not made
+  // What another model in the process has prepared from equal weights is shared, and not made
   // again.
-  absl::StatusOr<Binding> BindWeights(
-      absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight,
-      bool are_private = false) const;
-  absl::StatusOr<Binding> BindWeightBuffers(
+  absl::StatusOr<Model> BindWeights(absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight,
+                                    bool are_private = false) const;
+  absl::StatusOr<Model> BindWeightBuffers(
       absl::FunctionRef<absl::StatusOr<Buffer>(int argument)> weight) const;
 
   // Runs every stage, given every argument.

@@ -123,4 +123,11 @@ std::string FormatBytes(int64_t bytes) {
   return absl::StrFormat("%.1f %ciB", amount, *prefix);
 }
 
+void DiscardPages(void* data, int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % page);
+  if (bytes >= lead + page)
+    madvise(static_cast<char*>(data) + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
 }  // namespace gemmsmith

@@ -34,6 +34,9 @@ absl::StatusOr<std::shared_ptr<void>> AllocateHostMemory(int64_t bytes);
 // Such as "1.5 GiB".
 std::string FormatBytes(int64_t bytes);
 
+// Gives back the memory of the whole pages in a range whose contents are no longer needed.
+void DiscardPages(void* data, int64_t bytes);
+
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_RUNTIME_HOST_H_

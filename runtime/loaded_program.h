@@ -1,4 +1,4 @@
-// What an Executable and its bindings share.
+// What an Executable and its models share.
 
 #ifndef GEMMSMITH_RUNTIME_LOADED_PROGRAM_H_
 #define GEMMSMITH_RUNTIME_LOADED_PROGRAM_H_
@@ -30,13 +30,13 @@ struct LoadedProgram {
   std::vector<Pool<void>> memory;  // One for each block.
 };
 
-// The blocks that a binding has filled, and what keeps them alive.
+// The blocks that a model has filled, and what keeps them alive.
 struct BoundMemory {
   std::vector<void*> addresses;
   std::vector<std::shared_ptr<const void>> owners;
 };
 
-struct Binding::Bound {
+struct Model::Bound {
   std::shared_ptr<LoadedProgram> loaded;
   std::shared_ptr<const BoundMemory> memory;
   bool has_context = false;  // Whether the context stage has run.

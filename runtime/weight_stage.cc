@@ -11,7 +11,6 @@
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "runtime/host.h"
-#include "runtime/pages.h"
 #include "runtime/weight_store.h"
 
 namespace gemmsmith {
@@ -203,17 +202,13 @@ class WeightStage {
     return absl::OkStatus();
   }
 
-  // Of a table that is packed and also looked up, the calls may read only a few rows.
   absl::Status FinishReading(int argument) {
-    const int block = Program::ArgumentBlock(argument);
     // A later step's key may yet need this one's, and the weight cannot be asked for twice.
     GS_RETURN_IF_ERROR(entry_.recipes().empty() ? Fetch(argument) : Identify(argument));
     if (!OutlivesStage(argument)) {
-      Hold(block, nullptr);
+      Hold(Program::ArgumentBlock(argument), nullptr);
     } else {
       GS_RETURN_IF_ERROR(Place(argument));
-      if (program_.device().shares_host_memory())
-        DropFilePages(executor_.addresses()[block], program_.blocks()[block].bytes);
     }
     weights_[argument].buffer = Buffer();
     return absl::OkStatus();

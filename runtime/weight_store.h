@@ -2,7 +2,7 @@
 //
 // A key is made from the contents of the weight's sources, and never from their addresses, so a
 // weight that is changed in place and bound again cannot meet its stale form. The store owns
-// nothing: a prepared weight lives as long as some binding holds it.
+// nothing: a prepared weight lives as long as some model holds it.
 
 #ifndef GEMMSMITH_RUNTIME_WEIGHT_STORE_H_
 #define GEMMSMITH_RUNTIME_WEIGHT_STORE_H_
@@ -27,7 +27,7 @@ class WeightStore {
   // weights which pass for another model's.
   static std::string KeyOf(absl::string_view bytes);
 
-  // Null if no binding holds it on that device.
+  // Null if no model holds it on that device.
   DeviceMemory Find(const Device& device, const std::string& key);
 
   // `memory` must never change again. Returns the memory to use from now on, which is another's if

@@ -65,9 +65,16 @@ FlagSet DefineFlags(OptFlags& to, PassFlags& passes) {
 absl::Status CheckCombination(const OptFlags& flags) {
   const CompileOptions& compile = flags.compile;
   const bool executes = flags.run || flags.verify;
+  const bool inspects = executes || !flags.stats_file.empty() || !flags.ptx_folder.empty();
+  if (flags.HasSeveralEntries() &&
+      (flags.executable_file.empty() || inspects || !flags.annotated_file.empty() ||
+       !compile.autotune.log_file.empty())) {
+    return absl::InvalidArgumentError(
+        "several entries can only be saved, with --emit-executable; name one for the other "
+        "outputs");
+  }
   if (flags.upgrade &&
-      (flags.annotated_file.empty() || executes || !flags.executable_file.empty() ||
-       !flags.stats_file.empty() || !flags.ptx_folder.empty())) {
+      (flags.annotated_file.empty() || inspects || !flags.executable_file.empty())) {
     return absl::InvalidArgumentError(
         "--upgrade only converts a file; write opt-tool --upgrade FILE -o NEW");
   }

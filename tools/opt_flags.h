@@ -29,6 +29,7 @@ struct OptFlags : CompileFlags {
 
   // All but those in `ptx_folder`.
   FileUses Files() const;
+  bool HasSeveralEntries() const { return compile.entry.find(',') != std::string::npos; }
 };
 
 // An error is one of usage.

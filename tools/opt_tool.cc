@@ -11,8 +11,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/status_macros.h"
 #include "compiler/compile.h"
+#include "compiler/import/import.h"
 #include "compiler/upgrade.h"
 #include "passes/target.h"
 #include "proto/executable.pb.h"
@@ -226,6 +228,28 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
   return files.Commit(report);
 }
 
+// Compiles each function by itself, and saves them as the entries of one executable.
+absl::Status CompileEntries(const OptFlags& flags, Console& console) {
+  GS_RETURN_IF_ERROR(CheckWritable(std::vector{flags.executable_file}));
+  GS_ASSIGN_OR_RETURN(const std::string text, ReadModel(flags.model));
+  CompileOptions options = WithReports(flags, console);
+  std::vector<Compilation> entries;
+  for (const absl::string_view entry : absl::StrSplit(flags.compile.entry, ',')) {
+    options.entry = std::string(entry);
+    GS_ASSIGN_OR_RETURN(Compilation compilation, Compilation::FromText(text, flags.model, options));
+    GS_ASSIGN_OR_RETURN(const Inputs inputs,
+                        Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
+    GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
+    entries.push_back(std::move(compilation));
+    options.device.note = nullptr;
+  }
+  GS_ASSIGN_OR_RETURN(const std::string bytes, entries[0].Serialize(std::span(entries).subspan(1)));
+  OutputFiles files;
+  GS_RETURN_IF_ERROR(files.Add(flags.executable_file, bytes));
+  console.Progress("");
+  return files.Commit("");
+}
+
 absl::Status Upgrade(const OptFlags& flags) {
   GS_ASSIGN_OR_RETURN(const std::string old,
                       ReadFile(flags.model == "-" ? "/dev/stdin" : flags.model));
@@ -239,7 +263,8 @@ int Main(std::span<const std::string> words, Console& console) {
   if (AsksForHelp(words)) return console.Finish(Print(OptHelp()));
   const absl::StatusOr<OptFlags> flags = ParseOptFlags(words);
   if (!flags.ok()) return console.BadUsage(flags.status());
-  return console.Finish(flags->upgrade ? Upgrade(*flags) : Compile(*flags, console));
+  if (flags->upgrade) return console.Finish(Upgrade(*flags));
+  return console.Finish((flags->HasSeveralEntries() ? CompileEntries : Compile)(*flags, console));
 }
 
 }  // namespace

@@ -45,18 +45,18 @@ class Caller {
   static absl::StatusOr<Caller> Create(const Executable& executable, const Inputs& inputs,
                                        std::vector<int> donated) {
     const auto weight = [&](int argument) { return inputs.Get(argument); };
-    GS_ASSIGN_OR_RETURN(Binding binding, executable.BindWeights(weight));
+    GS_ASSIGN_OR_RETURN(Model model, executable.BindWeights(weight));
     if (const auto context = executable.signature().WithRole(proto::CONTEXT_STAGE);
         !context.empty()) {
       GS_ASSIGN_OR_RETURN(const std::vector<Tensor> values, inputs.Get(context));
-      GS_ASSIGN_OR_RETURN(binding, binding.BindContext(values));
+      GS_ASSIGN_OR_RETURN(model, model.BindContext(values));
     }
-    GS_ASSIGN_OR_RETURN(std::vector<Tensor> arguments, inputs.Get(binding.parameters()));
-    return Caller(std::move(binding), std::move(arguments), std::move(donated));
+    GS_ASSIGN_OR_RETURN(std::vector<Tensor> arguments, inputs.Get(model.parameters()));
+    return Caller(std::move(model), std::move(arguments), std::move(donated));
   }
 
   absl::StatusOr<std::vector<Tensor>> Call(Profile* profile = nullptr) const {
-    return binding_.Run(arguments_, {.donate = donated_, .profile = profile});
+    return model_.Run(arguments_, {.donate = donated_, .profile = profile});
   }
 
   // Calls at least `calls` times and for at least `seconds`. Returns the time of each.
@@ -72,12 +72,10 @@ class Caller {
   }
 
  private:
-  Caller(Binding binding, std::vector<Tensor> arguments, std::vector<int> donated)
-      : binding_(std::move(binding)),
-        arguments_(std::move(arguments)),
-        donated_(std::move(donated)) {}
+  Caller(Model model, std::vector<Tensor> arguments, std::vector<int> donated)
+      : model_(std::move(model)), arguments_(std::move(arguments)), donated_(std::move(donated)) {}
 
-  Binding binding_;
+  Model model_;
   std::vector<Tensor> arguments_;
   std::vector<int> donated_;
 };

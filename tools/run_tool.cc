@@ -23,15 +23,16 @@ Example:
   run-tool model.gsx --weights=weights.safetensors --input=arg0=x.npy --outputs=out.safetensors
 )";
 
-absl::StatusOr<Executable> Load(const std::string& path, const DeviceOptions& device) {
+absl::StatusOr<Executable> Load(const std::string& path, const std::string& entry,
+                                const DeviceOptions& device) {
   GS_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  return LoadExecutable(bytes, path, device);
+  return LoadExecutable(bytes, path, device, entry);
 }
 
-absl::Status Run(const std::string& path, const DeviceOptions& device, const RunFlags& flags,
-                 Console& console) {
+absl::Status Run(const std::string& path, const std::string& entry, const DeviceOptions& device,
+                 const RunFlags& flags, Console& console) {
   GS_RETURN_IF_ERROR(CheckWritable(std::vector{flags.outputs_file, flags.trace_file}));
-  GS_ASSIGN_OR_RETURN(const Executable executable, Load(path, device));
+  GS_ASSIGN_OR_RETURN(const Executable executable, Load(path, entry, device));
   GS_ASSIGN_OR_RETURN(const Inputs inputs,
                       Inputs::Open(flags.inputs, executable.signature(), console));
   GS_RETURN_IF_ERROR(
@@ -48,6 +49,8 @@ int Main(std::span<const std::string> words, Console& console) {
   RunFlags run;
   FlagSet flags(kIntroduction);
   flags.Heading("Running");
+  std::string entry;
+  flags.Add("--entry=NAME", "The function to run, if FILE holds several.", ReadText(entry));
   flags.Add("--weights=FILE.safetensors",
             "Values of the weights, keyed as for --inputs. May be repeated.",
             ReadEachText(run.inputs.weights_files));
@@ -67,7 +70,7 @@ int Main(std::span<const std::string> words, Console& console) {
   uses.Reads("executable", files->front());
   run.AddFilesTo(uses);
   if (const absl::Status status = uses.Check(); !status.ok()) return console.BadUsage(status);
-  return console.Finish(Run(files->front(), device, run, console));
+  return console.Finish(Run(files->front(), entry, device, run, console));
 }
 
 }  // namespace

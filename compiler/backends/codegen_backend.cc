@@ -14,6 +14,15 @@ namespace {
 // Estimates are good to about this ratio, so a family that trails by more races only its first.
 constexpr double kEstimateMargin = 1.3;
 
+// From this size on, a second packed form of a weight costs more than another layout could gain.
+constexpr int64_t kLargeWeightBytes = 256 << 10;
+
+bool PacksAlike(const proto::RoutinePlan& a, const proto::RoutinePlan& b) {
+  return std::ranges::equal(a.packed(), b.packed(), [](const auto& x, const auto& y) {
+    return x.index() == y.index() && x.layout() == y.layout();
+  });
+}
+
 }  // namespace
 
 std::vector<proto::Algorithm> CodegenBackend::Rank(const proto::Problem& problem,
@@ -39,10 +48,18 @@ absl::StatusOr<std::vector<proto::Algorithm>> CodegenBackend::Candidates(
   GS_RETURN_IF_ERROR(Accepts(problem));
   std::vector<proto::Algorithm> candidates;
   absl::flat_hash_set<std::string> seen;
+  // The default fixes how a large weight is packed, so that the noise of a race cannot keep two
+  // compiles from sharing it.
+  std::optional<proto::RoutinePlan> fixed;
   for (proto::Algorithm& algorithm : Rank(problem, exhaustive)) {
-    if (seen.insert(algorithm.SerializeAsString()).second && Plan(problem, algorithm).ok()) {
-      candidates.push_back(std::move(algorithm));
+    if (!seen.insert(algorithm.SerializeAsString()).second) continue;
+    const absl::StatusOr<proto::RoutinePlan> plan = Plan(problem, algorithm);
+    if (!plan.ok() || (fixed && !PacksAlike(*plan, *fixed))) continue;
+    if (candidates.empty() && !exhaustive && !plan->packed().empty() &&
+        plan->packed(0).bytes() >= kLargeWeightBytes) {
+      fixed = *plan;
     }
+    candidates.push_back(std::move(algorithm));
   }
   return candidates;
 }

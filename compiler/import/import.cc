@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/file.h"
 #include "base/status_macros.h"
+#include "compiler/import/errors.h"
 #include "compiler/import/limits.h"
 #include "compiler/import/refusals.h"
 #include "compiler/import/respell.h"
@@ -28,9 +29,6 @@ using mlir::Value;
 using mlir::func::FuncOp;
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
 
-// A message may quote an attribute, and that may be a whole tensor.
-constexpr size_t kMaxMessageBytes = 2000;
-
 // Not through /dev/stdin, which cannot be opened when it is a socket, as Node.js makes it.
 absl::StatusOr<std::string> ReadStandardInput() {
   std::string bytes;
@@ -44,17 +42,6 @@ absl::StatusOr<std::string> ReadStandardInput() {
   }
   if (std::ferror(stdin) != 0) return absl::UnavailableError("cannot read standard input");
   return bytes;
-}
-
-// MLIR's parser knows only that it cannot read an op. We know why.
-std::string Explain(std::string message) {
-  const StringRef text = message;
-  if (text.contains("not found for custom op '") ||
-      (text.starts_with("custom op '") && text.contains("' is unknown"))) {
-    return RefuseOp(text.split("custom op '").second.split('\'').first);
-  }
-  if (message.size() > kMaxMessageBytes) message.replace(kMaxMessageBytes, message.size(), "...");
-  return message;
 }
 
 void NameArguments(FuncOp function, const std::map<Place, std::string>& names) {
@@ -274,29 +261,6 @@ absl::StatusOr<Module> ImportText(mlir::MLIRContext& context, std::string text, 
   chosen.setPublic();
   FlattenSignature(chosen);
   return module;
-}
-
-FuncOp EntryFunction(mlir::ModuleOp module) {
-  for (FuncOp function : module.getOps<FuncOp>()) {
-    if (function.isPublic()) return function;
-  }
-  return nullptr;
-}
-
-ErrorCollector::ErrorCollector(mlir::MLIRContext* context)
-    : handler_(context, [this](mlir::Diagnostic& diagnostic) {
-        if (diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return mlir::failure();
-        if (!message_.empty()) return mlir::success();
-        if (auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>()) {
-          message_ = absl::StrCat(place.getFilename().str(), ":", place.getLine(), ":",
-                                  place.getColumn(), ": error: ");
-        }
-        message_ += Explain(diagnostic.str());
-        return mlir::success();
-      }) {}
-
-absl::Status ErrorCollector::ToStatus() const {
-  return absl::InvalidArgumentError(message_.empty() ? "the model is not valid" : message_);
 }
 
 }  // namespace gemmsmith

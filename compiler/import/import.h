@@ -13,9 +13,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/MLIRContext.h"
 #include "mlir/IR/OwningOpRef.h"
 
@@ -37,22 +35,6 @@ absl::StatusOr<std::string> ReadModel(const std::string& path);
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportText(mlir::MLIRContext& context,
                                                              std::string text, llvm::StringRef name,
                                                              llvm::StringRef entry = "");
-
-// The first public function, or null.
-mlir::func::FuncOp EntryFunction(mlir::ModuleOp module);
-
-// While it lives, keeps the context's first error. Remarks and warnings pass on to other handlers.
-class ErrorCollector {
- public:
-  explicit ErrorCollector(mlir::MLIRContext* context);
-
-  // The error as "file:line:col: error: ...", for use once something has failed.
-  absl::Status ToStatus() const;
-
- private:
-  mutable std::string message_;  // The handler writes it, even in a const collector.
-  mlir::ScopedDiagnosticHandler handler_;
-};
 
 }  // namespace gemmsmith
 

@@ -16,6 +16,7 @@
 #include "compiler/codegen/kernel_generator.h"
 #include "compiler/lowering/buffer_assigner.h"
 #include "compiler/lowering/describe.h"
+#include "compiler/lowering/table_lookups.h"
 #include "compiler/lowering/weight_recipes.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/problem_info.h"
@@ -44,8 +45,7 @@ int64_t ByteOffset(const View& view) {
 struct Packing {
   mlir::Operation* user;
   int routine;
-  int operand;
-  int64_t bytes;
+  proto::PackedOperand form;
   Id buffer = 0;
 };
 
@@ -66,7 +66,10 @@ class Lowering {
   Lowering(ProgramBuilder& builder, int64_t max_bytes) : builder_(builder), max_bytes_(max_bytes) {}
 
   absl::Status Run(mlir::func::FuncOp function) {
-    entry_.set_name(function.getName().str());
+    const std::string name = function.getName().str();
+    if (std::ranges::count(program_.entries(), name, &proto::Entry::name) > 0)
+      return absl::InvalidArgumentError("two entries are called @" + name + "; name each once");
+    entry_.set_name(name);
     for (int i = 0; i < proto::Stage_ARRAYSIZE; ++i) entry_.add_stages();
     absl::Status status;
     function.walk([&](mlir::Operation* op) {
@@ -123,7 +126,7 @@ class Lowering {
       const View& view = call.operands[packed.index()];
       const auto [entry, is_new] =
           packings_.try_emplace({view.base.getAsOpaquePointer(), view.offset, packed.layout()},
-                                Packing{op, call.routine, packed.index(), packed.bytes()});
+                                Packing{op, call.routine, packed});
       if (is_new) packings_of_[view.base].emplace_back(ByteOffset(view), &entry->second);
       call.packed[packed.index()] = &entry->second;
     }
@@ -226,15 +229,15 @@ class Lowering {
 
   void Pack(mlir::Value value, proto::ThunkList& out) {
     for (auto [offset, packing] : packings_of_.lookup(value)) {
-      packing->buffer = buffers_.Add(packing->bytes);
+      packing->buffer = buffers_.Add(packing->form.bytes());
       const Ref source = refs_.at(value);
       const std::string name = "pack for " + NameOf(program_.routines(packing->routine).problem());
       proto::Thunk::Pack& pack =
           *AddStep({{source.buffer, source.offset + offset}, {packing->buffer}},
-                   DescribeMove(packing->user, name, packing->bytes), out)
+                   DescribeMove(packing->user, name, packing->form.bytes()), out)
                .mutable_pack();
       pack.set_routine(packing->routine);
-      pack.set_operand(packing->operand);
+      pack.set_operand(packing->form.index());
     }
   }
 
@@ -280,11 +283,28 @@ class Lowering {
     return absl::OkStatus();
   }
 
+  // Points `refs` at the packed forms of the tables that the fusion looks rows up in. If there are
+  // any, returns a copy of the fusion that reads those, in `scratch`.
+  FusionOp WithPackedTables(FusionOp op, std::vector<Ref>& refs, mlir::Block& scratch) const {
+    for (unsigned i = 0; i < refs.size(); ++i) {
+      for (auto [offset, packing] : packings_of_.lookup(op->getOperand(i))) {
+        if (offset != 0 || !packing->form.has_table() || !LooksUpRows(op, i, packing->form.table()))
+          continue;
+        if (scratch.empty()) scratch.push_back(op = op.clone());
+        ReadPackedTable(op, i, packing->form.table());
+        refs[i] = {packing->buffer};
+      }
+    }
+    return op;
+  }
+
   absl::Status LowerFusion(FusionOp op, proto::ThunkList& out) {
     GS_RETURN_IF_ERROR(Checkpoint());
-    const absl::StatusOr<proto::FusionKernel> kernel = kernels_->Add(op);
-    GS_RETURN_IF_ERROR(ErrorAt(op, kernel.status()));
     GS_ASSIGN_OR_RETURN(std::vector<Ref> refs, OperandRefs(op));
+    mlir::Block scratch;
+    const absl::StatusOr<proto::FusionKernel> kernel =
+        kernels_->Add(WithPackedTables(op, refs, scratch));
+    GS_RETURN_IF_ERROR(ErrorAt(op, kernel.status()));
     const llvm::ArrayRef<int64_t> in_place = op.getInPlace().value_or(llvm::ArrayRef<int64_t>());
     for (auto [i, result] : llvm::enumerate(op.getResults())) {
       refs.push_back(Define(result));

@@ -135,10 +135,10 @@ void gemmsmith_options_free(gemmsmith_options* options);
 
 /* Names and values are those of opt-tool's flags, as in ("autotune-level", "2"); a switch takes
  * "true" or "false". They are checked when the options are used. Loading an executable takes
- * "device" and "threads". Compiling takes all that `opt-tool --help` lists under "The model", "The
- * device", "Autotuning" and "Passes". "weights" only declares the arguments in a safetensors file
- * to be weights. It and the lists may be set more than once, and add up; for the others the last
- * value holds. */
+ * "device", "threads" and "entry". Compiling takes all that `opt-tool --help` lists under "The
+ * model", "The device", "Autotuning" and "Passes". "weights" only declares the arguments in a
+ * safetensors file to be weights. It and the lists may be set more than once, and add up; for the
+ * others the last value holds. */
 gemmsmith_error* gemmsmith_options_set(gemmsmith_options* options, const char* name,
                                        const char* value);
 

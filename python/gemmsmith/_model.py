@@ -347,8 +347,9 @@ def load(
     copy_weights: bool = True,
     device: str | None = None,
     threads: int | None = None,
+    entry: str | None = None,
 ) -> Model:
     """Loads an executable file. It is native code: trust it as you would a shared library."""
-    settings = _settings({"device": device, "threads": threads})
+    settings = _settings({"device": device, "threads": threads, "entry": entry})
     program = _Program(_native.Executable.load(os.fspath(path), settings))
     return Model(program, program.bind(weights, copy_weights), _donors(program.arguments, donate))

@@ -4,9 +4,11 @@
 #include <memory>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/cpu_info.h"
@@ -49,7 +51,21 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpuFor(const proto::Executable& prog
       Describe(program.target()), Describe(present), present.architecture()));
 }
 
-absl::StatusOr<Executable> Load(proto::Executable program, const DeviceOptions& options) {
+absl::StatusOr<int> FindEntry(const proto::Executable& program, absl::string_view name) {
+  if (name.empty() && program.entries_size() <= 1) return 0;
+  absl::ConsumePrefix(&name, "@");
+  std::vector<absl::string_view> names;
+  for (const proto::Entry& entry : program.entries()) {
+    if (entry.name() == name) return names.size();
+    names.emplace_back(entry.name());
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("choose one of its entries with --entry: %s", absl::StrJoin(names, ", ")));
+}
+
+absl::StatusOr<Executable> Load(proto::Executable program, const DeviceOptions& options,
+                                absl::string_view name) {
+  GS_ASSIGN_OR_RETURN(const int entry, FindEntry(program, name));
   GS_ASSIGN_OR_RETURN(const DeviceName wanted, DeviceName::Parse(options.name));
   const std::string& kind = program.target().kind();
   if (wanted.kind != "auto" && wanted.kind != kind) {
@@ -60,19 +76,19 @@ absl::StatusOr<Executable> Load(proto::Executable program, const DeviceOptions& 
   GS_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, kind == "cpu"
                                                           ? OpenCpuFor(program, options.threads)
                                                           : OpenGpuFor(program, wanted.ordinal));
-  return Executable::Load(std::move(program), std::move(device));
+  return Executable::Load(std::move(program), std::move(device), entry);
 }
 
 }  // namespace
 
 absl::StatusOr<Executable> LoadExecutable(absl::string_view bytes, const std::string& name,
-                                          const DeviceOptions& options) {
+                                          const DeviceOptions& options, absl::string_view entry) {
   absl::StatusOr<proto::Executable> program = ParseExecutable(bytes);
   if (!program.ok()) {
     return absl::Status(program.status().code(),
                         absl::StrFormat("'%s' %s", name, program.status().message()));
   }
-  absl::StatusOr<Executable> executable = Load(*std::move(program), options);
+  absl::StatusOr<Executable> executable = Load(*std::move(program), options, entry);
   if (executable.ok()) return executable;
   return absl::Status(executable.status().code(),
                       absl::StrFormat("cannot load '%s': %s", name, executable.status().message()));

@@ -13,9 +13,11 @@
 namespace gemmsmith {
 
 // The device "auto" is the kind that the file was compiled for. A damaged file is refused, and so
-// is one for another CPU or GPU. `name` stands for the bytes in messages.
+// is one for another CPU or GPU. `name` stands for the bytes in messages. `entry` may be empty if
+// the file has only one.
 absl::StatusOr<Executable> LoadExecutable(absl::string_view bytes, const std::string& name,
-                                          const DeviceOptions& options);
+                                          const DeviceOptions& options,
+                                          absl::string_view entry = "");
 
 }  // namespace gemmsmith
 

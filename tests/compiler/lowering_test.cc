@@ -90,10 +90,10 @@ TEST(StagesTest, ContextsStayApartAndPreparedWeightsAreReleased) {
   std::vector<Tensor> first = Arguments(compilation.signature());
   std::vector<Tensor> second = first;
   second[2] = first[3];
-  const Binding model = Must(Must(compilation.Load()).BindWeights([&](int i) { return first[i]; }));
+  const Model model = Must(Must(compilation.Load()).BindWeights([&](int i) { return first[i]; }));
   EXPECT_EQ(first[0].shared_data().use_count(), 2);  // In `first` and `second`.
-  const Binding a = Must(model.BindContext({&first[2], 1}));
-  const Binding b = Must(model.BindContext({&second[2], 1}));
+  const Model a = Must(model.BindContext({&first[2], 1}));
+  const Model b = Must(model.BindContext({&second[2], 1}));
   const auto expected = Values(Must(compilation.Evaluate(first)));
   EXPECT_EQ(Values(Must(a.Run({&first[3], 1}))), expected);
   EXPECT_EQ(Values(Must(b.Run({&first[3], 1}))), Values(Must(compilation.Evaluate(second))));
@@ -145,7 +145,7 @@ TEST(DonationTest, ACacheIsUpdatedInPlaceOnlyIfItIsDonated) {
   const std::vector<Tensor> arguments = Arguments(compilation.signature());
   const auto before = Values(arguments);
   const auto expected = Values(Must(compilation.Evaluate(arguments)));
-  const Binding model = Must(executable.BindWeights([&](int i) { return arguments[i]; }));
+  const Model model = Must(executable.BindWeights([&](int i) { return arguments[i]; }));
   EXPECT_EQ(Values(Must(model.Run(arguments))), expected);
   EXPECT_EQ(Values(arguments), before);
   const std::vector<Tensor> results = Must(model.Run(arguments, {.donate = std::vector{0}}));
@@ -276,7 +276,7 @@ void CheckRandomPrograms(int count, const std::shared_ptr<CodegenBackend>& backe
         written.push_back(all[(i + round) % RandomProgram::kArguments]);
         results.push_back({written.back().data()});
       }
-      const Binding model = Must(executable.BindWeights([&](int i) { return all[i]; }));
+      const Model model = Must(executable.BindWeights([&](int i) { return all[i]; }));
       ASSERT_EQ(model.RunInto(arguments, results), absl::OkStatus());
       ASSERT_EQ(Values(written), expected);
     }

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from harness import (
@@ -14,6 +15,7 @@ from harness import (
     model,
     opt_tool,
     results,
+    save_arguments,
     stats,
     tool,
 )
@@ -113,3 +115,33 @@ def test_score_gemms_carry_their_scale_and_mask(name: str, sites: int, scaled: b
     scores = [line for line in batched if " c(" in line]
     assert len(scores) == sites
     assert all(("alpha = " in line) == scaled for line in scores)
+
+
+@pytest.mark.parametrize("device", ["--device=cpu", "--device=cuda"])
+def test_one_executable_holds_several_entries(device: str) -> None:
+    function = """
+      func.func @NAME(%x: tensor<ROWSx32xf32> loc("x"), %w: tensor<32x32xf32> loc("w"))
+          -> tensor<ROWSx32xf32> {
+        %twice = stablehlo.add %w, %w : tensor<32x32xf32>
+        %y = stablehlo.dot %x, %twice
+            : (tensor<ROWSx32xf32>, tensor<32x32xf32>) -> tensor<ROWSx32xf32>
+        %rows = stablehlo.constant dense<ROWS.0> : tensor<ROWSx32xf32>
+        %z = stablehlo.maximum %y, %rows : tensor<ROWSx32xf32>
+        return %z : tensor<ROWSx32xf32>
+      }"""
+    entries = {"prefill": 9, "decode": 1}
+    text = "".join(function.replace("NAME", n).replace("ROWS", str(r)) for n, r in entries.items())
+    save = ["-", device, "--weight-args=w", "--emit-executable=m.gsx"]
+    opt_tool(*save, "--entry=prefill,decode", stdin=text)
+    random = np.random.default_rng(0)
+    w = random.integers(-3, 4, (32, 32)).astype(np.float32)
+    for name, rows in entries.items():
+        x = random.integers(-3, 4, (rows, 32)).astype(np.float32)
+        files = save_arguments([x, w], weights=[1])
+        tool("run-tool", "m.gsx", device, f"--entry={name}", *files, "--outputs=out")
+        np.testing.assert_array_equal(load_results("out")[0], np.maximum(x @ (2 * w), rows))
+    for choice in ([], ["--entry=main"]):
+        said = tool("run-tool", "m.gsx", device, *choice, status=1).stderr
+        assert "--entry: prefill, decode" in said
+    assert "@decode" in opt_tool(*save, "--entry=decode,decode", stdin=text, status=1).stderr
+    opt_tool(*save, "--entry=prefill,decode", "--run", stdin=text, status=2)

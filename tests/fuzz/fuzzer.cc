@@ -6,7 +6,9 @@
 #include <cstring>
 #include <random>
 
+#include "compiler/import/errors.h"
 #include "compiler/import/import.h"
+#include "ir/entry.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/ops.h"
 #include "ir/types.h"

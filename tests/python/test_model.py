@@ -141,6 +141,9 @@ def test_files(tmp_path: Path) -> None:
         assert_array_equal(gemmsmith.load(saved, given)(X, MEMORY)[0], Y)
     with pytest.raises(gemmsmith.InvalidArgumentError, match="no value for w"):
         gemmsmith.load(saved)
+    assert_array_equal(gemmsmith.load(saved, weights, entry="main")(X, MEMORY)[0], Y)
+    with pytest.raises(gemmsmith.InvalidArgumentError, match="entry: main"):
+        gemmsmith.load(saved, weights, entry="decode")
     saved.write_bytes(saved.read_bytes()[:-1])
     with pytest.raises(gemmsmith.Error, match=r"m\.gsx"):
         gemmsmith.load(saved, weights)

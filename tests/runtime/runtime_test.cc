@@ -1,7 +1,6 @@
 // The parts of the runtime that stand alone. Whole programs run in tests/compiler and tests/api.
 
 #include <elf.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,7 +23,6 @@
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/files/input_file.h"
 #include "runtime/host.h"
-#include "runtime/pages.h"
 #include "runtime/profile.h"
 #include "runtime/saved/format.h"
 #include "runtime/signature.h"
@@ -147,32 +145,13 @@ TEST(ThreadPoolTest, UsersOfOneSizeShareAPool) {
   EXPECT_EQ(ThreadPool::Shared(3)->size(), 3);
 }
 
-TEST(PagesTest, DropsOnlyUnchangedPagesOfAFile) {
+TEST(HostTest, DiscardsOnlyThePagesThatAreWhollyInARange) {
   const int64_t page = sysconf(_SC_PAGESIZE);
-  const std::string path = testing::TempDir() + "/pages";
-  ASSERT_TRUE(WriteFile(path, std::string(8 * page, 'f')).ok());
-  const std::shared_ptr<void> mapped =
-      *InputFile::Open(path, FileAccess::kMap)->Read(0, 8 * page, 1);
-  auto* data = static_cast<char*>(mapped.get());
-  ASSERT_EQ(std::count(data, data + 8 * page, 'f'), 8 * page);
-  data[3 * page] = 'w';
-  const std::string anonymous(8 * page, 'a');
-
-  DropFilePages(data + 1, 7 * page);
-  DropFilePages(anonymous.data(), 8 * page);
-  std::array<uint64_t, 8> entries = {};
-  const int map = open("/proc/self/pagemap", O_RDONLY);
-  const auto offset =
-      static_cast<off_t>(reinterpret_cast<uintptr_t>(data) / page * sizeof(uint64_t));
-  if (map >= 0) ASSERT_EQ(pread(map, entries.data(), sizeof entries, offset), sizeof entries);
-  close(map);
-  std::string resident;
-  for (const uint64_t entry : entries) resident += entry >> 63 != 0 ? 'x' : '.';
-  EXPECT_EQ(data[3 * page], 'w');
-  EXPECT_EQ(std::count(data, data + 8 * page, 'f'), 8 * page - 1);
-  EXPECT_EQ(std::ranges::count(anonymous, 'a'), 8 * page);
-  if (map < 0) GTEST_SKIP() << "the system does not tell which pages are resident";
-  EXPECT_EQ(resident, "x..x...x");
+  std::string bytes(8 * page, 'a');
+  const auto first = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(bytes.data()) % page);
+  DiscardPages(&bytes[first + 1], 4 * page);
+  EXPECT_EQ(bytes.find('\0'), first + page);
+  EXPECT_EQ(std::ranges::count(bytes, '\0'), 3 * page);
 }
 
 TEST(InputFileTest, PartsNeverComeFromTwoVersionsOfAFile) {

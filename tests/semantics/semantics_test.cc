@@ -19,9 +19,11 @@
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
 #include "compiler/compile.h"
+#include "compiler/import/errors.h"
 #include "compiler/import/import.h"
 #include "compiler/pipeline/pipeline.h"
 #include "gtest/gtest.h"
+#include "ir/entry.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/types.h"
 #include "passes/legalize/legalize.h"
@@ -89,7 +91,7 @@ Results Compute(const Engine& engine, const std::string& text, const std::vector
     std::memset(zeros.data(), 0, zeros.spec().bytes());
     return zeros;
   };
-  GS_ASSIGN_OR_RETURN(const Binding other_model, executable.BindWeights(other_weight));
+  GS_ASSIGN_OR_RETURN(const Model other_model, executable.BindWeights(other_weight));
   return executable.RunOnce(arguments);
 }
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
+#include "compiler/import/errors.h"
 #include "compiler/import/import.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"

@@ -157,8 +157,7 @@ absl::StatusOr<double> CompareDevices(const std::shared_ptr<CodegenBackend>& gpu
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> arguments, inputs.Get(all));
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> expected, on_cpu.RunOnce(arguments));
 
-  GS_ASSIGN_OR_RETURN(const Binding model,
-                      on_gpu.BindWeights([&](int i) { return inputs.Get(i); }));
+  GS_ASSIGN_OR_RETURN(const Model model, on_gpu.BindWeights([&](int i) { return inputs.Get(i); }));
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> parameters, inputs.Get(model.parameters()));
   const VerifyOptions options = {.tolerance = DefaultTolerance(signature, /*fast_math=*/false),
                                  .free_column_signs = free_signs};
@@ -202,7 +201,7 @@ absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
                       Compile(gpu, EncoderText(encoder), "encoder",
                               absl::StrCat("arg1-arg", kWeightsInLayer * encoder.layers)));
   GS_ASSIGN_OR_RETURN(const Inputs inputs, RandomInputs(executable.signature()));
-  GS_ASSIGN_OR_RETURN(const Binding model,
+  GS_ASSIGN_OR_RETURN(const Model model,
                       executable.BindWeights([&](int i) { return inputs.Get(i); }));
   GS_ASSIGN_OR_RETURN(const Tensor input, inputs.Get(0));
   GS_ASSIGN_OR_RETURN(const DeviceMemory memory, gpu->device()->Allocate(input.spec().bytes()));

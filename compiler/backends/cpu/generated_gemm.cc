@@ -55,6 +55,11 @@ proto::PackedOperand PlanPrepacking(Matrices& b, proto::CpuGemmPlan& plan) {
   packed.set_index(plan.loops().blocking().transposed() ? 0 : 1);
   packed.set_bytes(bytes);
   packed.set_layout(layout);
+  if (source.count() == 1 && b.layout.row_stride() == 1 && b.layout.column_stride() == b.rows) {
+    packed.mutable_table()->set_rows(b.columns);
+    packed.mutable_table()->set_columns(b.rows);
+    packed.mutable_table()->set_panel_rows(panel.row_stride);
+  }
   return packed;
 }
 

@@ -13,6 +13,7 @@
 #include "compiler/import/limits.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "ir/entry.h"
 
 namespace gemmsmith {
 namespace {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
+#include "compiler/import/errors.h"
 #include "compiler/import/import.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"

@@ -1,6 +1,7 @@
 // The operands are small integers, so every order of summation gives the same bits.
 
 #include <cmath>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -178,6 +179,25 @@ TEST(Gemm, EveryCandidateIsExactAndKeepsNaNs) {
   ASSERT_GE(candidates.size(), 4);
   EXPECT_EQ(candidates[0].DebugString(), backend.DefaultAlgorithm(problem).DebugString());
   for (const proto::Algorithm& algorithm : candidates) gemm.Check(backend, algorithm);
+}
+
+TEST(Gemm, OnlyAnExhaustiveRaceChangesTheLayoutOfALargeWeight) {
+  const Backend& backend = CpuBackend(2);
+  const auto layouts = [&](int64_t size, bool exhaustive) {
+    std::set<std::string> found;
+    for (const int64_t rows : {1, 8, 77, 128, 512}) {
+      const proto::Problem problem = DenseGemm(rows, size, size, /*weights=*/true);
+      const std::vector<proto::Algorithm> candidates = *backend.Candidates(problem, exhaustive);
+      for (const proto::Algorithm& algorithm : candidates) {
+        const proto::RoutinePlan plan = *backend.Plan(problem, algorithm);
+        found.insert(plan.packed().empty() ? "in place" : plan.packed(0).layout());
+      }
+    }
+    return found.size();
+  };
+  EXPECT_EQ(layouts(768, /*exhaustive=*/false), 1);
+  EXPECT_GT(layouts(768, /*exhaustive=*/true), 1);
+  EXPECT_GT(layouts(96, /*exhaustive=*/false), 1);
 }
 
 TEST(Gemm, EveryWayToReadPrepackedPanelsIsExact) {

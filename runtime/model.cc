@@ -175,17 +175,17 @@ absl::StatusOr<std::shared_ptr<Executor>> StartRun(LoadedProgram& loaded, const 
 
 }  // namespace
 
-const std::vector<int>& Binding::parameters() const { return bound_->parameters; }
+const std::vector<int>& Model::parameters() const { return bound_->parameters; }
 
-absl::StatusOr<Binding> Binding::BindContext(std::span<const Tensor> context) const {
+absl::StatusOr<Model> Model::BindContext(std::span<const Tensor> context) const {
   const Signature& signature = bound_->loaded->program->signature();
   GS_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers,
                       ToBuffers(signature, signature.WithRole(proto::CONTEXT_STAGE), context));
   return BindContextBuffers(buffers);
 }
 
-absl::StatusOr<Binding> Binding::BindContextBuffers(std::span<const Buffer> context,
-                                                    const RunOptions& options) const {
+absl::StatusOr<Model> Model::BindContextBuffers(std::span<const Buffer> context,
+                                                const RunOptions& options) const {
   if (bound_->has_context) {
     return absl::FailedPreconditionError(
         "a context is already bound; bind the new one to the model that holds only the weights");
@@ -201,13 +201,13 @@ absl::StatusOr<Binding> Binding::BindContextBuffers(std::span<const Buffer> cont
   if (status.ok()) status = executor->Run(program.steps(proto::CONTEXT_STAGE), options.profile);
   status.Update(executor->Synchronize());  // The calls may come on other streams.
   GS_RETURN_IF_ERROR(status);
-  return Binding(std::make_shared<Bound>(Bound{bound_->loaded, std::move(memory),
-                                               /*has_context=*/true,
-                                               program.signature().WithRole(proto::CALL_STAGE)}));
+  return Model(std::make_shared<Bound>(Bound{bound_->loaded, std::move(memory),
+                                             /*has_context=*/true,
+                                             program.signature().WithRole(proto::CALL_STAGE)}));
 }
 
-absl::StatusOr<std::vector<Tensor>> Binding::Run(std::span<const Tensor> arguments,
-                                                 const RunOptions& options) const {
+absl::StatusOr<std::vector<Tensor>> Model::Run(std::span<const Tensor> arguments,
+                                               const RunOptions& options) const {
   const Program& program = *bound_->loaded->program;
   const Signature& signature = program.signature();
   GS_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers,
@@ -238,8 +238,8 @@ absl::StatusOr<std::vector<Tensor>> Binding::Run(std::span<const Tensor> argumen
   return results;
 }
 
-absl::Status Binding::RunInto(std::span<const Buffer> arguments, std::span<const Buffer> results,
-                              const RunOptions& options) const {
+absl::Status Model::RunInto(std::span<const Buffer> arguments, std::span<const Buffer> results,
+                            const RunOptions& options) const {
   LoadedProgram& loaded = *bound_->loaded;
   GS_RETURN_IF_ERROR(CheckArguments(loaded, parameters(), arguments));
   WrittenRanges written;
