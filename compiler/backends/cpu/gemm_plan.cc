@@ -20,6 +20,10 @@ constexpr int64_t kNearSteps = 8;
 // A core reads 10 to 20 bytes a nanosecond from a memory that is 100 ns away.
 constexpr int64_t kFarBytes = 4096;
 
+// A line that bypasses the outer caches must be used before the first drops it. On Zen 3, 256 to
+// 512 bytes ahead is 5% faster than the core's own prefetcher, and 2048 is 10% slower.
+constexpr int64_t kNonTemporalBytes = 384;
+
 // A run of this length is long enough for a core's own prefetcher to follow.
 constexpr int64_t kStreamBytes = 1024;
 
@@ -143,6 +147,8 @@ class LoopPlanner {
     const int64_t length = dot_ ? block_depth_ : block_columns_;
     const bool dense = (dot_ ? b_.column_stride : b_.row_stride) == length;
     if (b_packing_ == GeneratedGemm::PREPACKED || (!dot_ && dense && n_ == tile_columns_)) {
+      spec.set_non_temporal(algorithm_.non_temporal());
+      if (spec.non_temporal()) spec.set_b_near_lookahead(kNonTemporalBytes / b_.width);
       return spec.set_interleaves(spec.b_panel_stride() == 0);
     }
     if (length * b_.width >= kStreamBytes || (dense && m_ == 1)) return;
@@ -332,6 +338,10 @@ absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGe
       (algorithm.b() != GeneratedGemm::PREPACKED || problem.b().type() == accumulator)) {
     return fail("only a prepacked B of a narrow type can be widened");
   }
+  if (algorithm.non_temporal() &&
+      (algorithm.b() != GeneratedGemm::PREPACKED || algorithm.widens_b() || rows < problem.m())) {
+    return fail("only a prepacked B that is read once can bypass the caches");
+  }
   if (algorithm.b() == GeneratedGemm::IN_PLACE &&
       (dot ? problem.b().row_stride() : problem.b().column_stride()) != 1) {
     return fail("B can be read in place only if its vectors have a unit stride");
@@ -355,7 +365,7 @@ std::string DescribePacking(const GeneratedGemm& gemm) {
       gemm.b() == GeneratedGemm::PACKED ? " packed B" : "",
       gemm.b() == GeneratedGemm::PREPACKED ? " prepacked B" : "",
       gemm.panel_columns() > 0 ? absl::StrCat(" in panels of ", gemm.panel_columns()) : "",
-      gemm.widens_b() ? " widened" : "");
+      gemm.widens_b() ? " widened" : "", gemm.non_temporal() ? " non-temporal" : "");
 }
 
 }  // namespace gemmsmith

@@ -121,6 +121,10 @@ class Search {
     }
   }
 
+  bool ReadsOnce(const GeneratedGemm& gemm) const {
+    return gemm.b() == GeneratedGemm::PREPACKED && !gemm.widens_b() && m_ <= gemm.tile_rows();
+  }
+
   GeneratedGemm Blocked(GeneratedGemm gemm, double cycles, const Blocking& blocking) const {
     const bool down = gemm.walk() == GeneratedGemm::DOWN;
     const auto held = static_cast<int64_t>(blocking.cache_scale * cpu_.l2_bytes / 2 / width_);
@@ -182,6 +186,9 @@ class Search {
     if (!CheckGemmLoops(problem_, gemm, cpu_).ok()) return;
     const double cycles = Cycles(gemm);
     gemm.set_threads(UsefulThreads(cycles, threads));
+    // No cache could keep a weight of this size. For a smaller one, the race decides.
+    const int64_t b_bytes = batch_ * n_ * k_ * ByteWidth(problem_.b().type());
+    gemm.set_non_temporal(ReadsOnce(gemm) && b_bytes > cpu_.last_cache_bytes);
     const std::vector<GeneratedGemm> variants = WideTiles(gemm);
     double least = StreamingTime(gemm);
     for (const GeneratedGemm& variant : variants) least = std::min(least, StreamingTime(variant));
@@ -338,6 +345,11 @@ class CandidateList {
     const EstimatedGemm& best = ranked_.front();
     const std::vector<EstimatedGemm> rivals = Rivals(/*ratio=*/1.35, /*most=*/5);
     Add(best);
+    if (searches_[best.algorithm.transposed()].ReadsOnce(best.algorithm)) {
+      EstimatedGemm other = best;
+      other.algorithm.set_non_temporal(!best.algorithm.non_temporal());
+      Add(other);
+    }
     if (best.cycles < 20 * kCyclesPerThread * threads_) Add(WithOtherThreads(best));
     for (size_t i = 0; i < std::min<size_t>(rivals.size(), 2); ++i) Add(rivals[i]);
     Add(best, {.depth_scale = 0.5});

@@ -23,7 +23,7 @@ namespace {
 constexpr int kBusySums = 8;
 
 // In the numbers of LLVM's prefetch intrinsic.
-enum class Cache : uint8_t { kSecond = 2, kFirst = 3 };
+enum class Cache : uint8_t { kNonTemporal = 0, kSecond = 2, kFirst = 3 };
 
 // Fused wherever the processor can, and never a library call.
 Val MultiplyAdd(Val a, Val b, Val sum) {
@@ -150,7 +150,8 @@ class TileEmitter {
   void PrefetchAhead(Val b) {
     const int64_t width = ByteWidth(spec_.b().type());
     if (spec_.b_near_lookahead() != 0) {
-      Prefetch(Bytes(b, spec_.b_near_lookahead() * width), Cache::kFirst);
+      Prefetch(Bytes(b, spec_.b_near_lookahead() * width),
+               spec_.non_temporal() ? Cache::kNonTemporal : Cache::kFirst);
     }
     if (spec_.b_far_lookahead() != 0) {
       Prefetch(Bytes(b, spec_.b_far_lookahead() * width), Cache::kSecond);
@@ -225,9 +226,10 @@ class TileEmitter {
   // Prefetches once for each cache line that this step of a round is the first to read.
   void PrefetchForStep(Val b, int step) {
     const int64_t per_line = kCacheLineBytes / ByteWidth(spec_.b().type());
-    const bool dense = spec_.b().row_stride() == int64_t{vectors_} * lanes_;
+    const int64_t stride = spec_.b().row_stride();
+    const bool dense = spec_.b_panel_stride() != 0 || stride == int64_t{vectors_} * lanes_;
     for (int column = 0; column < spec_.columns(); column += lanes_) {
-      const int64_t position = (dense ? step * spec_.b().row_stride() : 0) + column;
+      const int64_t position = dense ? step * stride + column % stride : column;
       if (position % per_line == 0) PrefetchAhead(At(b, spec_.b(), step, column));
     }
   }
@@ -246,6 +248,7 @@ class TileEmitter {
         for (int step = 0; step < kStepsPerRound; ++step) {
           const Val b = At(At(b_, spec_.b(), part * step, 0), spec_.b(), k, 0);
           const Val a = At(At(a_, spec_.a(), 0, part * step), spec_.a(), 0, k);
+          PrefetchForStep(b, 0);
           OuterStep(copies[step % copies.size()], a, b, 0);
         }
       });

@@ -138,6 +138,7 @@ proto::Algorithm RandomAlgorithm(const Backend& backend, const proto::Problem& p
     gemm.set_walk(dice.Among({GeneratedGemm::DOWN, GeneratedGemm::ACROSS}));
     gemm.set_threads(dice.Between(1, 4));
     gemm.set_widens_b(dice.OneIn(2));
+    gemm.set_non_temporal(dice.OneIn(2));
     if (dice.OneIn(2)) gemm.set_panel_columns(8 * dice.Between(1, 2));
     if (backend.Plan(problem, algorithm).ok()) return algorithm;
   }
@@ -296,6 +297,7 @@ TEST(Gemm, UnsafeAlgorithmsAreRefused) {
   EXPECT_THAT(refusal("generated { walk: 7 }"), HasSubstr("unknown form, walk or packing"));
   EXPECT_THAT(refusal("generated { b: PREPACKED }"), HasSubstr("only a constant B"));
   EXPECT_THAT(refusal("generated { widens_b: true }"), HasSubstr("only a prepacked B"));
+  EXPECT_THAT(refusal("generated { non_temporal: true }"), HasSubstr("that is read once"));
   EXPECT_THAT(refusal("generated { panel_columns: 8 }"), HasSubstr("only of a prepacked B"));
   EXPECT_THAT(refusal("generated { transposed: true }"), HasSubstr("unit stride"));
   EXPECT_THAT(refusal("eigh { threads: 1 }"), HasSubstr("another kind of op"));
