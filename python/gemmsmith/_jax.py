@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src.config import trace_context
 from jax._src.core import trace_state_clean
+from jax._src.lax.lax import _convert_element_type
 from jax._src.state.types import ReadEffect
 
 from gemmsmith._errors import InvalidArgumentError
@@ -22,6 +23,9 @@ from gemmsmith._model import Model, Options, check_options, compile
 
 # Larger constants become weights. Smaller ones stay in the graph, where the rewrites can read them.
 _MOST_INLINE_ELEMENTS = 1024
+
+# With any of these set, the user wants JAX itself to run each op.
+_DEBUGGING = ("jax_debug_infs", "jax_debug_nans", "jax_disable_jit")
 
 _COMPILING = hold_during_fork(threading.RLock())
 
@@ -85,9 +89,10 @@ def _keys(function: Callable[..., Any], positions: int | Iterable[int]) -> set[i
 
 def _unwrap(function: Callable[..., Any]) -> tuple[Callable[..., Any], set[int | str]]:
     """What a jitted function wraps, since it would hide its weights, and its static arguments."""
-    if (settings := getattr(function, "_jit_info", None)) is None:
+    if not isinstance(function, type(jax.jit(abs))):  # A decorator copies its attributes.
         return function, set()
-    inner, static = _unwrap(function.__wrapped__)  # type: ignore[attr-defined]
+    jitted: Any = function
+    (inner, static), settings = _unwrap(jitted.__wrapped__), jitted._jit_info
     count = len(positional_names(inner))
     positions = (i + count if i < 0 else i for i in settings.static_argnums)
     return inner, {*static, *positions, *settings.static_argnames}
@@ -118,6 +123,7 @@ class _Lowered:
     owners: list[int | str]  # The argument that each leaf is part of.
     result_tree: Any
     key_results: dict[int, Any]  # The generator of each result that is a random key.
+    result_types: list[Any]
     written: list[int]
 
     def leaves_of(self, keys: Collection[int | str]) -> list[int]:
@@ -163,7 +169,9 @@ def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
     names = distinct([*(f"constant{i}" for i in range(len(large))), *(name for _, name in leaves)])
     text = _name_arguments(lowered.as_text(), names)
     owners = [owner for owner, _ in leaves]
-    return _Lowered(text, names, constants, owners, trees[0], key_results, written)
+    return _Lowered(
+        text, names, constants, owners, trees[0], key_results, traced.out_avals, written
+    )
 
 
 def export(
@@ -245,6 +253,11 @@ class _Specialized:
         results = list(jax.device_put([np.asarray(array) for array in arrays], may_alias=True))
         for i, generator in self._lowered.key_results.items():
             results[i] = jax.random.wrap_key_data(results[i], impl=generator)
+        for i, wanted in enumerate(self._lowered.result_types):
+            if wanted.dtype == jax.dtypes.float0:
+                results[i] = np.zeros(wanted.shape, wanted.dtype)
+            elif wanted.weak_type:
+                results[i] = _convert_element_type(results[i], wanted.dtype, weak_type=True)
         for i in reversed(self._lowered.written):
             reference, new = values[i], results.pop()
             if jnp.issubdtype(reference.dtype, jax.dtypes.prng_key):
@@ -288,7 +301,7 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under grad, vmap or jit, the arguments or what the function closes over have no values.
-        if not trace_state_clean():
+        if not trace_state_clean() or any(getattr(jax.config, name) for name in _DEBUGGING):
             return self._original(*args, **kwargs)
         call = _Call(args, kwargs, self._static)
         weights = [

@@ -167,3 +167,20 @@ def test_settings_that_change_a_trace_are_followed() -> None:
     for partitionable in (True, False):
         with jax.threefry_partitionable(partitionable):
             assert compiled(key).tolist() == draw(key).tolist()
+
+
+@pytest.mark.parametrize("transform", [jax.grad, jax.vmap])
+def test_a_transformation_of_a_jitted_function(transform: Any) -> None:
+    function, x = transform(jax.jit(lambda x: (x * x).sum())), normal(3, 2)
+    assert_close(gemmsmith.jit(function, **CPU)(x), function(x))
+
+
+def test_weak_types_and_the_gradients_of_integers() -> None:
+    assert gemmsmith.jit(lambda a: a * 2, **CPU)(1.0).weak_type
+    gradient = gemmsmith.jit(jax.grad(lambda n: n * 2.0, allow_int=True), **CPU)(3)
+    assert gradient.dtype == jax.dtypes.float0
+
+
+def test_jax_runs_the_function_while_it_is_debugged() -> None:
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        gemmsmith.jit(jnp.log, **CPU)(-1.0)

@@ -165,18 +165,71 @@ def test_unchanged_weights_are_packed_once(compiles, monkeypatch):
 
 
 @both_doors
-@pytest.mark.parametrize("view_first", [False, True])
-def test_weights_that_numpy_can_write(door, view_first):
+@pytest.mark.parametrize("way", ["numpy()", "from_dlpack", "from_numpy", "memmap"])
+def test_weights_that_numpy_can_write(door, way, tmp_path):
     module, x = nn.Linear(16, 16), torch.randn(4, 16)
-    if view_first:
+    if way == "numpy()":
         array = module.weight.detach().numpy()
+    elif way == "from_dlpack":
+        array = np.from_dlpack(module.weight.detach())
     else:
-        array = np.ones((16, 16), np.float32)
+        np.save(tmp_path / "weight.npy", np.ones((16, 16), np.float32))
+        array = np.load(tmp_path / "weight.npy", mmap_mode="c" if way == "memmap" else None)
         module.weight = nn.Parameter(torch.from_numpy(array))
     compiled = door(module)
     for _ in range(3):
         assert_close(compiled(x), x @ torch.tensor(array).T + module.bias)
         array[2] += 1
+
+
+def test_pytorchs_own_aliases_do_not_stop_the_packing():
+    module, x = nn.Linear(4, 4), torch.ones(4, requires_grad=True)
+    state, result = module.state_dict(), module(x)
+    compiled = gemmsmith.from_torch(module, x.detach(), **CPU)
+    assert [a.role for a in compiled.models[0].arguments] == ["weight", "weight", "call"]
+    state["weight"] += 1
+    assert_close(compiled(x), result + 4)
+
+
+@both_doors
+def test_swapped_tensors(door):
+    module, x = nn.Linear(4, 4), torch.ones(4)
+    compiled = door(module)
+    with torch.no_grad():
+        compiled(x)
+        torch.utils.swap_tensors(module.weight, nn.Parameter(torch.eye(4)))
+        assert_close(compiled(x), x + module.bias)
+
+
+def test_replaced_parameters_free_their_binding():
+    module, x = nn.Linear(4, 4), torch.ones(4)
+    compiled = gemmsmith.from_torch(module, x, **CPU)
+    first = weakref.ref(compiled.models[0])
+    module.load_state_dict(nn.Linear(4, 4).state_dict(), assign=True)
+    assert_close(compiled(x), module(x))
+    gc.collect()
+    assert first() is None
+
+
+def test_a_bound_context_follows_the_weights_but_not_the_callers_objects():
+    class Project(nn.Linear):
+        def forward(self, context, x):
+            return super().forward(context.states) * x
+
+    module, context, x = Project(4, 4), SimpleNamespace(states=torch.ones(4)), torch.ones(4)
+    step = gemmsmith.from_torch(module, context=[0], **CPU).bind(context)
+    original = copy.deepcopy(context)
+    for _ in range(2):
+        context.states += 1
+        module.weight.data += 1
+        assert_close(step(x), module(original, x))
+
+
+def test_a_copy_of_the_wrapper_has_its_own_module():
+    module, x = nn.Linear(4, 4), torch.ones(4)
+    copied, before = copy.deepcopy(gemmsmith.from_torch(module, x, **CPU)), module(x)
+    module.bias.data += 1
+    assert_close(copied(x), before)
 
 
 def test_weights_in_shared_memory_are_read_on_every_call():
@@ -209,6 +262,9 @@ def test_hooks_globals_and_methods(monkeypatch):
     ):
         change()
         assert_close(compiled(ids), module(ids))
+    with nn.modules.module.register_module_forward_hook(lambda _module, _inputs, y: y + 1):
+        assert_close(compiled(ids), module(ids))
+    assert_close(compiled(ids), module(ids))
 
 
 @both_doors

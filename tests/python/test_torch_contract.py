@@ -1,8 +1,8 @@
 """Views, gradients, fallbacks and errors are as in PyTorch."""
 
+import logging
 import os
 import threading
-import warnings
 
 import pytest
 import torch
@@ -88,19 +88,29 @@ def test_backward_raises(door):
     assert x.grad is None
 
 
-def test_backward_raises_through_parameters_and_written_inputs():
+@both_doors
+def test_backward_raises_through_written_inputs(door):
     linear, head = nn.Linear(4, 4), nn.Linear(4, 1)
 
-    def function(cache, x):
+    def function(cache, x, other):
         cache[0] = linear(x)
-        return linear(x), linear(x).detach(), x * 2
+        return linear(other), linear(x).detach(), other * 2
 
     cache = torch.zeros(2, 4)
-    results = torch_compile(function)(cache, ramp(4))
+    results = door(function)(cache, ramp(4).requires_grad_(), ramp(4))
     assert [result.requires_grad for result in results] == [True, False, False]
     for tensor in (results[0], cache):
         with pytest.raises(gemmsmith.Error, match="inference only"):
             head(tensor).sum().backward()
+
+
+@both_doors
+def test_a_write_through_a_returned_view_reaches_the_gradient(door):
+    leaf = ramp(2, 3).requires_grad_()
+    row, _ = door(lambda x: (x[1], x + 1))(base := leaf * 1)
+    row.mul_(5)
+    base.sum().backward()
+    assert leaf.grad.tolist() == [[1] * 3, [5] * 3]
 
 
 def test_from_torch_freezes_the_modules_own_parameters():
@@ -188,7 +198,7 @@ def export(function):
         (lambda x: x + torch.rand(3), "rand"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),
         (lambda x: x + 1 if x.sum() > 0 else x, "ata-dependent"),
-        (lambda x: x @ x[:2], "cannot trace"),
+        (lambda x: F.linear(x, x.double()), "mix the types|same dtype"),
     ],
 )
 def test_refusals_name_their_cause(door, function, cause, capfd):
@@ -214,17 +224,41 @@ def test_python_that_dynamo_cannot_follow_runs_between_compiled_pieces():
     assert len(compiled.models) == 4
 
 
-def test_printing_and_warning_happen_on_each_call(capsys):
+@pytest.mark.filterwarnings("ignore:Gemmsmith compiles")
+def test_printing_and_logging_happen_on_each_call(capsys, caplog):
+    logger = logging.getLogger("model")
+
     def function(x):
         print("sum", x.sum())
-        warnings.warn("careful", stacklevel=1)
+        logger.error("careful")
         return x + 1
 
     compiled = from_torch(function)
     for x in (ramp(3), ramp(3) * 2):
-        with pytest.warns(UserWarning, match="careful"):
-            compiled(x)
+        compiled(x)
     assert capsys.readouterr().out == "sum tensor(3.)\nsum tensor(6.)\n"
+    assert caplog.messages.count("careful") == 2
+
+
+def test_a_modules_own_errors_are_pytorchs():
+    def function(x):
+        if len(x) > 3:
+            raise ValueError("too many rows")
+        return x @ x
+
+    compiled = from_torch(function)
+    with pytest.raises(ValueError, match=r"^too many rows$"):
+        compiled(ramp(4, 4))
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        compiled(ramp(2, 3))
+    assert_close(compiled(ramp(2, 2)), function(ramp(2, 2)))
+
+
+def test_transforms_see_the_module_itself():
+    module, x = nn.Linear(4, 4), ramp(3, 4)
+    compiled = gemmsmith.from_torch(module, x, **CPU)
+    assert_close(torch.func.jacfwd(compiled)(x), torch.func.jacfwd(module)(x))
+    assert_close(torch.vmap(compiled)(x[None]), module(x[None]))
 
 
 def test_example_inputs_are_not_run():

@@ -2,17 +2,15 @@
 
 import builtins
 import functools
-import logging
 import re
 import sys
 import types
-import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from torch._dynamo.convert_frame import fullgraph_capture
-from torch._dynamo.exc import Unsupported
+from torch._dynamo.convert_frame import _clear_fake_mode_weakrefs, fullgraph_capture
+from torch._dynamo.exc import TorchRuntimeError, Unsupported
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch._dynamo.variables.torch_function import torch_function_mode_stack_state_mgr
 from torch._export.utils import _compiling_state_context
@@ -27,7 +25,6 @@ from gemmsmith._torch.guards import Guards
 from gemmsmith._torch.segment import MakeSegment
 from gemmsmith._torch.tracing import summary, tracing
 
-_LOG_METHODS = ("debug", "info", "warning", "error")
 _SETTINGS = {
     # Every size and number is a constant of the graph.
     "assume_static_by_default": True,
@@ -38,9 +35,6 @@ _SETTINGS = {
     "skip_nnmodule_hook_guards": False,
     "skip_tensor_guards_with_matching_dict_tags": False,
     "allow_rnn": True,
-    # These happen after the graph has run.
-    "reorderable_logging_functions": {print, warnings.warn},
-    "ignore_logging_functions": {getattr(logging.Logger, name) for name in _LOG_METHODS},
     "record_runtime_overhead": False,
 }
 # These ops then reach the graph, where they are refused by name.
@@ -49,6 +43,10 @@ _UNBROKEN = {"capture_dynamic_output_shape_ops": True, "capture_scalar_outputs":
 
 def _call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return module(*args, **kwargs)
+
+
+def brings_gradients(*trees: object) -> bool:
+    return any(getattr(leaf, "requires_grad", False) for leaf in pytree.tree_leaves(trees))
 
 
 def _describe(
@@ -68,6 +66,10 @@ class NotOneGraphError(Error):
     """Dynamo cannot follow some of a module's Python, although no tensor's value steers it."""
 
 
+class ModuleFailsError(Error):
+    """The module itself raises an exception for these arguments, as far as Dynamo can tell."""
+
+
 def _private_call() -> types.FunctionType:
     """Dynamo keeps state in the code and in the globals of the function that it traces."""
     scope = {"__builtins__": builtins, "__name__": __name__}
@@ -81,13 +83,17 @@ class Capture:
     """
 
     def __init__(
-        self, call: dict[str, Any], context: Collection[int], make_segment: MakeSegment
+        self,
+        call: dict[str, Any],
+        context: Collection[int],
+        make_segment: MakeSegment,
+        grad_enabled: bool,
     ) -> None:
         """`call` has the arguments of _call, which `holds` and `run` take too."""
         function = _private_call()
         with (
             tracing(call["module"]),
-            torch.no_grad(),
+            torch.set_grad_enabled(grad_enabled),
             torch._dynamo.config.patch(_SETTINGS | _UNBROKEN),
             # Libraries have plainer code for a graph that must be whole, and ask is_exporting().
             _compiling_state_context(),
@@ -97,8 +103,10 @@ class Capture:
             try:
                 with torch_function_mode_stack_state_mgr:
                     output = fullgraph_capture(function, (), call)
-            except Unsupported as error:
-                if re.match("Data.dependent|Observed exception", str(error)):
+            except (TorchRuntimeError, Unsupported) as error:
+                if isinstance(error, TorchRuntimeError) or "Observed exception" in str(error):
+                    raise ModuleFailsError(summary(error)) from None
+                if re.match("Data.dependent", str(error)):
                     raise
                 raise NotOneGraphError(summary(error)) from None
             traced, captured = output.graph_capture_output, output.backend_input
@@ -113,8 +121,17 @@ class Capture:
                         graph, examples, make_segment, whole=True, describe=describe
                     )
                 function.__globals__[captured.backend_id] = compiled
+                # Weak references to the module's tensors would stop torch.utils.swap_tensors.
+                captured.tensor_to_context.clear()
+                fakes = (node.meta.get("example_value") for node in graph.graph.nodes)
+                for mode in {captured.fake_mode, *(getattr(x, "fake_mode", None) for x in fakes)}:
+                    _clear_fake_mode_weakrefs(mode)
+        # A module's parameters need gradients unless told otherwise, so they alone say nothing.
+        self.needs_gradients = False
         if captured is not None:
             compiled.prepare(examples)
+            given = (x for x in examples if not isinstance(x, torch.nn.Parameter))
+            self.needs_gradients = brings_gradients(call["args"], call["kwargs"], *given)
         self.run = types.FunctionType(traced.bytecode, function.__globals__)
 
 
@@ -129,10 +146,8 @@ def capture_in_pieces(make_segment: MakeSegment) -> Callable[..., Any]:
     )
 
     def run(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        leaves = pytree.tree_leaves((args, kwargs))
-        tracked = any(getattr(leaf, "requires_grad", False) for leaf in leaves)
         with (
-            torch.set_grad_enabled(tracked and torch.is_grad_enabled()),
+            torch.set_grad_enabled(torch.is_grad_enabled() and brings_gradients(args, kwargs)),
             torch._dynamo.config.patch(_SETTINGS | {"accumulated_recompile_limit": sys.maxsize}),
         ):
             return compiled(module, args, kwargs)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 from torch.fx import Node
@@ -82,8 +83,7 @@ def describe_input(node: Node, example: object) -> tuple[str, Role]:
 class CompiledGraph:
     """Is made within Dynamo's tracing context, and is then called as `graph` is.
 
-    `whole` is from_torch's mode. An op with no lowering is then an error, and weights are frozen:
-    only the other inputs can make a result depend on gradients.
+    With `whole`, an op that has no lowering is an error.
     """
 
     def __init__(
@@ -96,14 +96,20 @@ class CompiledGraph:
     ) -> None:
         inputs = graph.graph.find_nodes(op="placeholder")
         self._graph = graph
-        self._whole = whole
+        self._grad_enabled = torch.is_grad_enabled()
         self._described = list(map(describe, inputs, examples))
         self._dense = [i for i, example in enumerate(examples) if _is_dense(example)]
         self._written: set[int] = set()
+        self._viewed: dict[int, int] = {}  # The input that a result is a view of.
 
         def compile_aten(aten: torch.fx.GraphModule, _examples: object) -> AtenGraph:
-            effects = TracingContext.get().fw_metadata.input_info
-            self._written = {i for i, info in enumerate(effects) if info.mutates_data}
+            effects = TracingContext.get().fw_metadata
+            self._written = {i for i, info in enumerate(effects.input_info) if info.mutates_data}
+            self._viewed = {
+                i: info.base_idx
+                for i, info in enumerate(effects.output_info)
+                if info.output_type in (OutputType.alias_of_input, OutputType.is_input)
+            }
             for node in aten.graph.find_nodes(op="placeholder"):
                 if (index := _origin(node)[0]) >= 0:
                     node.meta["argument"] = self._described[index]
@@ -120,21 +126,14 @@ class CompiledGraph:
                 keep_inference_input_mutations=True,
             )
 
-        self._needing_gradients = [
-            i
-            for i, example in enumerate(examples)
-            if getattr(example, "requires_grad", False)
-            and not (whole and self._described[i][1] == "weight")
-        ]
+        # Dynamo's own tensors say what autograd would record.
         outputs = [node.meta.get("example_value") for node in graph.graph.output_node().args[0]]
-        self._differentiable_results = [
+        self._sources = [i for i, x in enumerate(examples) if getattr(x, "requires_grad", False)]
+        self._tracked_results = [i for i, x in enumerate(outputs) if getattr(x, "grad_fn", None)]
+        self._tracked_updates = [
             i
-            for i, value in enumerate(outputs)
-            if isinstance(value, torch.Tensor)
-            and (value.is_floating_point() if whole else value.requires_grad)
-        ]
-        self._differentiable_updates = [
-            i for i in self._written if inputs[i].meta["example_value"].grad_fn is not None
+            for i in self._written
+            if self._grad_enabled and inputs[i].meta["example_value"].grad_fn is not None
         ]
 
     def prepare(self, inputs: Sequence[Any]) -> None:
@@ -148,20 +147,25 @@ class CompiledGraph:
 
     def __call__(self, *inputs: Any) -> Any:
         if self._written and self._writes_shared_memory(inputs):
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not self._whole):
-                results = self._graph(*inputs)
-            if not self._whole:
-                return results
-        else:
-            results = self._run(*inputs)
-        if not self._needing_gradients or (self._whole and not torch.is_grad_enabled()):
-            return results
-        sources, results = [inputs[i] for i in self._needing_gradients], list(results)
-        with torch.enable_grad():
-            for i in self._differentiable_updates:
-                _NoBackward.apply(inputs[i], True, *sources)
-            for i in self._differentiable_results:
-                results[i] = _NoBackward.apply(results[i], False, *sources)
+            with torch.set_grad_enabled(self._grad_enabled):
+                return self._graph(*inputs)
+        results = self._run(*inputs)
+        if self._tracked_results or self._tracked_updates:
+            with torch.enable_grad():
+                return self._track(inputs, list(results))
+        return results
+
+    def _track(self, inputs: Sequence[Any], results: list[Any]) -> list[Any]:
+        sources = [inputs[i] for i in self._sources]
+        for i in self._tracked_updates:
+            _NoBackward.apply(inputs[i], True, *sources)
+        for i in self._tracked_results:
+            result, base = results[i], inputs[self._viewed[i]] if i in self._viewed else None
+            if base is not None and base.dtype == result.dtype:
+                # Autograd must know of a later write through the view.
+                results[i] = base.as_strided(result.shape, result.stride(), result.storage_offset())
+            else:
+                results[i] = _NoBackward.apply(result, False, *sources)
         return results
 
     def _writes_shared_memory(self, inputs: Sequence[Any]) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -10,9 +12,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from gemmsmith._errors import InvalidArgumentError
+from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._model import Model, Options, check_options
-from gemmsmith._torch.capture import Capture, NotOneGraphError, capture_in_pieces
+from gemmsmith._torch.capture import Capture, ModuleFailsError, NotOneGraphError, capture_in_pieces
 from gemmsmith._torch.compiled_graph import CompiledGraph
 from gemmsmith._torch.segment import BOUND_CONTEXT, Segment, Signature
 from gemmsmith._torch.tracing import LOCK
@@ -28,18 +30,31 @@ def _describe(leaf: object) -> object:
     return leaf if isinstance(leaf, int | float | str | None) else type(leaf)
 
 
+def _is_transforming() -> bool:
+    """Whether the caller wants more than values, as torch.func and the JIT's tracer do."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
+
+
+def _copy(leaf: object) -> object:
+    return leaf.clone() if isinstance(leaf, torch.Tensor) else copy.deepcopy(leaf)
+
+
 class _Segments:
     """Lets traces that differ only in their guards share their compiled code and weights."""
 
     def __init__(self, options: Options) -> None:
         check_options(options)
-        self._options = options
+        self.options = options
         self._in_use: weakref.WeakValueDictionary[Signature, Segment] = (
             weakref.WeakValueDictionary()
         )
 
     def get(self, signature: Signature) -> Segment:
-        return self._in_use.setdefault(signature, Segment(signature, self._options))
+        return self._in_use.setdefault(signature, Segment(signature, self.options))
 
     def models(self) -> list[Model]:
         return [model for segment in list(self._in_use.values()) if (model := segment.model)]
@@ -55,14 +70,18 @@ class Module:
         self._last: Capture | None = None
         self._segments = _Segments(options)
         self._broken: set[Hashable] = set()  # The arguments for which there is no one graph.
-        self._in_pieces: Callable[..., Any] | None = None
 
     @property
     def models(self) -> list[Model]:
         """What has been compiled so far, oldest first."""
         return self._segments.models()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Module, (self._module, self._context, self._segments.options)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _is_transforming():
+            return self._module(*args, **kwargs)
         return self.specialize(args, kwargs)(self._module, args, kwargs)
 
     def bind(self, *context: Any) -> Callable[..., Any]:
@@ -71,8 +90,8 @@ class Module:
             raise InvalidArgumentError(
                 f"bind takes the arguments at positions {self._context}, not {len(context)} values"
             )
-        context = pytree.tree_map_only(torch.Tensor, torch.clone, context)
-        bound: dict[Model, Model] = {}
+        context = pytree.tree_map(_copy, context)
+        bound: weakref.WeakKeyDictionary[Segment, Any] = weakref.WeakKeyDictionary()
 
         def call(*args: Any, **kwargs: Any) -> Any:
             merged = list(args)
@@ -89,38 +108,47 @@ class Module:
     def specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         """The function that does this call, given the module, `args` and `kwargs`."""
         call = {"module": self._module, "args": args, "kwargs": kwargs}
-        if (last := self._last) and last.holds(call):
-            return last.run
-        key = tuple(map(_describe, pytree.tree_leaves((args, kwargs))))
-        if (run := self._find(key, call)) is None:
-            with LOCK:
-                run = self._find(key, call) or self._capture(key, call)
-        return run
+        capture = self._last
+        if capture is None or not capture.holds(call):
+            capture = self._last = self._capture(call, grad_enabled=False)
+        if capture and capture.needs_gradients and torch.is_grad_enabled():
+            capture = self._capture(call, grad_enabled=True)
+        return capture.run if capture else self._in_pieces
 
-    def _find(self, key: Hashable, call: dict[str, Any]) -> Callable[..., Any] | None:
-        for capture in self._captures.get(key, ()):
-            if capture.holds(call):
-                self._last = capture
-                return capture.run
-        return self._in_pieces if key in self._broken else None
+    @functools.cached_property
+    def _in_pieces(self) -> Callable[..., Any]:
+        return capture_in_pieces(self._segments.get)
 
-    def _capture(self, key: Hashable, call: dict[str, Any]) -> Callable[..., Any]:
-        count = len(call["args"])
-        if any(not 0 <= position < count for position in self._context):
+    def _capture(self, call: dict[str, Any], grad_enabled: bool) -> Capture | None:
+        """An earlier one that holds, or else a new one. None if the call is not one graph."""
+        key = grad_enabled, *map(_describe, pytree.tree_leaves((call["args"], call["kwargs"])))
+
+        def find() -> Capture | None:
+            return next((each for each in self._captures.get(key, ()) if each.holds(call)), None)
+
+        if (capture := find()) or key in self._broken:
+            return capture
+        if any(not 0 <= position < len(call["args"]) for position in self._context):
             raise InvalidArgumentError(
-                f"context is {self._context}, but there are {count} positional arguments"
+                f"context is {self._context}, but {len(call['args'])} arguments are positional"
             )
-        try:
-            self._last = capture = Capture(call, self._context, self._segments.get)
-        except NotOneGraphError as error:
-            if self._in_pieces is None:
-                name = type(self._module).__name__
-                warnings.warn(f"Gemmsmith compiles {name} in pieces: {error}", RuntimeWarning, 4)
-                self._in_pieces = capture_in_pieces(self._segments.get)
-            self._broken.add(key)
-            return self._in_pieces
-        self._captures[key] = [capture, *self._captures.get(key, ())][:_MOST_CAPTURES]
-        return capture.run
+        with LOCK:
+            if capture := find():
+                return capture
+            try:
+                capture = Capture(call, self._context, self._segments.get, grad_enabled)
+                self._captures[key] = [capture, *self._captures.get(key, ())][:_MOST_CAPTURES]
+                return capture
+            except (ModuleFailsError, NotOneGraphError) as error:
+                failure = error
+        name = type(self._module).__name__
+        if isinstance(failure, ModuleFailsError):
+            self._module(*call["args"], **call["kwargs"])  # Raises PyTorch's own exception.
+            raise Error(f"cannot trace {name}, although PyTorch can run it: {failure}")
+        if not self._broken:
+            warnings.warn(f"Gemmsmith compiles {name} in pieces: {failure}", RuntimeWarning, 4)
+        self._broken.add(key)
+        return None
 
 
 def backend(

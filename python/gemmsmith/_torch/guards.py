@@ -19,21 +19,17 @@ _CHILDREN = ("_modules", "_parameters", "_buffers")
 # These read no more of such an object than an _Attributes does.
 _SHALLOW = {
     torch.nn.Module: ("TYPE_MATCH", "NOT_PRESENT_IN_GENERIC_DICT"),
-    torch.Tensor: ("TENSOR_MATCH",),
+    torch.nn.Parameter: ("TENSOR_MATCH",),
     dict: ("TYPE_MATCH", "EMPTY_NN_MODULE_HOOKS_DICT"),
     type: ("CLASS_MATCH",),
 }
 
 
-def _ignoring_autograd(work: Callable[..., Any], *args: object) -> Any:
-    """Guards are made and checked in this way, so that one trace serves every mode of autograd."""
-    with torch._C._AutoDispatchBelowADInplaceOrView():
-        enabled = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)  # torch.no_grad() costs more than a small model's guards.
-        try:
-            return work(*args)
-        finally:
-            torch._C._set_grad_enabled(enabled)
+# Dynamo has no guards on these.
+_GLOBAL_HOOKS = [
+    torch.nn.modules.module._global_forward_hooks,
+    torch.nn.modules.module._global_forward_pre_hooks,
+]
 
 
 def same_views_as(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
@@ -126,20 +122,32 @@ class _Checker(CheckFunctionManager):
 
 
 class Guards:
-    """The conditions under which a trace does what its function would."""
+    """The conditions under which a trace does what its function would.
+
+    They are made and checked in the trace's own mode of autograd, whatever the caller's is, so that
+    no_grad, inference_mode and neither of them share one trace.
+    """
 
     def __init__(self, code: CodeType, graph: Any) -> None:
-        self._whole = _ignoring_autograd(_Checker, code, graph, False)
-        self._short = _ignoring_autograd(_Checker, code, graph, True)
-        self._attributes = _ignoring_autograd(_Attributes, self._short.roots, self._short.skipped)
+        self._grad_enabled = torch.is_grad_enabled()
+        self._global_hooks = [hooks.copy() for hooks in _GLOBAL_HOOKS]
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            self._whole, self._short = _Checker(code, graph, False), _Checker(code, graph, True)
+            self._attributes = _Attributes(self._short.roots, self._short.skipped)
 
     def hold(self, variables: Mapping[str, object]) -> bool:
         """`variables` has the function's arguments, by name."""
-        return bool(_ignoring_autograd(self._hold, variables))
+        callers = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(self._grad_enabled)  # The public form is many times slower.
+        try:
+            with torch._C._AutoDispatchBelowADInplaceOrView():
+                return self._global_hooks == _GLOBAL_HOOKS and self._hold(variables)
+        finally:
+            torch._C._set_grad_enabled(callers)
 
-    def _hold(self, variables: Mapping[str, object]) -> Any:
+    def _hold(self, variables: Mapping[str, object]) -> bool:
         if not self._short.guard_manager.root.check(variables):
-            return self._whole.guard_manager.root.check(variables)
+            return bool(self._whole.guard_manager.root.check(variables))
         if not self._attributes.unchanged():
             attributes = _Attributes(self._short.roots, self._short.skipped)
             if not self._whole.guard_manager.root.check(variables):

@@ -15,8 +15,15 @@ from gemmsmith._torch.registry import Result, lowers
 _DROPOUT = "dropout is random; call the module's eval()"
 
 
+def _require_one_type(*operands: Value | None) -> None:
+    """PyTorch refuses a mixture, but only when it runs the op."""
+    if len(types := {str(x.dtype) for x in operands if x is not None}) > 1:
+        raise NotImplementedError(f"its operands mix the types {' and '.join(sorted(types))}")
+
+
 def _dot(a: Value, b: Value, batch: int, b_dim: int, dtype: torch.dtype | None = None) -> Value:
     """Contracts a's last dimension with `b_dim`. Both start with `batch` shared dimensions."""
+    _require_one_type(a, b)
     b_dim, shared = b.axis(b_dim), list(range(batch))
     numbers = (
         f"#stablehlo.dot<lhs_batching_dimensions = {shared}, rhs_batching_dimensions = {shared}, "
@@ -51,6 +58,7 @@ def _skips_product(op: Any, out: Result, *operands: Value) -> bool:
 def _add_matmul(
     op: Any, out: Result, c: Value, a: Value, b: Value, beta: Scalar, alpha: Scalar
 ) -> Value:
+    _require_one_type(c, a, b)
     if alpha == 0 and a.dtype.is_floating_point and _skips_product(op, out, c, a, b):
         product = out.cast(0, accumulator(a.dtype)).expand(out.shape)
     else:
@@ -65,6 +73,7 @@ for _name in ("addmm", "addmv", "baddbmm"):
 
 @lowers("linear.default")
 def _linear(out: Result, x: Value, weight: Value, bias: Value | None) -> Value:
+    _require_one_type(x, bias)
     product = _dot(x, weight, 0, -1)
     return product if bias is None else product + bias
 
@@ -83,6 +92,7 @@ def _attention(
 ) -> Value:
     if dropout:
         raise NotImplementedError(_DROPOUT)
+    _require_one_type(q, k, v)
     if grouped:
         k, v = (x.repeat_each(x.rank - 3, q.shape[-3] // x.shape[-3]) for x in (k, v))
     q, k, v = _with_common_batch(q, k, v)
@@ -124,6 +134,7 @@ def _convolution(
     extra: list[int],
     groups: int,
 ) -> Value:
+    _require_one_type(x, weight, bias)
     count = weight.rank - 2
     stride, padding, dilation, extra = (_each(v, count) for v in (stride, padding, dilation, extra))
     pairs = [[amount, amount] for amount in padding]

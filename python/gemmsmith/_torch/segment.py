@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
 import logging
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,11 @@ from torch import Tensor
 from gemmsmith._arrays import BFLOAT16, Role
 from gemmsmith._model import Model, Options, compile
 from gemmsmith._torch.tracing import LOCK
-from gemmsmith._torch.watch import Snapshot, start_watching
+from gemmsmith._torch.watch import Snapshot, alias_for_reading, count_users, start_watching
 
-# While it is set, keeps each model's work on the context from one call to the next.
-BOUND_CONTEXT: contextvars.ContextVar[dict[Model, Model]] = contextvars.ContextVar("bound_context")
+# While it is set, keeps each segment's work on the context from one call to the next.
+BOUND_CONTEXT: contextvars.ContextVar[MutableMapping[Segment, tuple[Model, Snapshot, Model]]]
+BOUND_CONTEXT = contextvars.ContextVar("bound_context")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class _Executable:
     """The function, compiled with certain arguments as weights, and bound to their values.
 
     torch.compile runs one graph for all the layers of a kind, so there is a binding for each set
-    of parameters, which lives as long as they all do.
+    of parameters. Making a new one drops those whose parameters have gone.
     """
 
     def __init__(
@@ -60,7 +62,7 @@ class _Executable:
         self.rest = sorted({*range(len(inputs))} - {*weights, *self.context})
         self.parameters = [i for i in weights if isinstance(inputs[i], torch.nn.Parameter)]
         self._gpu = signature.gpu
-        self._bindings: dict[tuple[int, ...], tuple[Snapshot, Model, object]] = {}
+        self._bindings: dict[tuple[int, ...], tuple[Snapshot, Model, list[Any]]] = {}
         settings: Options = {"device": str(self._gpu or "cpu"), **options}
         snapshot = Snapshot([inputs[i] for i in weights])
         arrays = self._arrays(inputs)
@@ -68,8 +70,7 @@ class _Executable:
         self._remember(inputs, snapshot)
 
     def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, object]:
-        """Detached, so that a model keeps a weight's memory alive but not the weight itself."""
-        arrays = {i: _for_reading(inputs[i].detach()) for i in self.weights}
+        arrays = {i: _for_reading(alias_for_reading(inputs[i])) for i in self.weights}
         if self._gpu:
             torch.cuda.synchronize(self._gpu)
         return arrays
@@ -78,14 +79,13 @@ class _Executable:
         return tuple([id(inputs[i]) for i in self.parameters])
 
     def _remember(self, inputs: Sequence[Tensor], snapshot: Snapshot) -> None:
-        key, this = self._key(inputs), weakref.ref(self)
-
-        def forget(_: object) -> None:
-            if alive := this():
-                alive._bindings.pop(key, None)
-
-        watchers = [weakref.ref(inputs[i], forget) for i in self.parameters]
-        self._bindings[key] = snapshot, self.model, watchers
+        # A weak reference to a parameter itself would stop torch.utils.swap_tensors.
+        storages = [weakref.ref(inputs[i].untyped_storage()) for i in self.parameters]
+        self._bindings = {
+            key: binding
+            for key, binding in self._bindings.items()
+            if all((storage := each()) is not None and count_users(storage) for each in binding[2])
+        } | {self._key(inputs): (snapshot, self.model, storages)}
 
     def find(self, inputs: Sequence[Tensor]) -> tuple[Model | None, list[int]]:
         """The model that is bound to the weights as they are now, or else those that differ."""
@@ -127,7 +127,8 @@ class Segment:
                 weights = executable.weights
                 # What changes while the parameters do not is likely to change on every call.
                 state = () if {*changed} & {*executable.parameters} else changed
-            fit = [i for i in weights if i not in state and start_watching(inputs[i])]
+            fit = [i for i in weights if i not in state]
+            fit = list(itertools.compress(fit, start_watching([inputs[i] for i in fit])))
             if executable and fit == weights:
                 return executable, executable.bind(inputs)
             if unfit := len(weights) - len(fit):
@@ -137,16 +138,23 @@ class Segment:
             self._executable = _Executable(self._signature, fit, inputs, self._options)
             return self._executable, self._executable.model
 
+    def _with_context(self, model: Model, context: list[Tensor], stream: int | None) -> Model:
+        kept = BOUND_CONTEXT.get(None)
+        if kept and (last := kept.get(self)) and last[0] is model and not last[1].changed(context):
+            return last[2]
+        bound = model.bind(*map(_for_reading, context), stream=stream)
+        if kept is not None:
+            with LOCK:
+                if all(start_watching([tensor for tensor in context if tensor.numel()])):
+                    kept[self] = model, Snapshot(context), bound
+        return bound
+
     def run(self, *inputs: Tensor) -> Sequence[Tensor]:
         signature, gpu = self._signature, self._signature.gpu
         stream = torch.cuda.current_stream(gpu).cuda_stream if gpu else None
         executable, model = self.prepare(inputs)
         if executable.context:
-            bound = BOUND_CONTEXT.get({})
-            if model not in bound:
-                context = [_for_reading(inputs[i]) for i in executable.context]
-                bound[model] = model.bind(*context, stream=stream)
-            model = bound[model]
+            model = self._with_context(model, [inputs[i] for i in executable.context], stream)
 
         out: list[Tensor | None] = [None] * len(signature.results)
         if gpu:

@@ -1,6 +1,7 @@
 """What every use of PyTorch's tracers shares: their lock, and the wording of their failures."""
 
 import contextlib
+import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,7 +37,7 @@ def tracing(module: torch.nn.Module) -> Iterator[None]:
         except Error:
             raise
         except Exception as error:
-            raise Error(
-                f"cannot trace {type(module).__name__} as one graph: {summary(error)}\n"
-                'torch.compile(backend="gemmsmith") runs in PyTorch what it cannot trace'
-            ) from None
+            advice = "\ntorch.compile runs in PyTorch what it cannot trace" * bool(
+                re.search("data.dependent", str(error), re.IGNORECASE)
+            )
+            raise Error(f"cannot trace {type(module).__name__}: {summary(error)}{advice}") from None

@@ -6,12 +6,15 @@ hands out a pointer for writing, and moves nothing. Memory that something else c
 time, such as a NumPy array or another process, cannot be watched.
 """
 
+import contextlib
+import gc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gemmsmith._torch.guards import same_views_as
 
@@ -27,19 +30,54 @@ def _number(tensor: Tensor) -> int | None:
     return getattr(tensor.untyped_storage(), "_gemmsmith_mark", None)
 
 
-def _has_other_users(tensor: Tensor) -> bool:
-    storage = tensor.untyped_storage()
-    return bool(torch._C._storage_Use_Count(storage._cdata) > 2)  # `tensor`, and `storage` itself.
+def alias_for_reading(tensor: Tensor) -> Tensor:
+    """Keeps the memory alive but not `tensor` itself, and does not count as a user."""
+    alias = tensor.detach()
+    vars(tensor.untyped_storage()).setdefault("_gemmsmith_readers", WeakIdKeyDictionary())[
+        alias
+    ] = 1
+    return alias
 
 
-def _is_private_mapping(tensor: Tensor) -> bool:
-    """Whether the memory is a copy of a file that is this process's own, as checkpoints are."""
+def _readers(storage: torch.UntypedStorage) -> Collection[Tensor]:
+    return getattr(storage, "_gemmsmith_readers", ())
+
+
+def count_users(storage: torch.UntypedStorage) -> int:
+    """The tensors that view it."""
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1 - len(_readers(storage))
+
+
+def _may_be_exported(tensor: Tensor) -> bool:
+    """A DLPack export, which can be written at any time, holds its tensor from C++."""
+    return not tensor.requires_grad and tensor._use_count() > 1
+
+
+def _exported_storages(tensors: Sequence[Tensor]) -> set[int]:
+    """Searches the heap for exported aliases, unless the tensors have no aliases at all."""
+    if any(count_users(tensor.untyped_storage()) > 1 for tensor in tensors):
+        tensors = [each for each in gc.get_objects() if type(each) in (Tensor, torch.nn.Parameter)]
+    held = (t for t in tensors if _may_be_exported(t) and torch._C._has_storage(t))
+    return {t.untyped_storage()._cdata for t in held if t not in _readers(t.untyped_storage())}
+
+
+def _is_checkpoint(tensor: Tensor) -> bool:
+    """Whether the memory is a private map of a file, as PyTorch's and safetensors' loaders make.
+
+    They close the file. Python's mmap keeps it open, and its owner may write through the map.
+    """
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         span, access, _offset, _device, inode, *_ = line.split()
         begin, end = (int(address, 16) for address in span.split(b"-"))
-        if begin <= tensor.const_data_ptr() < end:
-            return access.endswith(b"p") and inode != b"0"
+        if begin <= tensor.const_data_ptr() < end and access.endswith(b"p") and int(inode):
+            return int(inode) not in _open_inodes()
     return False
+
+
+def _open_inodes() -> Iterator[int]:
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # It has been closed since.
+            yield descriptor.stat().st_ino
 
 
 def _mark(tensor: Tensor) -> bool:
@@ -52,22 +90,29 @@ def _mark(tensor: Tensor) -> bool:
     return True
 
 
-def start_watching(tensor: Tensor) -> bool:
-    """Returns whether the tensor can be watched. For one thread at a time."""
-    if _is_marked(tensor) and _number(tensor) is not None:
-        return True
-    if tensor.numel() == 0:
-        return False
+def _is_watched(tensor: Tensor) -> bool:
+    return _is_marked(tensor) and _number(tensor) is not None
+
+
+def _start(tensor: Tensor, exported: Collection[int]) -> bool:
+    storage = tensor.untyped_storage()
     # A storage stops being resizable when NumPy gets a view of it, and a foreign one never is.
-    if not tensor.untyped_storage().resizable() and _has_other_users(tensor):
+    shared = not storage.resizable() and count_users(storage) > 1
+    if tensor.numel() == 0 or shared or storage._cdata in exported:
         return False
     if _mark(tensor):
         return True
-    if not _is_private_mapping(tensor):
+    if not _is_checkpoint(tensor):
         return False
     with torch.inference_mode(tensor.is_inference()):
         tensor.data = tensor.detach().clone()
     return _mark(tensor)
+
+
+def start_watching(tensors: Sequence[Tensor]) -> list[bool]:
+    """Returns whether each can be watched. For one thread at a time."""
+    exported = _exported_storages([tensor for tensor in tensors if not _is_watched(tensor)])
+    return [_is_watched(tensor) or _start(tensor, exported) for tensor in tensors]
 
 
 def _state(tensor: Tensor) -> object:
