@@ -120,6 +120,13 @@ def test_bfloat16() -> None:
     assert_close(gemmsmith.from_torch(module, x, **CPU)(x), module(x), rtol=3e-2, atol=1e-2)
 
 
+@pytest.mark.filterwarnings("error:Gemmsmith")
+def test_a_recurrent_layer() -> None:
+    module, x = torch.nn.LSTM(4, 6, bidirectional=True), torch.randn(3, 2, 4)
+    assert_close(gemmsmith.from_torch(module, x, **CPU)(x), module(x))
+
+
+@pytest.mark.filterwarnings("error:Gemmsmith")
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_transformers(kind: str) -> None:
     module = small_transformer(kind)

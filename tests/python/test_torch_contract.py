@@ -173,8 +173,9 @@ def test_an_op_with_no_lowering_runs_in_pytorch(compiles):
         lambda x: x + (x + 1)[x > 3].sum(),
         lambda x: torch.cond(x.sum() > 0, lambda y: y + 1, lambda y: y - 1, (x * 2,)) * 3,
         lambda x: F.max_pool2d(x[None] * 2, 2, return_indices=True)[1] + 1,
+        lambda x: torch._scaled_dot_product_flash_attention_for_cpu(*[x[None, None]] * 3)[1],
     ],
-    ids=["complex", "as_strided", "random", "data-dependent", "cond", "second result"],
+    ids=["complex", "as_strided", "random", "data-dependent", "cond", "indices", "logsumexp"],
 )
 def test_fallbacks_give_pytorchs_values(function):
     torch.manual_seed(0)

@@ -150,6 +150,7 @@ LAYERS: Cases = {
         F.scaled_dot_product_attention(t.q, t.k, t.k, t.mask, enable_gqa=True),
         F.scaled_dot_product_attention(t.q[:, :2], t.k, t.k, t.y, scale=0.3),
         F.scaled_dot_product_attention(t.k, t.k, t.k, is_causal=True),
+        torch._scaled_dot_product_flash_attention_for_cpu(t.q, t.q, t.q, scale=0.3)[0],
     ),
     "convolution": lambda t: (
         F.conv2d(t.image, t.filters, t.v, stride=2, padding=(1, 0), dilation=(1, 2), groups=2),
@@ -158,6 +159,7 @@ LAYERS: Cases = {
     ),
     "pooling": lambda t: (
         F.max_pool2d(t.image, 3, 2, 1, ceil_mode=True),
+        F.max_pool3d(t.image[None], 2, return_indices=True),
         F.avg_pool2d(t.image, 3, 2, 1, ceil_mode=True),
         F.avg_pool2d(t.image, 2, padding=1, count_include_pad=False),
         F.adaptive_avg_pool2d(t.image, (3, 4)),

@@ -3,6 +3,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ from gemmsmith._torch.registry import Result, find_lowering
 # Constants up to this size are written in the graph, where the rewrites can read them.
 MOST_INLINE_ELEMENTS = 1024
 
+_OUR_FOLDER = str(Path(__file__).parent)
+
 # Gives what stands for a node: a Value, a list of them, or a Python constant.
 Lookup = Callable[[Node], Any]
 
@@ -32,7 +35,11 @@ def name_of(node: Node) -> str:
 def place_of(node: Node) -> str:
     """The model's source line, to end a sentence with. Empty if it is not known."""
     lines = (node.meta.get("stack_trace") or "").splitlines()
-    starts = [i for i, line in enumerate(lines) if line.lstrip().startswith("File ")]
+    starts = [
+        i
+        for i, line in enumerate(lines)
+        if line.lstrip().startswith("File ") and _OUR_FOLDER not in line
+    ]
     return ", at\n" + "\n".join(lines[starts[-1] :][:2]) if starts else ""
 
 
@@ -121,7 +128,7 @@ def _trace_parts(node: Node, decomposition: Callable[..., Any]) -> Any:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
         if (result := decomposition(*args, **kwargs)) is NotImplemented:
             raise NotImplementedError
-        return result
+        return tuple(result) if isinstance(result, tuple) else result  # Not a named one.
 
     with FakeTensorMode():
         fakes = [empty_like(each.meta["val"]) for each in node.all_input_nodes]

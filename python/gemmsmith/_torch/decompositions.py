@@ -20,7 +20,8 @@ aten = torch.ops.aten
 # other values than the op itself.
 _KEPT_WHOLE = (
     "addmv baddbmm dot index_add index_copy index_fill linalg_vector_norm linear matmul mv "
-    "native_group_norm _native_batch_norm_legit_no_training scaled_dot_product_attention"
+    "native_group_norm _native_batch_norm_legit_no_training scaled_dot_product_attention "
+    "_scaled_dot_product_flash_attention_for_cpu"
 )
 _LINEAR = [aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d]
 

@@ -16,6 +16,8 @@ from torch._guards import Guard
 from gemmsmith import _native
 
 _CHILDREN = ("_modules", "_parameters", "_buffers")
+# No backward pass runs, and the others only say how the forward hooks are called.
+_NO_BEARING = ("._backward_hooks", "._backward_pre_hooks", "_hooks_with_kwargs")
 # These read no more of such an object than an _Attributes does.
 _SHALLOW = {
     torch.nn.Module: ("TYPE_MATCH", "NOT_PRESENT_IN_GENERIC_DICT"),
@@ -114,10 +116,10 @@ class _Checker(CheckFunctionManager):
                 found.update(_attributes(guard.name, module))
                 kept.append(guard.originating_source.make_guard(GuardBuilder.ID_MATCH))
         for guard in guards:
-            if guard.name in found and _is_shallow(guard, found[guard.name]):
-                self.skipped.add(guard.name)
-            else:
+            if guard.name not in found or not _is_shallow(guard, found[guard.name]):
                 kept.append(guard)
+            elif not guard.name.endswith(_NO_BEARING):
+                self.skipped.add(guard.name)
         return sorted(kept, key=Guard.sort_key)
 
 

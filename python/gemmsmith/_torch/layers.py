@@ -112,6 +112,13 @@ def _attention(
     return visible.reduce("or", [-1]).select(mixed, 0)
 
 
+@lowers("_scaled_dot_product_flash_attention_for_cpu")
+def _flash_attention(out: Result, q: Value, k: Value, v: Value, *rest: Any) -> list[Value]:
+    """PyTorch's decomposition gives the probabilities in place of the second result."""
+    dropout, causal, mask, scale = rest
+    return [_attention(out, q, k, v, mask, dropout, causal, scale, grouped=True)]
+
+
 def _each(values: Sequence[int], count: int) -> list[int]:
     """One value may stand for every spatial dimension."""
     return list(values) * (count if len(values) == 1 else 1)

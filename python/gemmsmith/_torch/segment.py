@@ -76,7 +76,7 @@ class _Executable:
         return arrays
 
     def _key(self, inputs: Sequence[Tensor]) -> tuple[int, ...]:
-        return tuple([id(inputs[i]) for i in self.parameters])
+        return tuple(map(id, map(inputs.__getitem__, self.parameters)))
 
     def _remember(self, inputs: Sequence[Tensor], snapshot: Snapshot) -> None:
         # A weak reference to a parameter itself would stop torch.utils.swap_tensors.
@@ -91,7 +91,7 @@ class _Executable:
         """The model that is bound to the weights as they are now, or else those that differ."""
         if (binding := self._bindings.get(self._key(inputs))) is None:
             return None, self.weights
-        changed = binding[0].changed([inputs[i] for i in self.weights])
+        changed = binding[0].changed(list(map(inputs.__getitem__, self.weights)))
         return None if changed else binding[1], [self.weights[i] for i in changed]
 
     def bind(self, inputs: Sequence[Tensor]) -> Model:
