@@ -89,6 +89,9 @@ absl::StatusOr<proto::RoutinePlan> CodegenBackend::Plan(const proto::Problem& pr
   GS_RETURN_IF_ERROR(Accepts(problem));
   if (const AlgorithmFamily* family = FamilyOf(algorithm))
     return family->Plan(problem, algorithm, kernels);
+  if (algorithm.has_named()) {
+    return absl::InvalidArgumentError("no family is named '" + algorithm.named().family() + "'");
+  }
   return absl::InvalidArgumentError("the algorithm is unknown, or is not for a " +
                                     description_.kind() + " device");
 }

@@ -66,11 +66,9 @@ class CpuBackend final : public CodegenBackend {
       : CodegenBackend(device, Describe(device->description())),
         target_{cpu, description().parallelism()},
         machine_(CpuMachine::ForLevel(cpu.features.front())) {
-    AddFamily(CreateGeneratedGemms(target_));
-    AddFamily(CreateOneDnnGemms(target_));
-    AddFamily(CreateBlockedAttentions(target_));
-    AddFamily(CreateRowAttentions(target_));
-    AddFamily(CreateCpuEighs(target_));
+#define FAMILY(create) AddFamily(create(target_));
+#include "compiler/backends/cpu/families.def"
+#undef FAMILY
   }
 
   Capabilities capabilities() const override {

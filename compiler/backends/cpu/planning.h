@@ -29,11 +29,9 @@ class CpuFamily : public AlgorithmFamily {
   const int threads_;
 };
 
-std::unique_ptr<AlgorithmFamily> CreateGeneratedGemms(const CpuTarget& target);
-std::unique_ptr<AlgorithmFamily> CreateOneDnnGemms(const CpuTarget& target);
-std::unique_ptr<AlgorithmFamily> CreateBlockedAttentions(const CpuTarget& target);
-std::unique_ptr<AlgorithmFamily> CreateRowAttentions(const CpuTarget& target);
-std::unique_ptr<AlgorithmFamily> CreateCpuEighs(const CpuTarget& target);
+#define FAMILY(create) std::unique_ptr<AlgorithmFamily> create(const CpuTarget& target);
+#include "compiler/backends/cpu/families.def"
+#undef FAMILY
 
 // Lays out one thread's scratch memory, whose size so far is the plan's `scratch_bytes`. Returns
 // the offset of the new part, which starts on a cache line.

@@ -24,9 +24,9 @@ class CudaBackend final : public CodegenBackend {
   CudaBackend(std::shared_ptr<Device> device, proto::TargetDescription description,
               const CudaTarget& target)
       : CodegenBackend(std::move(device), std::move(description)), capability_(target.capability) {
-    AddFamily(CreateCublasLtGemms(target));
-    AddFamily(CreateCublasGemms(target));
-    AddFamily(CreateCudaEighs(target));
+#define FAMILY(create) AddFamily(create(target));
+#include "compiler/backends/cuda/families.def"
+#undef FAMILY
   }
 
   Capabilities capabilities() const override { return {}; }

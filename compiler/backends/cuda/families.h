@@ -17,9 +17,9 @@ struct CudaTarget {
   const Context* context = nullptr;
 };
 
-std::unique_ptr<AlgorithmFamily> CreateCublasLtGemms(const CudaTarget& target);
-std::unique_ptr<AlgorithmFamily> CreateCublasGemms(const CudaTarget& target);
-std::unique_ptr<AlgorithmFamily> CreateCudaEighs(const CudaTarget& target);
+#define FAMILY(create) std::unique_ptr<AlgorithmFamily> create(const CudaTarget& target);
+#include "compiler/backends/cuda/families.def"
+#undef FAMILY
 
 // These need no GPU.
 proto::Algorithm DefaultGemm(const proto::Problem& problem, int capability);

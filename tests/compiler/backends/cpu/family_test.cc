@@ -16,7 +16,7 @@
 namespace gemmsmith {
 namespace {
 
-// Each task computes one row of D with plain loops.
+// Each task computes one row of D with plain loops. With no C or bias, the buffers are A, B and D.
 void EmitRows(mlir::ModuleOp module, const std::string& symbol, const proto::GemmProblem& gemm) {
   const mlir::Type pointer = Code::PointerType(module.getContext());
   const mlir::Type i64 = mlir::IntegerType::get(module.getContext(), 64);
@@ -44,23 +44,26 @@ class PlainGemms final : public AlgorithmFamily {
     return algorithm.named().family() == "plain";
   }
 
-  // It claims to take no time, which makes it the default.
-  Configurations List(const proto::Problem& /*problem*/, bool /*exhaustive*/) const override {
+  // It claims to take no time, which makes it the default. A real one may give no estimate.
+  Configurations List(const proto::Problem& problem, bool /*exhaustive*/) const override {
+    if (!problem.has_gemm()) return {};
     proto::Algorithm algorithm;
     algorithm.mutable_named()->set_family("plain");
     return {{algorithm}, /*cycles=*/0};
   }
 
   absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,
-                                          const proto::Algorithm& /*algorithm*/,
+                                          const proto::Algorithm& algorithm,
                                           KernelSources& kernels) const override {
+    if (!problem.has_gemm()) return WrongKindOfProblem();
     const proto::GemmProblem& gemm = problem.gemm();
     if (gemm.a().type() != proto::F32 || gemm.b().type() != proto::F32 ||
         gemm.d().type() != proto::F32 || !gemm.batch().empty() || gemm.has_c() || gemm.has_bias() ||
         gemm.has_epilogue()) {
       return absl::InvalidArgumentError("plain loops take only one product in f32");
     }
-    const std::string symbol = "plain_" + Fingerprint(gemm.SerializeAsString());
+    const std::string symbol =
+        "plain_" + Fingerprint(gemm.SerializeAsString() + algorithm.SerializeAsString());
     kernels.push_back({symbol, [=](mlir::ModuleOp module) {
                          EmitRows(module, symbol, gemm);
                          return absl::OkStatus();
