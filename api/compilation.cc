@@ -56,7 +56,12 @@ absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& com
         absl::StrJoin(paths, ", ")));
   }
   std::vector<int> arguments;
-  for (const auto& entry : stored.found) arguments.push_back(entry.first);
+  std::map<int, std::vector<int64_t>> shapes;
+  for (const auto& [argument, tensor] : stored.found) {
+    arguments.push_back(argument);
+    shapes[argument] = tensor.spec.shape;
+  }
+  GS_RETURN_IF_ERROR(compilation.SetShapes(shapes));
   return compilation.MarkArguments(arguments, proto::WEIGHT_STAGE);
 }
 

@@ -2,6 +2,7 @@
 
 #include "api/objects.h"
 
+#include <algorithm>
 #include <exception>
 #include <new>
 
@@ -62,7 +63,7 @@ gemmsmith_value ValueOf(const std::string& name, const TensorSpec& spec) {
           .type = spec.type,
           .rank = static_cast<int32_t>(spec.shape.size()),
           .shape = spec.shape.data(),
-          .bytes = spec.bytes(),
+          .bytes = std::ranges::count(spec.shape, -1) > 0 ? -1 : spec.bytes(),
           .role = GEMMSMITH_CALL,
           .donor = 0,
           .updates = -1};

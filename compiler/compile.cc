@@ -16,6 +16,7 @@
 #include "compiler/lowering/lower.h"
 #include "compiler/pipeline/pipeline.h"
 #include "compiler/pipeline/statistics.h"
+#include "compiler/sizes.h"
 #include "ir/entry.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/stages.h"
@@ -31,6 +32,12 @@ constexpr char kPickerName[] = "gemm-algorithm-picker";
 const char* NameOf(Stage role) {
   if (role == proto::WEIGHT_STAGE) return "a weight";
   return role == proto::CONTEXT_STAGE ? "context" : "given on every call";
+}
+
+absl::Status CheckArgument(const Signature& signature, int argument) {
+  if (argument >= 0 && argument < std::ssize(signature.arguments)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "there is no arg%d; the model takes %d arguments", argument, signature.arguments.size()));
 }
 
 // One line, such as "model.mlir:3:8: remark: ...".
@@ -115,6 +122,18 @@ struct Compilation::State {
     return absl::OkStatus();
   }
 
+  absl::Status RefineIfSized() {
+    if (refined || !CheckSizesKnown(signature).ok()) return refined.value_or(absl::OkStatus());
+    std::vector<std::vector<int64_t>> shapes;
+    for (const Signature::Argument& argument : signature.arguments)
+      shapes.push_back(argument.spec.shape);
+    refined = RefineModule(*module, shapes);
+    if (refined->ok()) signature = SignatureOf(EntryFunction(*module));
+    return *refined;
+  }
+
+  absl::Status CheckStatic() const { return refined ? *refined : CheckSizesKnown(signature); }
+
   absl::Status RunPasses() {
     if (options.keep_original) original = module->clone();
     PipelineOptions pipeline = Pipeline();
@@ -154,10 +173,12 @@ struct Compilation::State {
   mlir::OwningOpRef<mlir::ModuleOp> original;
   bool annotated = false;
   Signature signature;
+  ArgumentSizes sizes;
   std::shared_ptr<CodegenBackend> backend;
   AutotuneOutcome outcome;
 
   // Empty until the step has been tried.
+  std::optional<absl::Status> refined;
   std::optional<absl::Status> optimized;
   std::optional<absl::StatusOr<proto::Executable>> program;
 };
@@ -184,11 +205,17 @@ absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::str
   PipelineOptions pipeline = state.Pipeline();
   std::erase(pipeline.disabled_passes, kPickerName);
   GS_RETURN_IF_ERROR(CheckPassNames(pipeline));
-  GS_ASSIGN_OR_RETURN(state.module,
-                      ImportText(*state.context, std::move(text), name, state.options.entry));
+  GS_ASSIGN_OR_RETURN(
+      state.module, ImportSymbolicText(*state.context, std::move(text), name, state.options.entry));
   state.annotated = IsAnnotated(*state.module);
   if (state.annotated) GS_RETURN_IF_ERROR(CheckOptionsForAnnotated(state.options, name));
   state.signature = SignatureOf(EntryFunction(*state.module));
+  state.options.autotune.by_buckets = IsSymbolic(*state.module);
+  if (!IsSymbolic(*state.module)) state.refined = absl::OkStatus();
+  for (const std::string& shape : state.options.shapes) {
+    GS_RETURN_IF_ERROR(state.sizes.Declare(shape, state.signature));
+  }
+  GS_RETURN_IF_ERROR(state.RefineIfSized());
   for (const auto& [list, role] : {std::pair(state.options.weights, proto::WEIGHT_STAGE),
                                    std::pair(state.options.context, proto::CONTEXT_STAGE)}) {
     GS_ASSIGN_OR_RETURN(const std::vector<int> arguments, state.signature.Select(list));
@@ -209,10 +236,7 @@ absl::Status Compilation::MarkArguments(std::span<const int> arguments, Stage ro
   }
   Signature& signature = state_->signature;
   for (const int argument : arguments) {
-    if (argument < 0 || argument >= std::ssize(signature.arguments)) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "there is no arg%d; the model takes %d arguments", argument, signature.arguments.size()));
-    }
+    GS_RETURN_IF_ERROR(CheckArgument(signature, argument));
     Stage& present = signature.arguments[argument].role;
     if (present == role) continue;
     if (state_->annotated) {
@@ -232,7 +256,16 @@ absl::Status Compilation::MarkArguments(std::span<const int> arguments, Stage ro
   return absl::OkStatus();
 }
 
+absl::Status Compilation::SetShapes(const std::map<int, std::vector<int64_t>>& shapes) {
+  for (const auto& [argument, shape] : shapes) {
+    GS_RETURN_IF_ERROR(CheckArgument(state_->signature, argument));
+    GS_RETURN_IF_ERROR(state_->sizes.Set(argument, shape, state_->signature));
+  }
+  return state_->RefineIfSized();
+}
+
 absl::Status Compilation::Optimize() {
+  GS_RETURN_IF_ERROR(state_->CheckStatic());
   if (!state_->optimized) state_->optimized = state_->RunPasses();
   return *state_->optimized;
 }
@@ -312,6 +345,7 @@ absl::StatusOr<std::string> Compilation::Serialize(std::span<Compilation> others
 }
 
 absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments) {
+  GS_RETURN_IF_ERROR(state_->CheckStatic());
   if (state_->optimized && !state_->original) {
     return absl::FailedPreconditionError("the original graph was not kept; set keep_original");
   }

@@ -13,6 +13,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -44,9 +45,10 @@ struct CompileOptions {
   std::shared_ptr<CodegenBackend> backend;  // If set, it is used instead of opening `device`.
   std::string target;                       // --target: an absent GPU, such as "sm_90".
 
-  std::string entry;    // --entry. If empty, @main or the only public function.
-  std::string weights;  // --weight-args, as Signature::Select takes them.
-  std::string context;  // --context.
+  std::string entry;                // --entry. If empty, @main or the only public function.
+  std::string weights;              // --weight-args, as Signature::Select takes them.
+  std::string context;              // --context.
+  std::vector<std::string> shapes;  // --shape.
 
   std::vector<std::string> passes;  // --passes. If empty, the whole pipeline.
   std::vector<std::string> disabled_passes;
@@ -79,6 +81,7 @@ class Compilation {
   Compilation& operator=(Compilation&&) noexcept;
   ~Compilation();
 
+  // A symbolic model has sizes of -1 here until those of all its arguments are known.
   const Signature& signature() const;
   const Target& target() const;
 
@@ -89,6 +92,10 @@ class Compilation {
   // Declares weights or context, as the options do. An argument cannot be both. On annotated MLIR
   // it is an error to change a role.
   absl::Status MarkArguments(std::span<const int> arguments, Stage role);
+
+  // Gives some arguments their shapes. Once all have one, a symbolic model is refined to a static
+  // one, which the steps below need.
+  absl::Status SetShapes(const std::map<int, std::vector<int64_t>>& shapes);
 
   // Runs the passes, the picker among them.
   absl::Status Optimize();

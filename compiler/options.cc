@@ -42,6 +42,11 @@ void AddModelFlags(FlagSet& flags, CompileFlags& to) {
             ReadArguments(to.compile.weights));
   flags.Add("--context=ARGS", "These arguments change once per request, as encoder states do.",
             ReadArguments(to.compile.context));
+  flags.Add(
+      "--shape=ARG=2,s,48",
+      "The sizes of an argument that has ? in its type, unless a file gives them. Equal names "
+      "are equal sizes. May be repeated.",
+      ReadEachText(to.compile.shapes));
   flags.Add("--entry=NAME",
             "The function to compile (default main, or the only public one). opt-tool takes a "
             "list, to save several in one executable.",

@@ -158,8 +158,11 @@ struct Executable {
 
 class Compilation {
  public:
-  // Reads the file called `name` unless there is a `text`.
-  Compilation(const std::string& name, std::optional<std::string> text, const Settings& settings) {
+  // Reads the file called `name` unless it is given its `bytes`.
+  Compilation(const std::string& name, const std::optional<nb::bytes>& bytes,
+              const Settings& settings) {
+    std::optional<std::string> text;
+    if (bytes) text.emplace(bytes->c_str(), bytes->size());
     const auto options = MakeOptions(settings);
     gemmsmith_options_set_logger(options.get(), Log, state_.get());
     Use([name, text = std::move(text), options](State& state) {
@@ -276,7 +279,7 @@ void Define(nb::module_& module) {
       .def("bind_weights", &Executable::BindWeights, guard)
       .def("bind_weight_files", &Executable::BindWeightFiles, guard);
   WithSignature(nb::class_<Compilation>(module, "Compilation"))
-      .def(nb::init<const std::string&, std::optional<std::string>, const Settings&>(), guard)
+      .def(nb::init<const std::string&, const std::optional<nb::bytes>&, const Settings&>(), guard)
       .def("set_role", &Compilation::SetRole, guard)
       .def("load", &Compilation::Load, guard)
       .def("save", &Compilation::Save, guard)

@@ -76,12 +76,15 @@ std::string Signature::Describe(int argument) const {
 
 absl::Status Signature::Check(int argument, const TensorSpec& given) const {
   const TensorSpec& wanted = arguments[argument].spec;
-  if (given == wanted) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s is a %s, but the model takes a %s; %s", Describe(argument), given.ToString(),
-      wanted.ToString(),
-      given.shape == wanted.shape ? "convert it, or export the model again for this type"
-                                  : "reshape it, or export the model again for this shape"));
+  // Before it is compiled, a symbolic model has sizes of -1, which take any.
+  const bool fits = std::ranges::equal(given.shape, wanted.shape,
+                                       [](int64_t a, int64_t b) { return a == b || b < 0; });
+  if (fits && given.type == wanted.type) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s is a %s, but the model takes a %s; %s", Describe(argument),
+                      given.ToString(), wanted.ToString(),
+                      fits ? "convert it, or export the model again for this type"
+                           : "reshape it, or export the model again for this shape"));
 }
 
 absl::Status Signature::CheckCount(std::span<const int> wanted, size_t given) const {

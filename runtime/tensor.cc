@@ -13,7 +13,7 @@ int64_t TensorSpec::elements() const {
 
 std::string TensorSpec::ToString() const {
   std::string text = "tensor<";
-  for (int64_t size : shape) absl::StrAppend(&text, size, "x");
+  for (int64_t size : shape) absl::StrAppend(&text, size < 0 ? "?" : absl::StrCat(size), "x");
   return absl::StrCat(text, ElementTypeName(type), ">");
 }
 

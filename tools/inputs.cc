@@ -127,6 +127,7 @@ absl::Status Inputs::Add(int argument, const TensorSpec& spec, const std::string
     return absl::InvalidArgumentError(absl::StrCat(path, ": ", status.message()));
   }
   values_[argument] = std::move(read);
+  shapes_[argument] = spec.shape;
   return absl::OkStatus();
 }
 

@@ -36,6 +36,12 @@ class Inputs {
   // The arguments that the weights files hold.
   const std::vector<int>& weights() const { return weights_; }
 
+  // The shape of each argument that a file holds.
+  const std::map<int, std::vector<int64_t>>& shapes() const { return shapes_; }
+
+  // For a symbolic model, once its sizes are known.
+  void set_signature(Signature signature) { signature_ = std::move(signature); }
+
   // Fails if a random value could pass for a real one, and otherwise says which there will be.
   // `signature` has the final roles, and `saves_results` is whether they go to a file.
   absl::Status CheckMissing(const Signature& signature, bool saves_results, Console& console) const;
@@ -60,6 +66,7 @@ class Inputs {
   Signature signature_;
   InputOptions options_;
   std::map<int, std::function<absl::StatusOr<Tensor>()>> values_;
+  std::map<int, std::vector<int64_t>> shapes_;
   std::vector<int> weights_;
   std::vector<UnusedTensor> unused_;
 };

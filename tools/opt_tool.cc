@@ -81,6 +81,7 @@ std::string SummarizeTuning(const AutotuneOutcome& outcome) {
   add(Log::RECORDED, "recorded in the graph");
   add(Log::LOADED, "loaded");
   add(Log::CACHED, "cached");
+  add(Log::BUCKET, "as for a nearby size");
   add(Log::HEURISTIC, "chosen untimed");
   return absl::StrFormat("%s, %d distinct: %s", Count(ops, "tunable op"), logs.size(),
                          absl::StrJoin(parts, ", "));
@@ -96,6 +97,16 @@ std::string SummarizeProgram(const Statistics& statistics) {
                         1e-9 * static_cast<double>(Lookup(statistics, "flops_per_call")),
                         0x1p-20 * static_cast<double>(Lookup(statistics, "arena_bytes")));
   return line;
+}
+
+// A symbolic model takes its sizes from the files.
+absl::StatusOr<Inputs> OpenInputs(const OptFlags& flags, Compilation& compilation,
+                                  Console& console) {
+  GS_ASSIGN_OR_RETURN(Inputs inputs,
+                      Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
+  GS_RETURN_IF_ERROR(compilation.SetShapes(inputs.shapes()));
+  inputs.set_signature(compilation.signature());
+  return inputs;
 }
 
 absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compilation& compilation,
@@ -180,8 +191,7 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
     return absl::InvalidArgumentError(
         "--dump-ptx needs a GPU to compile for; name one, as in --target=sm_90");
   }
-  GS_ASSIGN_OR_RETURN(const Inputs inputs,
-                      Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
+  GS_ASSIGN_OR_RETURN(const Inputs inputs, OpenInputs(flags, compilation, console));
   GS_RETURN_IF_ERROR(DonatedArguments(compilation.signature(), flags.run_flags).status());
   GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
   const bool executes = flags.run || flags.verify;
@@ -237,8 +247,7 @@ absl::Status CompileEntries(const OptFlags& flags, Console& console) {
   for (const absl::string_view entry : absl::StrSplit(flags.compile.entry, ',')) {
     options.entry = std::string(entry);
     GS_ASSIGN_OR_RETURN(Compilation compilation, Compilation::FromText(text, flags.model, options));
-    GS_ASSIGN_OR_RETURN(const Inputs inputs,
-                        Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
+    GS_ASSIGN_OR_RETURN(const Inputs inputs, OpenInputs(flags, compilation, console));
     GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
     entries.push_back(std::move(compilation));
     options.device.note = nullptr;

@@ -9,12 +9,16 @@
 #include "base/status_macros.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/limits.h"
+#include "compiler/import/refine.h"
 #include "compiler/import/refusals.h"
 #include "compiler/import/respell.h"
 #include "compiler/import/text.h"
+#include "ir/entry.h"
 #include "ir/ops.h"
 #include "ir/stablehlo/input_ops.h"
+#include "ir/types.h"
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/AsmParser/AsmParser.h"
@@ -101,15 +105,64 @@ absl::StatusOr<Module> Parse(mlir::MLIRContext& context, StringRef text, StringR
   return module;
 }
 
-absl::Status Check(mlir::ModuleOp module, const ModelText& model) {
+// For a module whose sizes are all static.
+absl::Status Check(mlir::ModuleOp module) {
   const ErrorCollector errors(module.getContext());
   if (failed(CheckSupported(module)) || failed(VerifyAndRespell(module)) ||
       failed(CheckCalls(module))) {
     return errors.ToStatus();
   }
   DropForeignAttributes(module);
-  for (FuncOp function : module.getOps<FuncOp>()) NameArguments(function, model.argument_names);
   return absl::OkStatus();
+}
+
+// As much as can be checked before refinement.
+absl::Status CheckSymbolic(mlir::ModuleOp module, FuncOp entry) {
+  const ErrorCollector errors(module.getContext());
+  if (failed(CheckSupported(module)) || failed(PrepareOps(module)) ||
+      failed(module->getName().verifyInvariants(module))) {
+    return errors.ToStatus();
+  }
+  llvm::StringSet<> names;
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    if (failed(function->getName().verifyInvariants(function))) return errors.ToStatus();
+    if (names.insert(function.getSymName()).second) continue;
+    function.emitError() << "@" << function.getSymName() << " is defined twice";
+    return errors.ToStatus();
+  }
+  const auto is_tensor = [](mlir::Type type) {
+    auto tensor = mlir::dyn_cast<mlir::RankedTensorType>(type);
+    return tensor && ToElementType(tensor.getElementType()) != proto::ELEMENT_TYPE_UNSPECIFIED;
+  };
+  if (llvm::all_of(entry.getArgumentTypes(), is_tensor) &&
+      llvm::all_of(entry.getResultTypes(), is_tensor)) {
+    return absl::OkStatus();
+  }
+  entry.emitError("a function with symbolic sizes must take and return tensors, and no tuples");
+  return errors.ToStatus();
+}
+
+// jax.export wraps a symbolic function in one whose arguments have no names.
+void NameWrappedArguments(mlir::ModuleOp module, FuncOp entry) {
+  constexpr StringRef kWrapped = "_wrapped_jax_export_main";
+  auto wrapped = module.lookupSymbol<FuncOp>(kWrapped);
+  for (mlir::func::CallOp call : entry.getOps<mlir::func::CallOp>()) {
+    auto callee = call->getAttrOfType<mlir::FlatSymbolRefAttr>("callee");
+    if (!wrapped || !callee || callee.getValue() != kWrapped) continue;
+    for (auto [operand, i] : llvm::zip(call->getOperands(), llvm::seq(wrapped.getNumArguments()))) {
+      auto argument = mlir::dyn_cast<mlir::BlockArgument>(operand);
+      const mlir::Attribute name = wrapped.getArgAttr(i, "gemmsmith.name");
+      if (name && argument && argument.getOwner() == &entry.front()) {
+        entry.setArgAttr(argument.getArgNumber(), "gemmsmith.name", name);
+      }
+    }
+  }
+}
+
+absl::Status RefuseSymbolic(mlir::ModuleOp module) {
+  const ErrorCollector errors(module.getContext());
+  module.emitError("shapes must be static here, but the module has symbolic sizes");
+  return errors.ToStatus();
 }
 
 // For a function that may not be valid.
@@ -154,6 +207,9 @@ void EraseUnreachable(mlir::ModuleOp module, FuncOp entry) {
       function->walk([&](Operation* op) {
         const bool calls = mlir::isa<mlir::func::CallOp>(op);
         if (!calls && op->isRegistered()) return;
+        if (auto called = op->getAttrOfType<mlir::ArrayAttr>("called_computations")) {
+          called.walk([&](mlir::FlatSymbolRefAttr symbol) { reached.insert(symbol.getValue()); });
+        }
         auto callee =
             op->getAttrOfType<mlir::FlatSymbolRefAttr>(calls ? "callee" : "decomposition");
         if (callee) reached.insert(callee.getValue());
@@ -233,7 +289,9 @@ std::unique_ptr<mlir::MLIRContext> CreateContext() {
 absl::StatusOr<Module> ParseModule(mlir::MLIRContext& context, std::string text, StringRef name) {
   GS_ASSIGN_OR_RETURN(const ModelText model, PrepareText(std::move(text), name));
   GS_ASSIGN_OR_RETURN(Module module, Parse(context, model.text, name));
-  GS_RETURN_IF_ERROR(Check(*module, model));
+  if (NeedsRefinement(*module)) return RefuseSymbolic(*module);
+  GS_RETURN_IF_ERROR(Check(*module));
+  for (FuncOp function : module->getOps<FuncOp>()) NameArguments(function, model.argument_names);
   return module;
 }
 
@@ -247,11 +305,20 @@ absl::StatusOr<std::string> ReadModel(const std::string& path) {
 
 absl::StatusOr<Module> ImportText(mlir::MLIRContext& context, std::string text, StringRef name,
                                   StringRef entry) {
+  GS_ASSIGN_OR_RETURN(Module module, ImportSymbolicText(context, std::move(text), name, entry));
+  if (IsSymbolic(*module)) return RefuseSymbolic(*module);
+  return module;
+}
+
+absl::StatusOr<Module> ImportSymbolicText(mlir::MLIRContext& context, std::string text,
+                                          StringRef name, StringRef entry) {
   GS_ASSIGN_OR_RETURN(const ModelText model, PrepareText(std::move(text), name));
   GS_ASSIGN_OR_RETURN(Module module, Parse(context, model.text, name));
   GS_ASSIGN_OR_RETURN(FuncOp chosen, ChooseEntry(*module, name, entry));
   EraseUnreachable(*module, chosen);
-  GS_RETURN_IF_ERROR(Check(*module, model));
+  const bool refines = NeedsRefinement(*module);
+  GS_RETURN_IF_ERROR(refines ? CheckSymbolic(*module, chosen) : Check(*module));
+  for (FuncOp function : module->getOps<FuncOp>()) NameArguments(function, model.argument_names);
   if (chosen.isExternal()) {
     const ErrorCollector errors(&context);
     chosen.emitError() << "@" << chosen.getSymName() << " has no body. Export the whole model";
@@ -260,7 +327,31 @@ absl::StatusOr<Module> ImportText(mlir::MLIRContext& context, std::string text, 
   for (FuncOp function : module->getOps<FuncOp>()) function.setPrivate();
   chosen.setPublic();
   FlattenSignature(chosen);
+  if (!refines) return module;
+  NameWrappedArguments(*module, chosen);
+  if (IsSymbolic(*module)) return module;
+  std::vector<std::vector<int64_t>> shapes;
+  for (Value argument : chosen.getArguments()) shapes.push_back(ShapeOf(argument).vec());
+  GS_RETURN_IF_ERROR(RefineModule(*module, shapes));
   return module;
+}
+
+bool IsSymbolic(mlir::ModuleOp module) {
+  return !llvm::all_of(EntryFunction(module).getArgumentTypes(), stablehlo::IsSupportedTensor);
+}
+
+absl::Status RefineModule(mlir::ModuleOp module, llvm::ArrayRef<std::vector<int64_t>> shapes) {
+  const ErrorCollector errors(module.getContext());
+  FuncOp entry = EntryFunction(module);
+  llvm::SmallVector<mlir::Type> types;
+  for (auto [argument, shape] : llvm::zip_equal(entry.getArguments(), shapes)) {
+    types.push_back(TypeOf(argument).clone(shape));
+    if (stablehlo::IsSupportedTensor(types.back())) continue;
+    mlir::emitError(argument.getLoc()) << "a " << types.back() << " is past the limit of "
+                                       << stablehlo::kMaxElements << " elements. Check its sizes";
+    return errors.ToStatus();
+  }
+  return succeeded(Refine(entry, types)) ? Check(module) : errors.ToStatus();
 }
 
 }  // namespace gemmsmith

@@ -9,8 +9,10 @@
 #ifndef GEMMSMITH_COMPILER_IMPORT_IMPORT_H_
 #define GEMMSMITH_COMPILER_IMPORT_IMPORT_H_
 
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -35,6 +37,18 @@ absl::StatusOr<std::string> ReadModel(const std::string& path);
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportText(mlir::MLIRContext& context,
                                                              std::string text, llvm::StringRef name,
                                                              llvm::StringRef entry = "");
+
+// Like ImportText, but the entry's arguments may have sizes of `?`. A module in which they do is
+// symbolic. Only its entry's signature is verified, and may be read, until RefineModule succeeds.
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportSymbolicText(mlir::MLIRContext& context,
+                                                                     std::string text,
+                                                                     llvm::StringRef name,
+                                                                     llvm::StringRef entry = "");
+bool IsSymbolic(mlir::ModuleOp module);
+
+// Makes a symbolic module what ImportText would give for arguments of these shapes, or else leaves
+// it fit only to be destroyed.
+absl::Status RefineModule(mlir::ModuleOp module, llvm::ArrayRef<std::vector<int64_t>> shapes);
 
 }  // namespace gemmsmith
 

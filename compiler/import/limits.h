@@ -21,6 +21,10 @@ inline constexpr int64_t kMaxOps = 1'000'000;
 
 inline constexpr int kMaxRank = 16;
 
+// Refinement folds tensors up to this size. The largest that holds sizes is a padding: two for each
+// dimension.
+inline constexpr int64_t kMaxShapeElements = int64_t{2} * kMaxRank;
+
 // Rewrites split dimensions, so annotated modules may have more.
 inline constexpr int kMaxAnnotatedRank = 24;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/import/dynamic_ops.h"
 #include "compiler/import/limits.h"
 #include "compiler/import/respell.h"
 #include "ir/stablehlo/ops.h"
@@ -20,10 +21,9 @@ using mlir::Operation;
 using mlir::success;
 using mlir::func::FuncOp;
 
-constexpr const char* kStaticShapes =
-    "shapes must be static. Export again with concrete sizes in place of "
-    "jax.export.symbolic_shape or dynamic_shapes; docs/input.md shows how to give sizes to an "
-    "existing export with jax.extend.mlir.refine_polymorphic_shapes";
+constexpr const char* kSymbolicShapes =
+    "ranks must be known, and sizes must follow from those of the arguments. Export the model with "
+    "fixed sizes, or with jax.export.symbolic_shape";
 constexpr const char* kRealNumbers =
     "complex numbers are not supported. Keep real and imaginary parts in separate tensors";
 constexpr const char* kFloatWeights =
@@ -42,7 +42,7 @@ const char* RemedyForOp(StringRef name) {
            "--vhlo-to-version=target=current --vhlo-legalize-to-stablehlo`";
   }
   if (dialect == "mhlo") return "convert the file with `mlir-hlo-opt --hlo-legalize-to-stablehlo`";
-  if (dialect == "shape") return kStaticShapes;
+  if (dialect == "shape") return kSymbolicShapes;
   if (dialect == "sdy") return kOneDevice;
   if (dialect == "quant") return kFloatWeights;
   if (dialect != "stablehlo" && dialect != "chlo") {
@@ -56,9 +56,7 @@ const char* RemedyForOp(StringRef name) {
           kOneDevice)
       .Cases({"after_all", "create_token", "infeed", "outfeed", "recv", "send"}, kNoEffects)
       .Cases({"complex", "fft"}, kRealNumbers)
-      .Cases({"real_dynamic_slice", "set_dimension_size", "dynamic_conv", "dynamic_gather",
-              "dynamic_pad"},
-             kStaticShapes)
+      .Case("set_dimension_size", kSymbolicShapes)
       .StartsWith("uniform_", kFloatWeights)
       .Cases({"rng", "rng_bit_generator"},
              "use JAX's default threefry generator, or pass random numbers as an argument")
@@ -81,7 +79,7 @@ LogicalResult CheckType(mlir::Location location, mlir::Type type, int max_rank) 
   if (opaque && opaque.getDialectNamespace() == "quant") return refuse() << kFloatWeights;
   if (opaque && opaque.getTypeData() == "token") return refuse() << kNoEffects;
   if (!tensor) return refuse() << "every value must be a tensor, or a tuple of tensors";
-  if (!tensor.hasStaticShape()) return refuse() << kStaticShapes;
+  if (!tensor.hasRank()) return refuse() << kSymbolicShapes;
   if (mlir::isa<mlir::ComplexType>(element)) return refuse() << kRealNumbers;
   if (ToElementType(element) == proto::ELEMENT_TYPE_UNSPECIFIED) {
     return refuse() << "elements must be i1, integers of 8 to 64 bits, f16, bf16, f32 or f64. "
@@ -93,7 +91,9 @@ LogicalResult CheckType(mlir::Location location, mlir::Type type, int max_rank) 
   if (mlir::cast<mlir::RankedTensorType>(tensor).getEncoding()) {
     return refuse() << "tensors must be dense, with no encoding";
   }
-  if (stablehlo::IsSupportedTensor(type)) return success();
+  llvm::SmallVector<int64_t> least(tensor.getShape());
+  std::ranges::replace(least, mlir::ShapedType::kDynamic, 1);
+  if (stablehlo::IsSupportedTensor(tensor.clone(least))) return success();
   return refuse() << "it is past the limit of " << stablehlo::kMaxElements
                   << " elements. Check the model's shapes";
 }
@@ -103,7 +103,7 @@ LogicalResult CheckPlace(Operation* op) {
   const bool known = op->isRegistered()
                          ? op->getName().getDialectNamespace() != "builtin" &&
                                name != "func.constant" && name != "func.call_indirect"
-                         : CanRespell(name);
+                         : CanRespell(name) || IsDynamicOp(op);
   if (mlir::isa<mlir::ModuleOp>(op)) {
     return op->emitError("a file must hold one module, with none inside it. Save each on its own");
   }
@@ -197,9 +197,7 @@ std::string RefuseCustomCall(StringRef target) {
   const char* remedy = kOutside;
   if (target.contains("callback")) remedy = kNoEffects;
   if (target.starts_with("SPMD") || target.starts_with("xla.sdy.")) remedy = kOneDevice;
-  if (target == "shape_assertion" || target.starts_with("stablehlo.dynamic_")) {
-    remedy = kStaticShapes;
-  }
+  if (target.starts_with("stablehlo.dynamic_")) remedy = "export this op with fixed sizes";
   if (target.starts_with("__cudnn") || target.contains("triton") || target.contains("mosaic") ||
       target == "tpu_custom_call") {
     remedy = "it is a hand-written kernel. Export the plain version, as with implementation='xla'";

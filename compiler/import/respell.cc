@@ -456,25 +456,30 @@ LogicalResult Prepare(Operation* op) {
   return success();
 }
 
+LogicalResult ForEachOp(Operation* root, llvm::function_ref<LogicalResult(Operation*)> action) {
+  return failure(
+      root->walk([&](Operation* op) { return mlir::WalkResult(action(op)); }).wasInterrupted());
+}
+
 }  // namespace
 
 bool CanRespell(StringRef name) {
   return name == "stablehlo.if" || name == "chlo.constant" || Respeller::RuleFor(name) != nullptr;
 }
 
+LogicalResult PrepareOps(Operation* root) { return ForEachOp(root, Prepare); }
+
+LogicalResult Respell(Operation* op) { return Respeller(op).Run(); }
+
 LogicalResult VerifyAndRespell(mlir::ModuleOp module) {
-  const auto for_each_op = [&](llvm::function_ref<LogicalResult(Operation*)> action) {
-    return failure(
-        module.walk([&](Operation* op) { return mlir::WalkResult(action(op)); }).wasInterrupted());
-  };
   bool changed = false;
   const auto respell = [&](Operation* op) {
     if (op->isRegistered()) return success();
     changed = true;
-    return Respeller(op).Run();
+    return Respell(op);
   };
-  if (failed(for_each_op(Prepare)) || failed(mlir::verify(module)) ||
-      failed(for_each_op(respell))) {
+  if (failed(PrepareOps(module)) || failed(mlir::verify(module)) ||
+      failed(ForEachOp(module, respell))) {
     return failure();
   }
   return changed ? mlir::verify(module) : success();

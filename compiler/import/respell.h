@@ -16,6 +16,12 @@ void LoadShardingDialect(mlir::MLIRContext& context);
 
 bool CanRespell(llvm::StringRef name);
 
+// Puts constants and branches, in and below `root`, in the one form that the verifiers take.
+mlir::LogicalResult PrepareOps(mlir::Operation* root);
+
+// Replaces one op, for which CanRespell holds and whose types are static.
+mlir::LogicalResult Respell(mlir::Operation* op);
+
 // Verifies a module that has passed CheckSupported, and leaves only registered ops in it.
 mlir::LogicalResult VerifyAndRespell(mlir::ModuleOp module);
 

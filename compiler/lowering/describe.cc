@@ -30,6 +30,13 @@ proto::OpInfo Describe(mlir::Operation* op, std::string name, int64_t flops, int
   return info;
 }
 
+// Each `?` becomes -1.
+TensorSpec SpecOf(mlir::Type type) {
+  TensorSpec spec = ToTensorSpec(mlir::cast<mlir::RankedTensorType>(type));
+  std::ranges::replace(spec.shape, mlir::ShapedType::kDynamic, -1);
+  return spec;
+}
+
 // The bytes of `value` that its users in a fusion read.
 int64_t BytesRead(mlir::Value value) {
   int64_t bytes = 0;
@@ -72,13 +79,13 @@ Signature SignatureOf(mlir::func::FuncOp function) {
     auto name = function.getArgAttrOfType<mlir::StringAttr>(i, "gemmsmith.name");
     auto donor = function.getArgAttrOfType<mlir::BoolAttr>(i, "jax.buffer_donor");
     signature.arguments.push_back(
-        {.spec = ToTensorSpec(TypeOf(function.getArgument(i))),
+        {.spec = SpecOf(function.getArgument(i).getType()),
          .name = name ? name.str() : "",
          .role = ArgumentStage(function, i),
          .donor = function.getArgAttr(i, "tf.aliasing_output") || (donor && donor.getValue())});
   }
   for (mlir::Type type : function.getResultTypes()) {
-    signature.results.push_back(ToTensorSpec(mlir::cast<mlir::RankedTensorType>(type)));
+    signature.results.push_back(SpecOf(type));
   }
   return signature;
 }

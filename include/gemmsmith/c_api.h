@@ -101,6 +101,8 @@ typedef struct gemmsmith_value {
   const char* name; /* The module's name for it, or else "arg3" or "result0". */
   int32_t type;
   int32_t rank;
+  /* In a compilation of a symbolic model that the option "shape" leaves open, a size may be -1, and
+   * `bytes` then is too. */
   const int64_t* shape;
   int64_t bytes;
   int32_t role;

@@ -127,22 +127,24 @@ ParseResult ParseBarrier(OpAsmParser& parser, mlir::OperationState& state) {
 using Parser = ParseResult (*)(OpAsmParser&, mlir::OperationState&);
 
 std::optional<mlir::Dialect::ParseOpHook> HookFor(llvm::StringRef name) {
-  const Parser parser = llvm::StringSwitch<Parser>(name)
-                            .Case("stablehlo.broadcast", ParseBroadcast)
-                            .Case("stablehlo.composite", ParseComposite)
-                            .Case("stablehlo.custom_call", ParseCustomCall)
-                            .Case("stablehlo.dot", ParseDot)
-                            .Case("stablehlo.dynamic_broadcast_in_dim", ParseDynamicBroadcast)
-                            .Case("stablehlo.dynamic_iota", ParseDynamicIota)
-                            .Case("stablehlo.get_dimension_size", ParseDimensionSize)
-                            .Case("stablehlo.optimization_barrier", ParseBarrier)
-                            .Case("chlo.constant", ConstantOp::parse)
-                            .Cases({"stablehlo.dynamic_reshape", "stablehlo.imag", "stablehlo.real",
-                                    "chlo.conj", "chlo.is_inf", "chlo.is_neg_inf",
-                                    "chlo.is_pos_inf", "chlo.polygamma", "chlo.zeta"},
-                                   ParseElementwise)
-                            .StartsWith("chlo.broadcast_", ParseElementwise)
-                            .Default(nullptr);
+  const Parser parser =
+      llvm::StringSwitch<Parser>(name)
+          .Case("stablehlo.broadcast", ParseBroadcast)
+          .Case("stablehlo.composite", ParseComposite)
+          .Case("stablehlo.custom_call", ParseCustomCall)
+          .Case("stablehlo.dot", ParseDot)
+          .Case("stablehlo.dynamic_broadcast_in_dim", ParseDynamicBroadcast)
+          .Case("stablehlo.dynamic_iota", ParseDynamicIota)
+          .Case("stablehlo.get_dimension_size", ParseDimensionSize)
+          .Case("stablehlo.optimization_barrier", ParseBarrier)
+          .Case("chlo.constant", ConstantOp::parse)
+          .Cases(
+              {"stablehlo.dynamic_reshape", "stablehlo.imag", "stablehlo.real", "chlo.conj",
+               "chlo.is_inf", "chlo.is_neg_inf", "chlo.is_pos_inf", "chlo.polygamma", "chlo.zeta"},
+              ParseElementwise)
+          .Cases({"stablehlo.dynamic_pad", "stablehlo.real_dynamic_slice"}, ParseElementwise)
+          .StartsWith("chlo.broadcast_", ParseElementwise)
+          .Default(nullptr);
   if (parser == nullptr) return std::nullopt;
   return mlir::Dialect::ParseOpHook(*parser);
 }

@@ -15,6 +15,8 @@
 #include "base/file.h"
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
+#include "passes/autotune/bucket_results.h"
+#include "passes/autotune/buckets.h"
 #include "passes/autotune/encoding.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
@@ -37,6 +39,7 @@ struct Job {
   Log log;
   proto::GemmBackendConfig choice;
   bool keeps_record = false;  // Whether the op's record stands, if nothing better is found.
+  bool tried_bucket = false;
 };
 
 absl::Status CheckOptions(const AutotuneOptions& options) {
@@ -66,11 +69,10 @@ bool AsksForTuning(const AutotuneOptions& options) {
                                   std::isfinite(options.budget_seconds));
 }
 
-std::optional<ResultCache> OpenCache(const AutotuneOptions& options) {
+// Empty if there is none.
+std::string CacheFolder(const AutotuneOptions& options) {
   const char* inherited = std::getenv("GEMMSMITH_CACHE_DIR");
-  const std::string folder = options.cache_dir.empty() && inherited ? inherited : options.cache_dir;
-  if (folder.empty() || options.deterministic) return std::nullopt;
-  return ResultCache(folder);
+  return options.cache_dir.empty() && inherited ? inherited : options.cache_dir;
 }
 
 // The name of the field that holds the algorithm, such as "onednn" or "cublas_lt".
@@ -138,8 +140,12 @@ class Autotuner {
         options_(options),
         scalar_reference_(scalar_reference),
         outcome_(outcome),
-        level_(LevelOf(options)),
-        cache_(OpenCache(options)) {}
+        level_(LevelOf(options)) {
+    if (options.deterministic) return;
+    const std::string folder = CacheFolder(options);
+    if (!folder.empty()) cache_.emplace(folder);
+    if (options.by_buckets && !options.exhaustive) buckets_.emplace(folder);
+  }
 
   absl::StatusOr<std::vector<proto::GemmBackendConfig>> Run(std::span<const TuningSite> sites) {
     const std::vector<size_t> job_of_site = Gather(sites);
@@ -193,6 +199,7 @@ class Autotuner {
       if (!job.decided() && !options_.load_results_file.empty()) TakeLoaded(job);
       if (!job.decided() && job.keeps_record && !AsksForTuning(options_)) AdoptRecord(job);
       if (!job.decided()) TakeCached(job, /*report=*/true);
+      if (!job.decided()) GS_RETURN_IF_ERROR(TakeFromBucket(job));
     }
     warnings_.Flush(options_.warn);
     if (options_.require_complete_results) GS_RETURN_IF_ERROR(CheckComplete());
@@ -201,8 +208,8 @@ class Autotuner {
     for (Job& job : jobs_) {
       if (!job.decided() && job.keeps_record) AdoptRecord(job);
       if (job.decided()) continue;
-      const Result result = DescribeCandidate(backend_, job.log.problem(),
-                                              backend_.DefaultAlgorithm(job.log.problem()));
+      const Result result =
+          DescribeCandidate(backend_, job.log.problem(), DefaultFor(job.log.problem()));
       Adopt(job, result, Log::HEURISTIC, 0);
       // A default that stands in for tuning is no result.
       if (level_ == 0) results_.Replace(MakeEntry(job.log, result));
@@ -273,6 +280,8 @@ class Autotuner {
     const Result result = DescribeCandidate(backend_, job.log.problem(), recorded.algorithm());
     Adopt(job, result, Log::RECORDED, recorded.autotune_level());
     *job.choice.mutable_libraries() = recorded.libraries();
+    job.choice.set_covers(recorded.covers());
+    job.log.set_covers(recorded.covers());
     if (!loaded_.Find(Query(job)).ok()) results_.Replace(MakeEntry(job.log, result));
   }
 
@@ -285,6 +294,7 @@ class Autotuner {
   void TakeLoaded(Job& job) {
     const absl::StatusOr<ResultEntry> entry = loaded_.Find(Query(job));
     if (entry.ok()) return AdoptEntry(job, *entry, Log::LOADED);
+    if (buckets_ && loaded_.FindInBucket(Query(job)).ok()) return;
     warnings_.Add(job.log, absl::StrCat("miss in ", options_.load_results_file, ": ",
                                         entry.status().message()));
   }
@@ -298,6 +308,47 @@ class Autotuner {
     } else if (report && !absl::IsNotFound(entry.status())) {
       warnings_.Add(job.log, absl::StrCat("miss in the cache: ", entry.status().message()));
     }
+  }
+
+  // Leaves the job undecided if its bucket has no winner, or if that fails at this size.
+  absl::Status TakeFromBucket(Job& job) {
+    if (!buckets_ || job.tried_bucket) return absl::OkStatus();
+    const ResultQuery query = Query(job);
+    if (const absl::StatusOr<ResultEntry> checked = buckets_->FindChecked(query); checked.ok()) {
+      AdoptEntry(job, *checked, Log::CACHED);
+      results_.Replace(*checked);
+      return absl::OkStatus();
+    }
+    absl::StatusOr<ResultEntry> winner = loaded_.FindInBucket(query);
+    if (!winner.ok()) winner = buckets_->FindWinner(query);
+    if (!winner.ok()) return absl::OkStatus();
+    job.tried_bucket = true;
+    const absl::StatusOr<proto::Algorithm> algorithm =
+        AdaptWinner(backend_, *winner, query.problem);
+    if (!algorithm.ok()) return absl::OkStatus();
+
+    // The winner ran at another size, so this one is checked before it is used.
+    const bool checks = device_ && level_ == kHighestAutotuneLevel;
+    Result result = DescribeCandidate(backend_, query.problem, *algorithm);
+    if (checks) {
+      GS_ASSIGN_OR_RETURN(result,
+                          CheckAlgorithm(backend_, query.problem, *algorithm, scalar_reference_));
+    }
+    if (result.has_failure()) {
+      const std::string failure = DescribeFailure(job.log, result);
+      if (options_.crash_on_verification_failure && FailedVerification(result)) {
+        *job.log.add_results() = result;
+        return absl::InternalError(failure);
+      }
+      warnings_.Add(job.log, absl::StrCat("miss in its bucket: ", failure));
+      return absl::OkStatus();
+    }
+    Adopt(job, result, Log::BUCKET,
+          checks ? level_ : std::min(winner->autotune_level(), kHighestAutotuneLevel - 1));
+    const ResultEntry entry = MakeEntry(job.log, result);
+    results_.Replace(entry);
+    if (checks) ReportStored(job.log, buckets_->StoreChecked(entry));
+    return absl::OkStatus();
   }
 
   absl::Status CheckComplete() const {
@@ -334,7 +385,8 @@ class Autotuner {
     absl::Status status;
     for (Job* job : schedule) {
       TakeCached(*job, /*report=*/false);  // Another process may have got there by now.
-      if (!job->decided()) status = Tune(*job);
+      if (!job->decided()) status = TakeFromBucket(*job);
+      if (!job->decided() && status.ok()) status = Tune(*job);
       if (!status.ok()) break;
       ++progress_.problems_done;
     }
@@ -345,7 +397,8 @@ class Autotuner {
 
   absl::StatusOr<RaceResult> RaceFor(const Log& log, double seconds) {
     GS_ASSIGN_OR_RETURN(const std::vector<proto::Algorithm> candidates,
-                        backend_.Candidates(log.problem(), options_.exhaustive));
+                        buckets_ ? CandidatesForAnySize(backend_, log.problem())
+                                 : backend_.Candidates(log.problem(), options_.exhaustive));
     progress_.problem = log.fusion_name();
     const auto report = [&](int done, int count) {
       progress_.candidates_done = done;
@@ -390,6 +443,11 @@ class Autotuner {
                           race->results.empty() ? "" : ": " + race->results[0].failure().msg()));
   }
 
+  proto::Algorithm DefaultFor(const proto::Problem& problem) const {
+    return options_.by_buckets ? DefaultForAnySize(backend_, problem)
+                               : backend_.DefaultAlgorithm(problem);
+  }
+
   static const char* FallbackOf(const Job& job) {
     return job.keeps_record ? "the recorded algorithm is used" : "the default algorithm is used";
   }
@@ -398,7 +456,7 @@ class Autotuner {
   absl::Status FallBack(Job& job, const std::string& why) {
     const proto::Problem& problem = job.log.problem();
     const proto::Algorithm algorithm =
-        job.keeps_record ? job.site->recorded->algorithm() : backend_.DefaultAlgorithm(problem);
+        job.keeps_record ? job.site->recorded->algorithm() : DefaultFor(problem);
     GS_ASSIGN_OR_RETURN(const Result result,
                         CheckAlgorithm(backend_, problem, algorithm, scalar_reference_));
     if (!result.has_failure()) {
@@ -442,13 +500,18 @@ class Autotuner {
       warnings_.Add(log,
                     absl::StrCat("the choice is the best of some candidates only, since ",
                                  race.out_of_time ? "--autotune-budget" : "memory", " ran out"));
-    } else if (const absl::Status status = cache_ ? cache_->Store(entry) : absl::OkStatus();
-               !status.ok()) {
-      warnings_.Add(log, absl::StrCat("not cached: ", status.message()));
+    } else {
+      absl::Status status = cache_ ? cache_->Store(entry) : absl::OkStatus();
+      if (buckets_) status.Update(buckets_->StoreWinner(entry));
+      ReportStored(log, status);
     }
     // What goes to a pipe or a descriptor cannot be replaced later.
     const std::string& dump = options_.dump_results_file;
     return IsReplacedOnWrite(dump) ? results_.Write(dump) : absl::OkStatus();
+  }
+
+  void ReportStored(Log& log, const absl::Status& status) {
+    if (!status.ok()) warnings_.Add(log, absl::StrCat("not cached: ", status.message()));
   }
 
   void AdoptEntry(Job& job, const ResultEntry& entry, Log::Source source) {
@@ -466,6 +529,8 @@ class Autotuner {
       *job.log.add_results() = result;
       job.log.mutable_results()->rbegin()->set_verdict(Result::SELECTED);
     }
+    if (buckets_ && level > 0) job.log.set_covers(BucketOf(job.log.problem()).sizes);
+    job.choice.set_covers(job.log.covers());
     job.choice.set_selected_algorithm(result.gemm().algorithm());
     job.choice.set_autotune_workspace_size(result.scratch_bytes());
     job.choice.set_autotune_level(level);
@@ -484,6 +549,7 @@ class Autotuner {
   AutotuneOutcome& outcome_;
   int level_;
   std::optional<ResultCache> cache_;
+  std::optional<BucketResults> buckets_;
 
   Stopwatch stopwatch_;
   std::vector<Job> jobs_;  // In the order of their first ops.

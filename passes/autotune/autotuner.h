@@ -1,8 +1,9 @@
 // Chooses an algorithm for each of a model's problems. It knows no MLIR, and no kind of device.
 //
 // A choice comes from the first of these that has a valid one: the op's own record, the loaded
-// results, the cache, a race among the device's candidates, and the target's default. A record
-// that is not tuned as far as the options ask comes after the race instead.
+// results, the cache, its bucket if the model is symbolic, a race among the device's candidates,
+// and the target's default. A record that is not tuned as far as the options ask comes after the
+// race instead.
 
 #ifndef GEMMSMITH_PASSES_AUTOTUNE_AUTOTUNER_H_
 #define GEMMSMITH_PASSES_AUTOTUNE_AUTOTUNER_H_

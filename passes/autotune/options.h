@@ -33,6 +33,8 @@ struct AutotuneOptions {
   bool deterministic = false;
   // --autotune-exhaustive. Times the whole search space, with no limit for a problem.
   bool exhaustive = false;
+  // For a symbolic model, whose neighbouring sizes share a race.
+  bool by_buckets = false;
 
   std::string log_file;                   // --autotune-log. Written even if tuning fails.
   std::string cache_dir;                  // --autotune-cache. If empty, $GEMMSMITH_CACHE_DIR.

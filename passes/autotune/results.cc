@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
+#include "passes/autotune/buckets.h"
 #include "passes/autotune/encoding.h"
 
 namespace gemmsmith {
@@ -188,6 +189,19 @@ absl::StatusOr<ResultEntry> ResultSet::Find(const ResultQuery& query) const {
     }
   }
   return found;
+}
+
+absl::StatusOr<ResultEntry> ResultSet::FindInBucket(const ResultQuery& query) const {
+  const std::string bucket = BucketOf(query.problem).key.SerializeAsString();
+  for (const auto& [key, entry] : entries_) {
+    if (entry.result().has_run_time() && ValidateProblem(entry.problem()).ok() &&
+        query.cold_weights.value_or(entry.cold_weights()) == entry.cold_weights() &&
+        BucketOf(entry.problem()).key.SerializeAsString() == bucket &&
+        CheckEntry(entry, {query.backend, entry.problem(), query.level}).ok()) {
+      return entry;
+    }
+  }
+  return absl::NotFoundError("there is no entry");
 }
 
 absl::StatusOr<ResultEntry> ResultCache::FindIn(const std::string& name,

@@ -55,6 +55,9 @@ class ResultSet {
   // An entry with the other state of the weights serves if there is no better.
   absl::StatusOr<ResultEntry> Find(const ResultQuery& query) const;
 
+  // The winner of a race for any problem in the query's bucket, with the same state of the weights.
+  absl::StatusOr<ResultEntry> FindInBucket(const ResultQuery& query) const;
+
   size_t size() const { return entries_.size(); }
 
  private:

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 Role = Literal["weight", "context", "call"]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+VARIES = -1  # A size that a symbolic model leaves open.
 # Both are in the order of the C API's constants. Element types start at 1.
 ROLES: tuple[Role, ...] = ("weight", "context", "call")
 _DTYPES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", BFLOAT16, "f4", "f8")
@@ -32,7 +33,8 @@ class TensorInfo:
     role: Role
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{list(self.shape)}"
+        sizes = ", ".join("?" if size == VARIES else str(size) for size in self.shape)
+        return f"{self.name}: {self.dtype}[{sizes}]"
 
 
 def describe(values: list[tuple[bytes, int, list[int], int, int]]) -> tuple[TensorInfo, ...]:
@@ -118,3 +120,25 @@ def can_overwrite(value: Any) -> bool:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return bool(value.is_contiguous() and not value.requires_grad and not value.is_neg())
     return False
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
+    return np.shape(np.from_dlpack(value) if hasattr(value, "__dlpack__") else value)
+
+
+def on_host(value: Any, info: TensorInfo) -> Array:
+    """The value of the argument `info` as a NumPy array, which may share its memory."""
+    if isinstance(value, bool | int | float | list | tuple):
+        return _from_python(value, info)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        value = value.detach().resolve_neg().cpu()
+        is_bfloat16 = value.dtype == torch.bfloat16
+        value = value.view(torch.int16).numpy().view(BFLOAT16) if is_bfloat16 else value.numpy()
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        value = np.from_dlpack(value, device="cpu")
+    array = np.asarray(value)
+    if array.dtype != info.dtype:
+        raise InvalidArgumentError(f"the model takes {info}, not {array.dtype}; convert it")
+    return array

@@ -15,6 +15,7 @@ from gemmsmith import _native
 from gemmsmith._arrays import (
     BFLOAT16,
     ROLES,
+    VARIES,
     BFloat16Array,
     Role,
     TensorInfo,
@@ -75,7 +76,7 @@ def _settings(options: Mapping[str, object]) -> list[tuple[str, str]]:
     ]
 
 
-def _few(infos: Sequence[TensorInfo]) -> str:
+def few(infos: Sequence[TensorInfo]) -> str:
     return ", ".join([*map(str, infos[:6]), *["..."] * (len(infos) > 6)])
 
 
@@ -90,7 +91,7 @@ def _indices(arguments: Sequence[TensorInfo], keys: Iterable[Key], what: str) ->
         index = known.get(key if isinstance(key, str) else operator.index(key))
         if index is None:
             raise InvalidArgumentError(
-                f"{what}: there is no argument {key!r}; the model takes {_few(arguments) or 'none'}"
+                f"{what}: there is no argument {key!r}; the model takes {few(arguments) or 'none'}"
             )
         if index in found:
             raise InvalidArgumentError(f"{what}: {arguments[index].name} is given twice")
@@ -98,7 +99,7 @@ def _indices(arguments: Sequence[TensorInfo], keys: Iterable[Key], what: str) ->
     return list(found)
 
 
-def _weight_files(weights: Weights) -> list[str]:
+def weight_files(weights: Weights) -> list[str]:
     if weights is None or isinstance(weights, Mapping):
         return []
     paths = [weights] if isinstance(weights, str | os.PathLike) else list(weights)
@@ -107,6 +108,18 @@ def _weight_files(weights: Weights) -> list[str]:
             "weights must map arguments' positions or names to arrays, or name safetensors files"
         )
     return [os.fspath(path) for path in paths]
+
+
+def weight_arrays(arguments: Sequence[TensorInfo], weights: Weights) -> dict[TensorInfo, Any]:
+    """The value of each weight, in order."""
+    arrays = weights if isinstance(weights, Mapping) else {}
+    given = dict(zip(_indices(arguments, arrays, "weights"), arrays.values(), strict=True))
+    wanted = [info for info in arguments if info.role == "weight"]
+    if missing := [info for info in wanted if info.index not in given]:
+        raise InvalidArgumentError(f"weights has no value for {few(missing)}")
+    if spare := [arguments[i] for i in given if arguments[i].role != "weight"]:
+        raise InvalidArgumentError(f"the model was not compiled with {few(spare)} as weights")
+    return {info: given[info.index] for info in wanted}
 
 
 class _Program:
@@ -121,7 +134,7 @@ class _Program:
         self.updaters = {value[-1]: i for i, value in enumerate(executable.results())}
         self.bfloat16_results = [info.index for info in self.results if info.dtype == BFLOAT16]
         self.explanations: list[str] = []
-        self.weight_files: set[Path] = set()
+        self.sources: dict[Path, str] = {}  # The files that it came from, and what each holds.
         self._compilation = compilation
 
     @property
@@ -130,22 +143,19 @@ class _Program:
             raise Error("a model that was loaded from a file has only its executable")
         return self._compilation
 
+    def drop_compilation(self) -> None:
+        self._compilation = None
+
     def output(self, kind: int) -> str:
         return self.compilation.output(kind).decode(errors="replace")
 
     def bind(self, weights: Weights, copy: bool) -> _native.Model:
-        if paths := _weight_files(weights):
-            self.weight_files.update(Path(path).absolute() for path in paths)
+        if paths := weight_files(weights):
+            self.sources |= {Path(path).absolute(): "weights" for path in paths}
             return self.executable.bind_weight_files(paths, copy)
-        arrays = weights if isinstance(weights, Mapping) else {}
-        given = dict(zip(_indices(self.arguments, arrays, "weights"), arrays.values(), strict=True))
-        wanted = [info for info in self.arguments if info.role == "weight"]
-        if missing := [info for info in wanted if info.index not in given]:
-            raise InvalidArgumentError(f"weights has no value for {_few(missing)}")
-        if spare := [self.arguments[i] for i in given if self.arguments[i].role != "weight"]:
-            raise InvalidArgumentError(f"the model was not compiled with {_few(spare)} as weights")
-        values = [importable(given[info.index], info) for info in wanted]
-        return self.executable.bind_weights(values, [info.index for info in wanted], copy)
+        arrays = weight_arrays(self.arguments, weights)
+        values = [importable(array, info) for info, array in arrays.items()]
+        return self.executable.bind_weights(values, [info.index for info in arrays], copy)
 
 
 class Model:
@@ -204,7 +214,7 @@ class Model:
         return tuple(self._program.explanations)
 
     def __repr__(self) -> str:
-        signature = f"({_few(self._parameters)}) -> ({_few(self.results)})"
+        signature = f"({few(self._parameters)}) -> ({few(self.results)})"
         return f"<gemmsmith.Model {signature} on {self.device}>"
 
     def __call__(
@@ -224,9 +234,7 @@ class Model:
         if out is None:
             out = [None] * len(program.results)
         elif not isinstance(out, list | tuple) or len(out) != len(program.results):
-            raise InvalidArgumentError(
-                f"out must list an array or None for {_few(program.results)}"
-            )
+            raise InvalidArgumentError(f"out must list an array or None for {few(program.results)}")
         targets = list(out)
         for index in self._donated if donate is None else _donors(program.arguments, donate):
             result = program.updaters.get(index)
@@ -255,17 +263,23 @@ class Model:
         native = self._native.bind_context(arrays, [info.index for info in wanted], stream)
         return Model(self._program, native, self._donated, bound=True)
 
+    def specialize(self, *shapes: Sequence[int]) -> Model:
+        """The model for one shape of each parameter, which has its own graph and can be saved."""
+        if [tuple(shape) for shape in shapes] != [info.shape for info in self._parameters]:
+            raise InvalidArgumentError(f"the model's sizes are fixed: {few(self._parameters)}")
+        return self
+
     def with_weights(self, weights: Weights, *, copy_weights: bool = True) -> Model:
         """The same executable with other weights, and no context bound."""
         return Model(self._program, self._program.bind(weights, copy_weights), self._donated)
 
     def save(self, path: StrPath) -> None:
         """Writes the executable, without its weights, for `load`, run-tool or the C API."""
-        for weights in list(self._program.weight_files):
-            if Path(path).is_file() and weights.is_file() and weights.samefile(path):
+        for source, what in list(self._program.sources.items()):
+            if Path(path).is_file() and source.is_file() and source.samefile(path):
                 raise InvalidArgumentError(
-                    f"writing the executable to '{os.fspath(path)}' would destroy the weights in "
-                    f"'{weights}'; choose another path"
+                    f"writing the executable to '{os.fspath(path)}' would destroy the {what} in "
+                    f"'{source}'; choose another path"
                 )
         self._program.compilation.save(os.fspath(path))
 
@@ -273,18 +287,22 @@ class Model:
 def _donors(arguments: Sequence[TensorInfo], keys: Iterable[Key]) -> list[int]:
     indices = _indices(arguments, keys, "donate")
     if weights := [arguments[i] for i in indices if arguments[i].role == "weight"]:
-        raise InvalidArgumentError(f"donate: {_few(weights)} is a weight")
+        raise InvalidArgumentError(f"donate: {few(weights)} is a weight")
     return indices
 
 
-def _import(wanted: Sequence[TensorInfo], given: Sequence[Any], taker: str) -> list[object]:
+def check_count(wanted: Sequence[TensorInfo], given: Sequence[Any], taker: str) -> None:
     if len(given) != len(wanted):
-        missing = f"; there is no value for {_few(wanted[len(given) :])}" * (
+        missing = f"; there is no value for {few(wanted[len(given) :])}" * (
             len(given) < len(wanted)
         )
         raise InvalidArgumentError(
-            f"{taker} takes {len(wanted)} arguments ({_few(wanted)}), not {len(given)}{missing}"
+            f"{taker} takes {len(wanted)} arguments ({few(wanted)}), not {len(given)}{missing}"
         )
+
+
+def _import(wanted: Sequence[TensorInfo], given: Sequence[Any], taker: str) -> list[object]:
+    check_count(wanted, given, taker)
     return list(map(importable, given, wanted))
 
 
@@ -294,9 +312,32 @@ def _open(model: StrPath, settings: list[tuple[str, str]]) -> _native.Compilatio
             f"the model must be a path or StableHLO text, not a {type(model).__name__}; "
             "gemmsmith.jit takes JAX functions, and gemmsmith.from_torch modules"
         )
-    if isinstance(model, str) and ("\n" in model or ("func.func" in model and "{" in model)):
-        return _native.Compilation("<text>", model, settings)
+    if is_text(model):
+        return _native.Compilation("<text>", str(model).encode(), settings)
     return _native.Compilation(os.fspath(model), None, settings)
+
+
+def is_text(model: StrPath) -> bool:
+    return isinstance(model, str) and ("\n" in model or ("func.func" in model and "{" in model))
+
+
+def shape_setting(key: Key, shape: str | Sequence[int | str]) -> tuple[str, str]:
+    name = key if isinstance(key, str) else f"arg{operator.index(key)}"
+    return "shape", f"{name}={shape if isinstance(shape, str) else ','.join(map(str, shape))}"
+
+
+def build(compilation: _native.Compilation) -> _Program:
+    """Compiles a model whose sizes are all known, and passes on the compiler's messages."""
+    program = _Program(compilation.load(), compilation)
+    for kind, message in compilation.take_messages():
+        line = message.decode(errors="replace")
+        if kind == _WARNING:
+            warnings.warn(line, RuntimeWarning, stacklevel=3)
+        elif kind == _EXPLANATION:
+            program.explanations.append(line)
+        else:
+            logging.getLogger("gemmsmith").info("%s", line)
+    return program
 
 
 def compile(
@@ -306,6 +347,7 @@ def compile(
     *,
     donate: Iterable[Key] = (),
     copy_weights: bool = True,
+    shapes: Mapping[Any, str | Sequence[int | str]] | None = None,
     **options: Unpack[Options],
 ) -> Model:
     """Compiles and tunes a StableHLO model, given as a path or as text.
@@ -314,9 +356,13 @@ def compile(
     to arrays, or is the path of a safetensors file, or a list of paths. `context` lists those that
     `Model.bind` takes, and `donate` those that calls may overwrite. With `copy_weights=False` the
     model may go on reading the weights' memory or files, which must then not change.
+
+    A model with `?` sizes takes any, and is compiled for each when a call first has it. `shapes`
+    fixes or names such sizes, as in {"x": "b, s, 48"}.
     """
-    files = [("weights", path) for path in _weight_files(weights)]
-    compilation = _open(model, _settings(options) + files)
+    files = [("weights", path) for path in weight_files(weights)]
+    settings = _settings(options) + [shape_setting(*item) for item in (shapes or {}).items()]
+    compilation = _open(model, settings + files)
     arguments = describe(compilation.arguments())
     declared: dict[Role, Iterable[Key]] = {
         "weight": weights if isinstance(weights, Mapping) else (),
@@ -327,15 +373,11 @@ def compile(
             compilation.set_role(index, ROLES.index(role))
     donated = _donors(describe(compilation.arguments()), donate)
 
-    program = _Program(compilation.load(), compilation)
-    for kind, message in compilation.take_messages():
-        line = message.decode(errors="replace")
-        if kind == _WARNING:
-            warnings.warn(line, RuntimeWarning, stacklevel=2)
-        elif kind == _EXPLANATION:
-            program.explanations.append(line)
-        else:
-            logging.getLogger("gemmsmith").info("%s", line)
+    if any(VARIES in info.shape for info in arguments):
+        from gemmsmith._symbolic import SymbolicModel  # Late, since it imports this module.
+
+        return SymbolicModel.create(model, settings, compilation, weights, copy_weights, donated)
+    program = build(compilation)
     return Model(program, program.bind(weights, copy_weights), donated)
 
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "gemmsmith/gemmsmith.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -117,6 +118,25 @@ TEST_F(ApiTest, AModelNeedsNeitherItsSourcesNorTheirArrays) {
   std::ranges::fill(w_, 0);
   std::ranges::fill(memory_, 0);
   EXPECT_EQ(Call(step, {Matrix(x_)}), expected);
+}
+
+TEST_F(ApiTest, ASymbolicModelTakesItsSizesFromOptions) {
+  const std::string text = absl::StrReplaceAll(kModel, {{"<32x", "<?x"}});
+  Options options = {{"device", "cpu"},
+                     {"autotune-level", "0"},
+                     {"weight-args", "w"},
+                     {"shape", "x=n,128"},
+                     {"shape", "memory=n,128"}};
+  Compilation open = Must(Compilation::FromText(text, "model.mlir", options));
+  EXPECT_EQ(open.signature().arguments().at(2)->shape[0], -1);
+  EXPECT_EQ(open.signature().results().at(0)->bytes, -1);
+  EXPECT_THAT(open.Load().error().message(), HasSubstr("arg1 (memory) is a tensor<?x128xf32>"));
+
+  options.emplace("shape", "x=32,?");
+  Compilation sized = Must(Compilation::FromText(text, "model.mlir", options));
+  EXPECT_EQ(sized.signature().results().at(0)->shape[0], kRows);
+  const Model model = Must(Must(sized.Load()).BindWeights({Matrix(w_)}));
+  EXPECT_EQ(Call(model, {Matrix(memory_), Matrix(x_)}), Expected(w_, memory_, x_));
 }
 
 TEST_F(ApiTest, TakesStridedArguments) {

@@ -153,13 +153,16 @@ std::string ProblemView::Origin() const {
     case Log::TUNED:
       return absl::StrCat(ops, ", tuned ", level, " in ",
                           FormatSeconds(ToSeconds(log->tuning_time())),
-                          log->cold_weights() ? " with cold weights" : "");
+                          log->cold_weights() ? " with cold weights" : "",
+                          log->covers().empty() ? "" : ", for ", log->covers());
     case Log::RECORDED:
       return absl::StrCat(ops, ", recorded in the module ", level);
     case Log::LOADED:
       return absl::StrCat(ops, ", from a results file made ", level);
     case Log::CACHED:
       return absl::StrCat(ops, ", from a cache entry made ", level);
+    case Log::BUCKET:
+      return absl::StrCat(ops, ", from the race for ", log->covers(), ", checked ", level);
     case Log::HEURISTIC:
       return absl::StrCat(ops, ", the untimed default");
     default:

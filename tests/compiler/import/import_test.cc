@@ -214,8 +214,8 @@ TEST(RefusalTest, NamesWhatIsOutOfScope) {
       {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3xcomplex<f32>>", "complex numbers"},
       {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3x!quant.uniform<i8:f32, 1.0>>", "quantised"},
       {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3xf8E4M3FN>", "elements must be"},
-      {"%0 = stablehlo.convert %f : ($F) -> tensor<?x3xf32>", "shapes must be static"},
-      {"%0 = stablehlo.convert %f : ($F) -> tensor<*xf32>", "shapes must be static"},
+      {"%0 = stablehlo.convert %f : ($F) -> tensor<?x4xf32>", "the sizes [2, 3]"},
+      {"%0 = stablehlo.convert %f : ($F) -> tensor<*xf32>", "ranks must be known"},
       {"%0 = stablehlo.custom_call @t() : () -> !stablehlo.token", "Remove callbacks"},
       {"%0 = stablehlo.abs %f {m = affine_map<(d) -> (d)>} : $F", "lowered past StableHLO"},
   });

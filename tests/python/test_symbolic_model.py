@@ -1,0 +1,211 @@
+"""A Model whose sizes vary."""
+
+import gc
+import logging
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import save_file
+
+import gemmsmith
+from gemmsmith import _symbolic
+
+CPU: gemmsmith.Options = {"device": "cpu", "autotune_level": 0}
+
+
+def layer(width: int = 8) -> str:
+    """Gives (x @ w) @ (memory @ w).T."""
+    rows, square = f"tensor<?x{width}xf32>", f"tensor<{width}x{width}xf32>"
+    return f"""
+func.func @main(%x: {rows} loc("x"), %w: {square} loc("w"), %memory: {rows} loc("memory"))
+    -> tensor<?x?xf32> {{
+  %q = stablehlo.dot %x, %w : ({rows}, {square}) -> {rows}
+  %k = stablehlo.dot %memory, %w : ({rows}, {square}) -> {rows}
+  %y = stablehlo.dot_general %q, %k, contracting_dims = [1] x [1]
+      : ({rows}, {rows}) -> tensor<?x?xf32>
+  return %y : tensor<?x?xf32>
+}}"""
+
+
+def numbers(rows: int, width: int = 8, seed: int = 0) -> Any:
+    """Small integers, whose sums are exact in any order."""
+    return np.random.default_rng([seed, rows]).integers(-1, 2, (rows, width)).astype(np.float32)
+
+
+W = numbers(8, seed=1)
+
+
+def check(model: gemmsmith.Model, rows: int, memory_rows: int = 3, w: Any = W) -> None:
+    x, memory = numbers(rows, len(w)), numbers(memory_rows, len(w))
+    assert_array_equal(model(x, memory)[0], (x @ w) @ (memory @ w).T, strict=True)
+
+
+@pytest.fixture
+def log(caplog: pytest.LogCaptureFixture) -> Any:
+    caplog.set_level(logging.INFO, "gemmsmith")
+    return lambda: [line for line in caplog.messages if line.startswith("compile ")]
+
+
+def resident_bytes() -> int:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def test_each_size_compiles_once_and_says_why(log: Any) -> None:
+    model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
+    assert [info.shape for info in (*model.parameters, *model.results)] == [
+        (-1, 8),
+        (-1, 8),
+        (-1, -1),
+    ]
+    for rows in (4, 1, 4, 0, 1):
+        check(model, rows)
+    assert len(log()) == 3
+    assert "for x: float32[1, 8], memory: float32[3, 8]" in log()[1]
+    assert log()[1].endswith("the last call had x: float32[4, 8]")
+    assert model.device == "cpu"
+
+
+@pytest.mark.parametrize("limit", [("MAX_SIZES", 2), ("MAX_ARENA_BYTES", 0)])
+def test_the_least_recently_used_goes_first(limit: Any, log: Any, monkeypatch: Any) -> None:
+    monkeypatch.setattr(_symbolic, *limit)
+    model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
+    for rows in (1, 2, 1, 3, 1, 2):
+        check(model, rows)
+    dropped = [line.partition("dropped x: float32[")[2][:1] for line in log()]
+    assert dropped == (["", "", "2", "3"] if limit[1] else ["", "1", "2", "1", "3", "1"])
+
+
+def test_other_threads_are_served_during_a_compile(monkeypatch: pytest.MonkeyPatch) -> None:
+    model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
+    check(model, 1)
+    compiling, served = threading.Event(), threading.Event()
+    compile_sizes, compiles = _symbolic._Source.compile, []
+
+    def wait_then_compile(source: Any, sizes: Any) -> gemmsmith.Model:
+        compiles.append(sizes)
+        compiling.set()
+        assert served.wait(60)
+        return compile_sizes(source, sizes)
+
+    monkeypatch.setattr(_symbolic._Source, "compile", wait_then_compile)
+    with ThreadPoolExecutor(2) as pool:
+        waiting = [pool.submit(check, model, 2) for _ in range(2)]
+        assert compiling.wait(60)
+        check(model, 1)
+        served.set()
+        for call in waiting:
+            call.result()
+    assert len(compiles) == 1
+
+
+def test_ten_thousand_calls_from_eight_threads_are_right_and_take_no_more_memory() -> None:
+    model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
+
+    def call(seed: int) -> None:
+        dice = random.Random(seed)
+        for _ in range(625):
+            check(model, dice.randint(1, 24))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(call, range(8)))
+        before = resident_bytes()
+        list(pool.map(call, range(8, 16)))
+    assert resident_bytes() - before < 4 << 20
+
+
+def test_sizes_share_one_copy_of_the_weights() -> None:
+    w = numbers(3072, 3072) * (numbers(3072, 3072, seed=1) > 0)
+    check(gemmsmith.compile(layer(), weights={"w": W}, **CPU), 20)  # Loads the compiler's pages.
+    memory = numbers(3, 3072)
+    before = resident_bytes()
+    model = gemmsmith.compile(layer(3072), weights={"w": w}, **CPU)
+    for rows in (1, 2, 5, 10, 14, 20, 64):
+        model(numbers(rows, 3072), memory)
+    assert resident_bytes() - before < 1.8 * w.nbytes
+
+
+def test_weights_may_change_before_a_later_size_is_compiled(tmp_path: Path) -> None:
+    w, path = W.copy(), tmp_path / "w.safetensors"
+    save_file({"w": w}, path)
+    (tmp_path / "m.mlir").write_text(layer())
+    models = [gemmsmith.compile(tmp_path / "m.mlir", given, **CPU) for given in ({"w": w}, path)]
+    w[:] = 0
+    path.write_bytes(b"")
+    (tmp_path / "m.mlir").write_text("")
+    for model in models:
+        check(model, 5)
+    check(models[0].with_weights({"w": -2 * W}, copy_weights=False), 5, w=-2 * W)
+
+
+def test_a_weight_gives_its_own_sizes_and_may_be_bfloat16() -> None:
+    t = "tensor<?xbf16>"
+    text = f"func.func @main(%a: {t}, %b: {t}) -> {t} {{\n"
+    text += f"%0 = stablehlo.concatenate %a, %b, dim = 0 : ({t}, {t}) -> {t}\nreturn %0 : {t} }}"
+    model = gemmsmith.compile(text, {0: np.array([1, 2], ml_dtypes.bfloat16)}, **CPU)
+    assert model([3.0])[0].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shapes", [{}, {"x": (5, 8)}])
+def test_context_may_vary(shapes: Any) -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, ["memory"], shapes=shapes, **CPU)
+    memory = numbers(6)
+    step = model.bind(memory)
+    keys = (memory @ W).T
+    memory[:] = 0
+    for rows in [5] if shapes else [5, 2, 5]:
+        assert_array_equal(step(numbers(rows))[0], numbers(rows) @ W @ keys)
+
+
+def test_a_varying_argument_may_be_donated() -> None:
+    text = """func.func @main(%cache: tensor<?xi32>, %new: tensor<1xi32>, %at: tensor<i32>)
+        -> tensor<?xi32> {
+      %0 = stablehlo.dynamic_update_slice %cache, %new, %at
+          : (tensor<?xi32>, tensor<1xi32>, tensor<i32>) -> tensor<?xi32>
+      return %0 : tensor<?xi32>
+    }"""
+    cache = np.zeros(3, np.int32)
+    assert gemmsmith.compile(text, donate=[0], **CPU)(cache, [7], 1)[0] is cache
+    assert cache.tolist() == [0, 7, 0]
+
+
+def test_one_size_can_be_saved(tmp_path: Path) -> None:
+    model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
+    with pytest.raises(gemmsmith.Error, match=r"use model\.specialize"):
+        model.save(tmp_path / "m.gsx")
+    model.specialize((4, 8), (3, 8)).save(tmp_path / "m.gsx")
+    check(gemmsmith.load(tmp_path / "m.gsx", {"w": W}, device="cpu"), 4)
+    fixed = gemmsmith.compile(layer(), {"w": W}, shapes={0: "4, 8", "memory": [3, 8]}, **CPU)
+    assert fixed.results[0].shape == (4, 3)
+
+
+def test_wrong_sizes_are_named_and_leave_the_model_working() -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, shapes={"x": "n, 8", "memory": "n, 8"}, **CPU)
+    for arguments, message in [
+        ((numbers(4), numbers(3)), "since n is 4"),
+        ((numbers(4, 9), numbers(4)), r"must be a tensor<\?x8xf32>"),
+        ((numbers(4),), "takes 2 arguments"),
+    ]:
+        with pytest.raises(gemmsmith.InvalidArgumentError, match=message):
+            model(*arguments)
+    check(model, 3)
+    for w in (W[:4], W.astype(np.float64)):
+        with pytest.raises(gemmsmith.InvalidArgumentError, match=r"takes w: float32\[8, 8\]"):
+            gemmsmith.compile(layer(), {"w": w}, **CPU)
+
+
+def test_a_new_size_in_a_bucket_times_nothing_with_no_cache(log: Any, monkeypatch: Any) -> None:
+    monkeypatch.delenv("GEMMSMITH_CACHE_DIR", raising=False)
+    w = numbers(40, 40)
+    model = gemmsmith.compile(layer(40), weights={"w": w}, device="cpu")
+    for rows in (20, 9, 32):
+        check(model, rows, w=w)
+    assert ["timed 0 candidates" in line for line in log()] == [False, True, True]
