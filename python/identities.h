@@ -1,5 +1,5 @@
-// Tells quickly whether any of many Python objects has changed. Python's own loops take ten times
-// as long, which a decoding step would notice.
+// Tells quickly whether any of many Python objects has changed. It runs on every call of a model,
+// over thousands of them, and touches none of their values.
 
 #ifndef GEMMSMITH_PYTHON_IDENTITIES_H_
 #define GEMMSMITH_PYTHON_IDENTITIES_H_

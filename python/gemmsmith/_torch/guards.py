@@ -1,6 +1,6 @@
 """Dynamo's guards, with a short cut for the many that read a module's own attributes.
 
-Checking them all takes a millisecond for GPT-2, a twentieth of its decoding step. A guard on an
+Checking them all takes a millisecond for GPT-2, a fifteenth of its decoding step. A guard on an
 attribute holds for as long as the module's dicts hold the same objects, which is quick to see.
 """
 
