@@ -102,6 +102,19 @@ def test_fractional_scales(mode, rank):
     assert_close(from_torch(function)(*images), function(*images))
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiased_resizing(mode):
+    def function(x):
+        return (
+            F.interpolate(x, (4, 5), mode=mode, antialias=True),
+            F.interpolate(x, (20, 3), mode=mode, antialias=True, align_corners=True),
+            F.interpolate(x, scale_factor=(1.05, 0.37), mode=mode, antialias=True),
+        )
+
+    x = torch.randn(2, 3, 12, 17)
+    assert_close(from_torch(function)(x), function(x))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_wider_tensor_of_rank_0(dtype):
     def function(x, scalar):

@@ -12,7 +12,7 @@ from torch.export import exported_program
 from torch.export._trace import _ignore_backend_decomps
 
 from gemmsmith._torch.registry import find_lowering
-from gemmsmith._torch.shapes import NEAREST
+from gemmsmith._torch.resizing import NEAREST
 
 aten = torch.ops.aten
 

@@ -1,9 +1,7 @@
 """Ops that make, move and index elements."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import torch
 
@@ -142,7 +140,7 @@ def _select_scatter(out: Result, x: Value, update: Value, dim: int, index: int) 
     return _slice_scatter(out, x, update, dim, index, index + 1 or None, 1)
 
 
-class _Indices:
+class Indices:
     """Index tensors for some dimensions of `x`. Their shape goes before the `at`th of the rest."""
 
     def __init__(self, x: Value, indices: dict[int, Value], at: int) -> None:
@@ -197,7 +195,7 @@ def _in_range(index: Value, x: Value, dim: int, from_end: bool = False) -> Value
     return index
 
 
-def _subscripts(x: Value, indices: Sequence[Value | None], check: bool = True) -> _Indices:
+def _subscripts(x: Value, indices: Sequence[Value | None], check: bool = True) -> Indices:
     """As in x[:, i, j]. Negative indices count from the end."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
@@ -206,20 +204,20 @@ def _subscripts(x: Value, indices: Sequence[Value | None], check: bool = True) -
         given = {dim: _in_range(index, x, dim, from_end=True) for dim, index in given.items()}
     wrapped = {d: i.compare("LT", 0).select(i + x.shape[d], i) for d, i in given.items()}
     adjacent = max(given) - min(given) + 1 == len(given)
-    return _Indices(x, wrapped, min(given) if adjacent else 0)
+    return Indices(x, wrapped, min(given) if adjacent else 0)
 
 
-def _along(x: Value, dim: int, index: Value) -> _Indices:
+def _along(x: Value, dim: int, index: Value) -> Indices:
     """As torch.gather and torch.scatter read `index`."""
     x, index = x.reshape(x.shape or (1,)), index.reshape(index.shape or (1,))
     indices = {d: x.graph.iota(index.shape, d, index.dtype) for d in range(x.rank)}
-    return _Indices(x, indices | {x.axis(dim): _in_range(index, x, x.axis(dim))}, 0)
+    return Indices(x, indices | {x.axis(dim): _in_range(index, x, x.axis(dim))}, 0)
 
 
-def _slices(x: Value, dim: int, index: Value) -> _Indices:
+def _slices(x: Value, dim: int, index: Value) -> Indices:
     """As torch.index_select reads `index`."""
     dim = x.axis(dim)
-    return _Indices(x.reshape(x.shape or (1,)), {dim: _in_range(index, x, dim)}, dim)
+    return Indices(x.reshape(x.shape or (1,)), {dim: _in_range(index, x, dim)}, dim)
 
 
 @lowers("embedding")
@@ -305,13 +303,13 @@ def _scatter_add(out: Result, x: Value, dim: int, index: Value, new: Value) -> V
     return _scatter(out, x, dim, index, new, add=True)
 
 
-def _diagonal_of(x: Value, length: int, offset: int, row_dim: int, column_dim: int) -> _Indices:
+def _diagonal_of(x: Value, length: int, offset: int, row_dim: int, column_dim: int) -> Indices:
     steps = x.graph.iota([length], 0)
     indices = {
         x.axis(row_dim): steps + max(-offset, 0),
         x.axis(column_dim): steps + max(offset, 0),
     }
-    return _Indices(x, dict(sorted(indices.items())), x.rank - 2)
+    return Indices(x, dict(sorted(indices.items())), x.rank - 2)
 
 
 @lowers("diagonal.default")
@@ -322,29 +320,3 @@ def _diagonal(out: Result, x: Value, *which: int) -> Value:
 @lowers("diagonal_scatter")
 def _diagonal_scatter(out: Result, x: Value, new: Value, *which: int) -> Value:
     return _diagonal_of(x, new.shape[-1], *which).scatter(new, add=False)
-
-
-def _nearest(op: Any, out: Result, x: Value, *sizes_and_scales: object) -> Value:
-    """PyTorch's kernels round fractional scales in several ways, so it is asked where it reads."""
-    # Which kernel runs depends on the strides, and on whether there are four channels.
-    probe = (1, min(x.shape[1], 4), *x.shape[2:])
-    layout = torch._prims_common.suggest_memory_format(out.example)
-    for dim in range(2, x.rank):
-        ramp = torch.arange(x.shape[dim], dtype=torch.float32, device=out.example.device)
-        image = ramp.view(-1, *[1] * (x.rank - 1 - dim)).expand(probe)
-        read = op(image.contiguous(memory_format=layout), *sizes_and_scales)
-        index = read[tuple(slice(None) if d == dim else 0 for d in range(x.rank))]
-        if index.equal(ramp.repeat_interleave(len(index) // len(ramp))):
-            x = x.repeat_each(dim, len(index) // len(ramp))
-        else:
-            x = _Indices(x, {dim: x.graph.constant(index.int())}, dim).gather()
-    return x
-
-
-NEAREST = [
-    getattr(torch.ops.aten, f"{kind}{rank}d").vec
-    for kind in ("upsample_nearest", "_upsample_nearest_exact")
-    for rank in (1, 2, 3)
-]
-for _op in NEAREST:
-    lowers(str(_op))(partial(_nearest, _op))
