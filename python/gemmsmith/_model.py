@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import logging
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from gemmsmith import _native
+from gemmsmith import _build, _native
 from gemmsmith._arrays import (
     BFLOAT16,
     ROLES,
@@ -30,13 +28,11 @@ Key = int | str
 StrPath = str | os.PathLike[str]
 Weights = Mapping[Any, Any] | StrPath | Sequence[StrPath] | None
 
-_WARNING, _EXPLANATION = 1, 2
-_ANNOTATED_MLIR, _STATISTICS, _AUTOTUNING_LOG = 0, 1, 2
-
 
 class Options(TypedDict, total=False):
-    """For type checkers, the keyword arguments that are opt-tool's flags of the same names."""
+    """For type checkers, the keyword arguments. All but `cache` are opt-tool's flags."""
 
+    cache: StrPath | None
     device: str | None
     threads: int | None
     entry: str
@@ -59,7 +55,7 @@ class Options(TypedDict, total=False):
 
 
 def check_options(options: Mapping[str, object]) -> None:
-    _native.check_options(_settings(options))
+    _native.check_options(_build.native_settings(_settings(options)))
 
 
 def _settings(options: Mapping[str, object]) -> list[tuple[str, str]]:
@@ -68,6 +64,8 @@ def _settings(options: Mapping[str, object]) -> list[tuple[str, str]]:
             return os.fsdecode(value)
         return str(value).lower() if isinstance(value, bool) else str(value)
 
+    if not isinstance(options.get("cache"), str | os.PathLike | None):
+        raise InvalidArgumentError('cache must be the path of a folder, or "" for none')
     return [
         (name, spell(item))
         for name, value in options.items()
@@ -126,7 +124,7 @@ class _Program:
     """What all the bindings of one executable share."""
 
     def __init__(
-        self, executable: _native.Executable, compilation: _native.Compilation | None = None
+        self, executable: _native.Executable, compilation: _build.Outputs | None = None
     ) -> None:
         self.executable = executable
         self.arguments = describe(executable.arguments())
@@ -138,7 +136,7 @@ class _Program:
         self._compilation = compilation
 
     @property
-    def compilation(self) -> _native.Compilation:
+    def compilation(self) -> _build.Outputs:
         if self._compilation is None:
             raise Error("a model that was loaded from a file has only its executable")
         return self._compilation
@@ -196,17 +194,17 @@ class Model:
     @property
     def mlir(self) -> str:
         """The annotated graph, which compiles again with no tuning."""
-        return self._program.output(_ANNOTATED_MLIR)
+        return self._program.output(_build.ANNOTATED_MLIR)
 
     @property
     def stats(self) -> dict[str, int]:
         """The counts that opt-tool's --stats writes."""
-        return dict(json.loads(self._program.output(_STATISTICS)))
+        return dict(json.loads(self._program.output(_build.STATISTICS)))
 
     @property
     def autotune_log(self) -> str:
         """Every candidate's time or failure, as the text of an AutotuningLogs proto."""
-        return self._program.output(_AUTOTUNING_LOG)
+        return self._program.output(_build.AUTOTUNING_LOG)
 
     @property
     def explanations(self) -> tuple[str, ...]:
@@ -306,15 +304,27 @@ def _import(wanted: Sequence[TensorInfo], given: Sequence[Any], taker: str) -> l
     return list(map(importable, given, wanted))
 
 
-def _open(model: StrPath, settings: list[tuple[str, str]]) -> _native.Compilation:
+def _open(
+    model: StrPath, settings: _build.Settings
+) -> tuple[_native.Compilation, str, bytes | None]:
+    """Also gives the model's name and its text. A file's text is read only for the cache."""
     if not isinstance(model, str | os.PathLike):
         raise InvalidArgumentError(
             f"the model must be a path or StableHLO text, not a {type(model).__name__}; "
             "gemmsmith.jit takes JAX functions, and gemmsmith.from_torch modules"
         )
+    native = _build.native_settings(settings)
     if is_text(model):
-        return _native.Compilation("<text>", str(model).encode(), settings)
-    return _native.Compilation(os.fspath(model), None, settings)
+        text = str(model).encode()
+        return _native.Compilation("<text>", text, native), "<text>", text
+
+    def read() -> bytes | None:
+        path = Path(model)
+        return path.read_bytes() if _build.cache_of(settings) and path.is_file() else None
+
+    before = read()
+    compilation = _native.Compilation(os.fspath(model), None, native)
+    return compilation, os.fspath(model), before if before == read() else None
 
 
 def is_text(model: StrPath) -> bool:
@@ -326,17 +336,12 @@ def shape_setting(key: Key, shape: str | Sequence[int | str]) -> tuple[str, str]
     return "shape", f"{name}={shape if isinstance(shape, str) else ','.join(map(str, shape))}"
 
 
-def build(compilation: _native.Compilation) -> _Program:
-    """Compiles a model whose sizes are all known, and passes on the compiler's messages."""
-    program = _Program(compilation.load(), compilation)
-    for kind, message in compilation.take_messages():
-        line = message.decode(errors="replace")
-        if kind == _WARNING:
-            warnings.warn(line, RuntimeWarning, stacklevel=3)
-        elif kind == _EXPLANATION:
-            program.explanations.append(line)
-        else:
-            logging.getLogger("gemmsmith").info("%s", line)
+def build(
+    compilation: _native.Compilation, name: str, text: bytes | None, settings: _build.Settings
+) -> _Program:
+    built = _build.build(compilation, name, text, settings)
+    program = _Program(built.executable, built.outputs)
+    program.explanations = built.explanations
     return program
 
 
@@ -362,7 +367,7 @@ def compile(
     """
     files = [("weights", path) for path in weight_files(weights)]
     settings = _settings(options) + [shape_setting(*item) for item in (shapes or {}).items()]
-    compilation = _open(model, settings + files)
+    compilation, name, text = _open(model, settings + files)
     arguments = describe(compilation.arguments())
     declared: dict[Role, Iterable[Key]] = {
         "weight": weights if isinstance(weights, Mapping) else (),
@@ -377,7 +382,8 @@ def compile(
         from gemmsmith._symbolic import SymbolicModel  # Late, since it imports this module.
 
         return SymbolicModel.create(model, settings, compilation, weights, copy_weights, donated)
-    program = build(compilation)
+    program = build(compilation, name, text, settings)
+    program.sources |= {} if is_text(model) else {Path(model).absolute(): "model"}
     return Model(program, program.bind(weights, copy_weights), donated)
 
 

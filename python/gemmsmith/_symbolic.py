@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gemmsmith import _model, _native
+from gemmsmith import _build, _model, _native
 from gemmsmith._arrays import ROLES, VARIES, TensorInfo, describe, on_host, shape_of
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._kept_weights import KeptWeights
@@ -50,11 +50,11 @@ class _Source:
         ]
         settings = self.settings + [_model.shape_setting(*item) for item in (*varying, *sizes)]
         settings += [("weights", path) for path in weights.paths]
-        compilation = _native.Compilation(self.name, self.text, settings)
+        compilation = _native.Compilation(self.name, self.text, _build.native_settings(settings))
         for info in self.arguments:
             if info.role != "call":
                 compilation.set_role(info.index, ROLES.index(info.role))
-        program = _model.build(compilation)
+        program = _model.build(compilation, self.name, self.text, settings)
         program.sources |= dict.fromkeys(weights.originals, "weights")
         program.sources |= {self.path: "model"} if self.path else {}
         return Model(program, program.bind(weights.values(), weights.copy), self.donated)

@@ -1,9 +1,12 @@
+import os
 import sys
 from collections.abc import Iterator
 
 import pytest
 
 import gemmsmith
+
+os.environ.pop("GEMMSMITH_CACHE", None)
 
 
 @pytest.fixture(autouse=True)
