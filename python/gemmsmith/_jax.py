@@ -1,11 +1,13 @@
 """The JAX front end."""
 
+import contextlib
 import functools
+import logging
 import operator
 import re
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from jax._src.core import trace_state_clean
 from jax._src.lax.lax import _convert_element_type
 from jax._src.state.types import ReadEffect
 
+from gemmsmith import _jax_sizes, _progress
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._export import Exported, distinct, positional_names, quoted
 from gemmsmith._locks import hold_during_fork
@@ -27,6 +30,10 @@ _MOST_INLINE_ELEMENTS = 1024
 # With any of these set, the user wants JAX itself to run each op.
 _DEBUGGING = ("jax_debug_infs", "jax_debug_nans", "jax_disable_jit")
 
+# How many sets of shapes a function remembers to be served by a symbolic trace, to save matching.
+_MOST_REMEMBERED_SHAPES = 4096
+
+_log = logging.getLogger("gemmsmith")
 _COMPILING = hold_during_fork(threading.RLock())
 
 
@@ -57,10 +64,11 @@ class _Call:
         self.tree: Any
         self.leaves, self.tree = jax.tree.flatten(self.traced)
 
-    def cache_key(self) -> tuple[Any, ...]:
+    def cache_key(self) -> tuple[Any, tuple[Any, ...]]:
+        """The leaves' types, after all else that a trace depends on."""
         static = tuple((key, type(value), value) for key, value in self.static.items())
         types = tuple(map(jax.typeof, self.leaves))
-        return static, tuple(self.keys), self.tree, types, trace_context()
+        return (static, tuple(self.keys), self.tree, trace_context()), types
 
     def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
         given = self.static | dict(zip(self.keys, self.tree.unflatten(leaves), strict=True))
@@ -105,7 +113,8 @@ def _name_arguments(text: str, names: Sequence[str]) -> str:
         return f"{argument[0]} loc({quoted(names[int(argument[1])])})"
 
     def rename(header: re.Match[str]) -> str:
-        return re.sub(r"%arg(\d+): tensor<[^>]*>(?: \{.*?\}(?=, %arg|\)))?", name, header[0])
+        bare = re.sub(r' loc\((?:"[^"]*"|#loc\d*|unknown)\)', "", header[0])
+        return re.sub(r"%arg(\d+): tensor<[^>]*>(?: \{.*?\}(?=, %arg|\)))?", name, bare)
 
     return re.sub(r"func\.func public @main\(.*", rename, text, count=1)
 
@@ -130,7 +139,13 @@ class _Lowered:
         return [len(self.constants) + i for i, owner in enumerate(self.owners) if owner in keys]
 
 
-def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
+def _lower(
+    function: Callable[..., Any],
+    call: _Call,
+    shapes: Mapping[int, tuple[Any, ...]] | None = None,
+    guards: _jax_sizes.Guards | None = None,
+) -> _Lowered:
+    """`shapes` gives some of the leaves symbolic sizes, and `guards` gets what those must obey."""
     key_results = {}
 
     def flat(*leaves: Any) -> Any:
@@ -143,7 +158,14 @@ def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
         return results
 
     trees: list[Any] = []
-    traced = jax.make_jaxpr(flat)(*call.leaves)
+    examples = list(call.leaves)
+    for i, shape in (shapes or {}).items():
+        known = jax.typeof(examples[i])
+        examples[i] = jax.ShapeDtypeStruct(shape, known.dtype, weak_type=known.weak_type)
+    with guards.watch() if guards else contextlib.nullcontext():
+        traced = jax.make_jaxpr(flat)(*examples)
+        if guards:
+            repr(trees)  # A size in a result's static part is refused, like any that is spelt.
     large = [
         i
         for i, value in enumerate(traced.consts)
@@ -152,7 +174,7 @@ def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
     # As under jax.jit, a NumPy array that the function closes over is read only while tracing.
     constants = [traced.consts[i] for i in large]
     constants = [x if isinstance(x, jax.Array | jax.Ref) else jnp.array(x) for x in constants]
-    given = [*constants, *call.leaves]
+    given = [*constants, *examples]
     references = [i for i, value in enumerate(given) if isinstance(value, jax.Ref)]
     written = references * any(not isinstance(effect, ReadEffect) for effect in traced.effects)
 
@@ -164,10 +186,14 @@ def _lower(function: Callable[..., Any], call: _Call) -> _Lowered:
         return [*results, *(_plain(values[i]) for i in written)]
 
     types = [jax.typeof(x[...] if i in references else x) for i, x in enumerate(given)]
-    lowered = jax.jit(main, keep_unused=True).trace(*types).lower(lowering_platforms=("cpu",))
+    jitted = jax.jit(main, keep_unused=True)
+    if shapes:
+        text = jax.export.export(jitted, platforms=("cpu",))(*types).mlir_module()
+    else:
+        text = jitted.trace(*types).lower(lowering_platforms=("cpu",)).as_text()
     leaves = call.describe_leaves(function)
     names = distinct([*(f"constant{i}" for i in range(len(large))), *(name for _, name in leaves)])
-    text = _name_arguments(lowered.as_text(), names)
+    text = _name_arguments(text, names)
     owners = [owner for owner, _ in leaves]
     return _Lowered(
         text, names, constants, owners, trees[0], key_results, traced.out_avals, written
@@ -205,7 +231,7 @@ class _Binding:
 
 
 class _Specialized:
-    """A function, compiled for one set of shapes."""
+    """A function, compiled from one trace."""
 
     def __init__(
         self,
@@ -255,7 +281,7 @@ class _Specialized:
             results[i] = jax.random.wrap_key_data(results[i], impl=generator)
         for i, wanted in enumerate(self._lowered.result_types):
             if wanted.dtype == jax.dtypes.float0:
-                results[i] = np.zeros(wanted.shape, wanted.dtype)
+                results[i] = np.zeros(results[i].shape, wanted.dtype)
             elif wanted.weak_type:
                 results[i] = _convert_element_type(results[i], wanted.dtype, weak_type=True)
         for i in reversed(self._lowered.written):
@@ -266,8 +292,40 @@ class _Specialized:
         return self._lowered.result_tree.unflatten(results)
 
 
+@dataclass
+class _Family:
+    """Calls that differ only in their sizes, and the symbolic traces that serve them."""
+
+    seen: list[_jax_sizes.Shapes] = field(default_factory=list)  # Those that widened the pattern.
+    traces: list[tuple[_jax_sizes.Pattern, _jax_sizes.Guards, _Specialized]] = field(
+        default_factory=list
+    )
+    refusal: str | None = None  # Why the widest pattern has no trace.
+
+    def find(self, shapes: _jax_sizes.Shapes) -> _Specialized | str:
+        """A trace that holds for `shapes`, or why there is none."""
+        cause = self.refusal or "no trace has these sizes"
+        for pattern, guards, compiled in self.traces:
+            if (values := _jax_sizes.match(pattern, shapes)) is not None:
+                if not (broken := guards.broken(values)):
+                    return compiled
+                cause = f"the trace for {pattern} assumed {broken}"
+        return cause
+
+    def widen(self, shapes: _jax_sizes.Shapes) -> _jax_sizes.Pattern | None:
+        """A new pattern that also fits `shapes`, if there is one."""
+        wider = _jax_sizes.generalize([*self.seen, shapes])
+        if self.seen and wider == _jax_sizes.generalize(self.seen):
+            return None
+        self.seen.append(shapes)
+        return wider if _jax_sizes.match(wider, shapes) else None
+
+
 class Function:
-    """A JAX function that compiles once for each set of shapes, types and static arguments."""
+    """A JAX function that is traced once for each set of types and static arguments.
+
+    A size becomes symbolic when a second value of it comes, if the function allows.
+    """
 
     def __init__(
         self,
@@ -289,12 +347,16 @@ class Function:
         self._weights = _keys(function, weight_argnums)
         self._context = _keys(function, context_argnums)
         self._options = options
-        self._compiled: dict[Hashable, _Specialized] = {}
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self._traces: list[_Specialized] = []
+        self._families: dict[Hashable, _Family] = {}
+        self._exact: dict[Hashable, _Specialized] = {}
+        self._symbolic: dict[Hashable, _Specialized] = {}
 
     @property
     def models(self) -> list[Model]:
         """What has been compiled so far, oldest first."""
-        return [compiled.model for compiled in list(self._compiled.values())]
+        return [compiled.model for compiled in list(self._traces)]
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
@@ -307,13 +369,74 @@ class Function:
         weights = [
             tree for key, tree in zip(call.keys, call.traced, strict=True) if key in self._weights
         ]
-        key = call.cache_key(), *(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(weights))
-        if (compiled := self._compiled.get(key)) is None:
+        rest, types = call.cache_key()
+        rest = rest, *(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(weights))
+        key = rest, types
+        if compiled := self._exact.get(key):
+            return compiled(call.leaves)
+        found: _Specialized | str | None = self._symbolic.get(key)
+        if found is None:
             with _COMPILING:
-                compiled = self._compiled[key] = self._compiled.get(key) or self._compile(call)
-        return compiled(call.leaves)
+                found = self._find_symbolic(call, rest, types)
+        if isinstance(found, _Specialized):
+            try:
+                result = found(call.leaves)
+            except InvalidArgumentError as error:
+                found = f"the symbolic trace does not compile: {error}"
+            else:
+                if len(self._symbolic) >= _MOST_REMEMBERED_SHAPES:
+                    self._symbolic.clear()
+                self._symbolic[key] = found
+                return result
+        with _COMPILING:
+            if key not in self._exact:
+                shapes = ", ".join(known.str_short() for known in types[:6])
+                _log.info("tracing %s for %s: %s", self._name, shapes, found)
+                self._exact[key] = self._compile(call)
+        return self._exact[key](call.leaves)
 
-    def _compile(self, call: _Call) -> _Specialized:
-        lowered = _lower(self._function, call)
+    def _find_symbolic(
+        self, call: _Call, rest: Hashable, types: Sequence[Any]
+    ) -> _Specialized | str:
+        """A symbolic trace for this call, which may be a new one, or why there is none."""
+        owners = [owner for owner, _ in call.describe_leaves(self._function)]
+        free = [
+            i
+            for i, leaf in enumerate(call.leaves)
+            if owners[i] not in self._weights
+            and not isinstance(leaf, jax.Ref)
+            and not _is_key(leaf)
+        ]
+        fixed = (t.update(shape=(1,) * t.ndim) if i in free else t for i, t in enumerate(types))
+        family = self._families.setdefault((rest, *fixed), _Family())
+        shapes = tuple(types[i].shape for i in free)
+        if not family.seen:
+            family.seen.append(shapes)
+            return "its types, ranks or static arguments are new"
+        found = family.find(shapes)
+        if isinstance(found, _Specialized) or (pattern := family.widen(shapes)) is None:
+            return found
+        _log.info("tracing %s for the sizes %s: %s", self._name, pattern, found)
+        guards = _jax_sizes.Guards()
+        symbolic = dict(zip(free, _jax_sizes.symbolic_shapes(pattern), strict=True))
+        try:
+            family.traces.append((pattern, guards, self._compile(call, symbolic, guards)))
+            family.refusal = None
+        except Exception as error:  # If the sizes are not to blame, the exact trace raises it too.
+            reason = str(error).partition("\n")[0]
+            family.refusal = f"its sizes cannot be symbolic: {reason}"
+        return family.find(shapes)
+
+    def _compile(
+        self,
+        call: _Call,
+        shapes: Mapping[int, tuple[Any, ...]] | None = None,
+        guards: _jax_sizes.Guards | None = None,
+    ) -> _Specialized:
+        with _progress.step(f"tracing {self._name}"):
+            lowered = _lower(self._function, call, shapes, guards)
+        if guards and guards.refusal:
+            raise InvalidArgumentError(guards.refusal)
         weights, context = lowered.leaves_of(self._weights), lowered.leaves_of(self._context)
-        return _Specialized(lowered, call.leaves, weights, context, self._options)
+        self._traces.append(_Specialized(lowered, call.leaves, weights, context, self._options))
+        return self._traces[-1]
