@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from gemmsmith import _native
@@ -76,17 +76,18 @@ def from_torch(
     example_inputs: object = None,
     *,
     context: Iterable[int] = (),
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
     **options: Unpack[Options],
 ) -> Module:
     """Compiles a module for inference. The result is called as the module is.
 
     `example_inputs` is a tensor, a tuple of positional arguments or a mapping of keyword arguments.
-    Other shapes, and changes to the module, compile when they first come. `context` lists the
-    positional arguments that the result's `bind` takes.
+    A size becomes symbolic when a second value of it comes, or at once if `dynamic_shapes` names it
+    as torch.export's would. `context` lists the positional arguments that `bind` takes.
     """
     from gemmsmith._torch.frontend import Module
 
-    compiled = Module(module, context, options)
+    compiled = Module(module, context, options, dynamic_shapes)
     if example_inputs is not None:
         compiled.specialize(*_as_call(example_inputs))
     return compiled

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from gemmsmith._arrays import Array
+from gemmsmith._files import write_by_rename
 
 
 def quoted(text: str) -> str:
@@ -38,12 +38,6 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(seen)
 
 
-def _write_by_rename(path: Path, write: Callable[[Path], object]) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
-        write(Path(scratch) / path.name)
-        (Path(scratch) / path.name).replace(path)
-
-
 @dataclass(frozen=True, repr=False)
 class Exported:
     """A StableHLO module, with its weights and its example inputs by argument name."""
@@ -57,9 +51,9 @@ class Exported:
         Path(folder).mkdir(parents=True, exist_ok=True)
         _save_tensors(Path(folder) / "weights.safetensors", self.weights)
         _save_tensors(Path(folder) / "inputs.safetensors", self.inputs)
-        _write_by_rename(Path(folder) / "model.mlir", lambda path: path.write_text(self.mlir))
+        write_by_rename(Path(folder) / "model.mlir", lambda path: path.write_text(self.mlir))
 
 
 def _save_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    _write_by_rename(path, lambda scratch: save_file(dense, scratch))
+    write_by_rename(path, lambda scratch: save_file(dense, scratch))

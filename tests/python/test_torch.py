@@ -65,7 +65,7 @@ def test_torch_compile_across_shapes_and_modules(compiles: list[gemmsmith.Model]
         for rows in (2, 5, 2):
             x = torch.randn(rows, 8)
             assert_close(compiled(x), module(x))
-    assert [[p.shape for p in model.parameters] for model in compiles] == [[(2, 8)], [(5, 8)]]
+    assert [[p.shape for p in model.parameters] for model in compiles] == [[(-1, 8)]]
 
 
 @pytest.mark.filterwarnings("ignore:Gemmsmith compiles")

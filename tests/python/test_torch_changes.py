@@ -325,6 +325,7 @@ def test_dropping_the_wrapper_frees_the_module_and_its_models():
     module = Network()
     compiled = gemmsmith.from_torch(module, torch.arange(4), **CPU)
     held = [weakref.ref(each) for each in (module, module.first.weight, compiled.models[0])]
+    gc.collect()  # The cycles that PyTorch's tracers leave take two passes to go.
     del module, compiled
     gc.collect()
     assert [each() for each in held] == [None] * 3

@@ -6,7 +6,7 @@ import re
 import sys
 import types
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.convert_frame import _clear_fake_mode_weakrefs, fullgraph_capture
@@ -17,18 +17,21 @@ from torch._export.utils import _compiling_state_context
 from torch._guards import TracingContext
 from torch.utils import _pytree as pytree
 
+from gemmsmith import _progress
 from gemmsmith._arrays import Role
 from gemmsmith._errors import Error
 from gemmsmith._export import positional_names
 from gemmsmith._torch.compiled_graph import CompiledGraph, describe_input
 from gemmsmith._torch.guards import Guards
 from gemmsmith._torch.segment import MakeSegment
+from gemmsmith._torch.symbols import Symbols
 from gemmsmith._torch.tracing import summary, tracing
 
 _SETTINGS = {
-    # Every size and number is a constant of the graph.
+    # Every Python number is a constant of the graph, and so is each size that is not chosen.
     "assume_static_by_default": True,
     "automatic_dynamic_shapes": False,
+    "allow_ignore_mark_dynamic": True,
     "specialize_float": True,
     "specialize_int": True,
     # By default Dynamo overlooks new hooks, and parameters whose `.data` changes type or shape.
@@ -88,11 +91,14 @@ class Capture:
         context: Collection[int],
         make_segment: MakeSegment,
         grad_enabled: bool,
+        symbols: Symbols,
     ) -> None:
         """`call` has the arguments of _call, which `holds` and `run` take too."""
         function = _private_call()
         with (
             tracing(call["module"]),
+            _progress.step(f"tracing {type(call['module']).__name__}"),
+            symbols.tracing(),
             torch.set_grad_enabled(grad_enabled),
             torch._dynamo.config.patch(_SETTINGS | _UNBROKEN),
             # Libraries have plainer code for a graph that must be whole, and ask is_exporting().
@@ -110,9 +116,9 @@ class Capture:
                     raise
                 raise NotOneGraphError(summary(error)) from None
             traced, captured = output.graph_capture_output, output.backend_input
-            self.holds = Guards(function.__code__, traced.output_graph).hold
             if captured is not None:
                 graph, examples = captured.graph_module, captured.example_inputs
+                symbols.settle(graph.graph)
                 describe = functools.partial(_describe, call["module"], context)
                 state = TracingContext(captured.fake_mode)
                 state.tensor_to_context = captured.tensor_to_context
@@ -120,6 +126,9 @@ class Capture:
                     compiled = CompiledGraph(
                         graph, examples, make_segment, whole=True, describe=describe
                     )
+            guards = Guards(function.__code__, traced.output_graph)  # Lowering has added to them.
+            self.holds, self.why_not = guards.hold, guards.first_failure
+            if captured is not None:
                 function.__globals__[captured.backend_id] = compiled
                 # Weak references to the module's tensors would stop torch.utils.swap_tensors.
                 captured.tensor_to_context.clear()
@@ -135,20 +144,32 @@ class Capture:
         self.run = types.FunctionType(traced.bytecode, function.__globals__)
 
 
+def _raise(kind: type[Error], message: str, *_inputs: object) -> NoReturn:
+    raise kind(message)
+
+
 def capture_in_pieces(make_segment: MakeSegment) -> Callable[..., Any]:
     """Stands for a Capture's `run`, and leaves to Python what Dynamo cannot follow."""
 
     def backend(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
-        return CompiledGraph(graph, examples, make_segment, whole=True).__call__
+        try:
+            return CompiledGraph(graph, examples, make_segment, whole=True).__call__
+        except Error as error:  # Dynamo would wrap it in an exception of its own.
+            return functools.partial(_raise, type(error), str(error))
 
     compiled = torch.compile(
         _private_call(), backend=backend, recompile_limit=sys.maxsize, isolate_recompiles=True
     )
 
+    settings = _SETTINGS | {
+        "accumulated_recompile_limit": sys.maxsize,
+        "automatic_dynamic_shapes": True,
+    }
+
     def run(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with (
             torch.set_grad_enabled(torch.is_grad_enabled() and brings_gradients(args, kwargs)),
-            torch._dynamo.config.patch(_SETTINGS | {"accumulated_recompile_limit": sys.maxsize}),
+            torch._dynamo.config.patch(settings),
         ):
             return compiled(module, args, kwargs)
 

@@ -4,6 +4,7 @@ AOTAutograd turns it into ATen ops with no mutation, and remakes the results tha
 """
 
 import functools
+import operator
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch._functorch._aot_autograd.schemas import OutputType
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 from torch.fx import Node
@@ -20,8 +22,9 @@ from gemmsmith._errors import Error
 from gemmsmith._torch.aliasing import find_overlap
 from gemmsmith._torch.convert import empty_like
 from gemmsmith._torch.decompositions import whole_ops_kept
+from gemmsmith._torch.partition import Partitioner
 from gemmsmith._torch.segment import MakeSegment
-from gemmsmith._torch.specialize import AtenGraph
+from gemmsmith._torch.symbols import replace_ones
 
 
 def _refuse_backward(*_: object) -> NoReturn:
@@ -102,7 +105,7 @@ class CompiledGraph:
         self._written: set[int] = set()
         self._viewed: dict[int, int] = {}  # The input that a result is a view of.
 
-        def compile_aten(aten: torch.fx.GraphModule, _examples: object) -> AtenGraph:
+        def compile_aten(aten: torch.fx.GraphModule, _examples: object) -> Any:
             effects = TracingContext.get().fw_metadata
             self._written = {i for i, info in enumerate(effects.input_info) if info.mutates_data}
             self._viewed = {
@@ -113,8 +116,8 @@ class CompiledGraph:
             for node in aten.graph.find_nodes(op="placeholder"):
                 if (index := _origin(node)[0]) >= 0:
                     node.meta["argument"] = self._described[index]
-            self._aten = AtenGraph(aten, make_segment, whole)
-            return self._aten
+            self._aten = aten
+            return make_boxed_func(lambda *inputs: self._forward(*inputs))
 
         with whole_ops_kept() as table:
             self._run = aot_module_simplified(
@@ -125,6 +128,13 @@ class CompiledGraph:
                 decompositions=table,
                 keep_inference_input_mutations=True,
             )
+
+        # The lowerings work with real tensors, so they wait until AOTAutograd has ended.
+        if env := TracingContext.get().fake_mode.shape_env:
+            replace_ones(env)
+        partitioner = Partitioner(self._aten, make_segment, whole)
+        self._forward: Callable[..., Any] = partitioner.run().forward
+        self._segments = partitioner.calls
 
         # Dynamo's own tensors say what autograd would record.
         outputs = [node.meta.get("example_value") for node in graph.graph.output_node().args[0]]
@@ -140,10 +150,13 @@ class CompiledGraph:
         """Compiles a whole graph, but does not run it."""
 
         def value_of(node: Node) -> Any:
+            if node.op == "get_attr":
+                return operator.attrgetter(node.target)(self._aten)
             index, path = _origin(node)
             return functools.reduce(getattr, path, inputs[index])
 
-        self._aten.prepare(value_of)
+        for segment, nodes in self._segments:
+            segment.prepare(list(map(value_of, nodes)))
 
     def __call__(self, *inputs: Any) -> Any:
         if self._written and self._writes_shared_memory(inputs):

@@ -1,4 +1,4 @@
-"""Turns the nodes of an ATen graph with static shapes into StableHLO."""
+"""Turns the nodes of an ATen graph into StableHLO."""
 
 import operator
 import warnings
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -17,6 +18,7 @@ from gemmsmith._torch import layers, pointwise, reductions, shapes  # noqa: F401
 from gemmsmith._torch.decompositions import find_decomposition, whole_ops_kept
 from gemmsmith._torch.graph import Graph, Value, tensor_type
 from gemmsmith._torch.registry import Result, find_lowering
+from gemmsmith._torch.sizes import SYMBOLIC, follows_from_sizes, is_static, plain
 
 # Constants up to this size are written in the graph, where the rewrites can read them.
 MOST_INLINE_ELEMENTS = 1024
@@ -53,7 +55,7 @@ def check_tensor(tensor: object) -> None:
         raise NotImplementedError("it turns a tensor's value into a Python number, or reads one")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise NotImplementedError("only dense tensors are supported")
-    if not all(isinstance(size, int) for size in tensor.shape):
+    if not all(isinstance(size, int) or follows_from_sizes(size) for size in tensor.shape):
         raise NotImplementedError("a shape depends on values")
     if tensor.device.type not in ("cpu", "cuda"):
         raise NotImplementedError(f"tensors on the device {tensor.device} are not supported")
@@ -62,6 +64,8 @@ def check_tensor(tensor: object) -> None:
 
 def lower(graph: Graph, node: Node, lookup: Lookup, expanding: Sequence[object] = ()) -> Any:
     """Raises NotImplementedError, with the reason, for a node that has no lowering."""
+    if follows_from_sizes(number := node.meta.get("val")):
+        return number
     if node.target is operator.getitem:
         return lookup(node.args[0])[node.args[1]] if node.users else None
     lowering = find_lowering(node.target)
@@ -130,17 +134,30 @@ def _trace_parts(node: Node, decomposition: Callable[..., Any]) -> Any:
             raise NotImplementedError
         return tuple(result) if isinstance(result, tuple) else result  # Not a named one.
 
-    with FakeTensorMode():
-        fakes = [empty_like(each.meta["val"]) for each in node.all_input_nodes]
+    examples = [each.meta["val"] for each in node.all_input_nodes]
+    mode = detect_fake_mode([*examples, *pytree.tree_leaves(node.meta["val"])]) or FakeTensorMode()
     try:
-        with whole_ops_kept() as table, torch._C._DisableAutocast(), warnings.catch_warnings():
+        with (
+            mode,
+            whole_ops_kept() as table,
+            torch._C._DisableAutocast(),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
-            return make_fx(run, table, tracing_mode="fake")(*fakes)
+            fakes = [x if isinstance(x, SYMBOLIC) else empty_like(x) for x in examples]
+            return make_fx(run, table)(*fakes)
     except Exception as error:  # Many decompositions serve only some of their op's arguments.
-        raise NotImplementedError("the op is not supported with these arguments") from error
+        sizes = [n for x in examples for n in getattr(x, "shape", [x])]
+        if is_static(sizes) or not all(isinstance(n, int) or follows_from_sizes(n) for n in sizes):
+            raise NotImplementedError("the op is not supported with these arguments") from error
+    for size in sizes:  # Some serve only sizes that are fixed, as this makes them.
+        int(size)
+    if not is_static(sizes):
+        raise NotImplementedError("the op is not supported with sizes that vary")
+    return _trace_parts(node, decomposition)
 
 
-def empty_like(tensor: torch.Tensor, size: Callable[[Any], Any] = lambda n: n) -> torch.Tensor:
-    """A tensor with these very strides, and memory of its own. `size` maps each size and stride."""
-    shape, strides = list(map(size, tensor.shape)), list(map(size, tensor.stride()))
+def empty_like(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor with these very strides, and memory of its own."""
+    shape, strides = list(map(plain, tensor.shape)), list(map(plain, tensor.stride()))
     return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=tensor.device)

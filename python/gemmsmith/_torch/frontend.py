@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import logging
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -17,16 +19,21 @@ from gemmsmith._model import Model, Options, check_options
 from gemmsmith._torch.capture import Capture, ModuleFailsError, NotOneGraphError, capture_in_pieces
 from gemmsmith._torch.compiled_graph import CompiledGraph
 from gemmsmith._torch.segment import BOUND_CONTEXT, Segment, Signature
+from gemmsmith._torch.symbols import Generality, Symbols, allow_fixing_marked_sizes
 from gemmsmith._torch.tracing import LOCK
+from gemmsmith._torch.varying import VaryingSizes, read_dynamic_shapes
 
 # For one set of arguments. A module that counts its calls needs a new capture for each, and this
 # bounds their memory. It is torch.compile's own limit on the variants of a function.
 _MOST_CAPTURES = 8
 
 
-def _describe(leaf: object) -> object:
+_log = logging.getLogger("gemmsmith")
+
+
+def _kind(leaf: object) -> object:
     if isinstance(leaf, torch.Tensor):
-        return leaf.shape, leaf.dtype
+        return leaf.ndim, leaf.dtype
     return leaf if isinstance(leaf, int | float | str | None) else type(leaf)
 
 
@@ -63,10 +70,22 @@ class _Segments:
 class Module:
     """A PyTorch module that is traced again whenever anything that it reads has changed."""
 
-    def __init__(self, module: torch.nn.Module, context: Iterable[int], options: Options) -> None:
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        context: Iterable[int],
+        options: Options,
+        dynamic_shapes: object = None,
+        leading: int = 0,
+    ) -> None:
+        """The first `leading` sizes of each argument are symbols from the first trace."""
         self._module = module
         self._context = sorted(set(context))
-        self._captures: dict[Hashable, list[Capture]] = {}  # By arguments, the newest first.
+        self._dynamic_shapes, self._leading = dynamic_shapes, leading
+        self._varying = VaryingSizes(leading)
+        # By the kinds of the arguments, the newest first, each with the shapes that it traced.
+        self._captures: dict[Hashable, list[tuple[Capture, object]]] = {}
+        self._newest: Capture | None = None
         self._last: Capture | None = None
         self._segments = _Segments(options)
         self._broken: set[Hashable] = set()  # The arguments for which there is no one graph.
@@ -77,7 +96,8 @@ class Module:
         return self._segments.models()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Module, (self._module, self._context, self._segments.options)
+        options = self._segments.options
+        return Module, (self._module, self._context, options, self._dynamic_shapes, self._leading)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _is_transforming():
@@ -121,10 +141,11 @@ class Module:
 
     def _capture(self, call: dict[str, Any], grad_enabled: bool) -> Capture | None:
         """An earlier one that holds, or else a new one. None if the call is not one graph."""
-        key = grad_enabled, *map(_describe, pytree.tree_leaves((call["args"], call["kwargs"])))
+        leaves = pytree.tree_leaves((call["args"], call["kwargs"]))
+        key = grad_enabled, *map(_kind, leaves)
 
         def find() -> Capture | None:
-            return next((each for each in self._captures.get(key, ()) if each.holds(call)), None)
+            return next((each for each, _ in self._captures.get(key, ()) if each.holds(call)), None)
 
         if (capture := find()) or key in self._broken:
             return capture
@@ -136,8 +157,11 @@ class Module:
             if capture := find():
                 return capture
             try:
-                capture = Capture(call, self._context, self._segments.get, grad_enabled)
-                self._captures[key] = [capture, *self._captures.get(key, ())][:_MOST_CAPTURES]
+                capture = self._trace(call, grad_enabled)
+                shapes = [leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor)]
+                kept = [(capture, shapes), *self._captures.get(key, ())]
+                alike = [each for each in kept if each[1] == shapes]
+                self._captures[key] = [each for each in kept if each not in alike[_MOST_CAPTURES:]]
                 return capture
             except (ModuleFailsError, NotOneGraphError) as error:
                 failure = error
@@ -150,6 +174,28 @@ class Module:
         self._broken.add(key)
         return None
 
+    def _trace(self, call: dict[str, Any], grad_enabled: bool) -> Capture:
+        """With as many sizes left open as PyTorch and the lowerings allow."""
+        start, name = time.perf_counter(), type(self._module).__name__
+        declared = read_dynamic_shapes(self._dynamic_shapes, **call)
+        choose = functools.partial(self._varying.choose, declared=declared)
+        for generality in Generality:
+            symbols = Symbols(choose, generality)
+            try:
+                capture = Capture(call, self._context, self._segments.get, grad_enabled, symbols)
+                break
+            except Error as error:
+                if not symbols.any:
+                    raise
+                _log.info("%s is traced again with more of its sizes fixed: %s", name, error)
+        self._varying.record(symbols.shapes)
+        cause = "it had no trace yet"
+        if self._newest is not None:
+            cause = f"a guard of the last trace failed: {self._newest.why_not(call)}"
+        _log.info("tracing %s took %.2f s: %s", name, time.perf_counter() - start, cause)
+        self._newest = capture
+        return capture
+
 
 def backend(
     graph: torch.fx.GraphModule,
@@ -161,4 +207,5 @@ def backend(
     if mode is not None and mode not in (modes := torch._inductor.list_mode_options()):
         raise InvalidArgumentError(f"there is no mode {mode!r}; the modes are {', '.join(modes)}")
     segments = _Segments(options or {})
+    allow_fixing_marked_sizes()
     return CompiledGraph(graph, example_inputs, segments.get, whole=False).__call__

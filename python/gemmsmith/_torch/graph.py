@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
 
 from gemmsmith._export import quoted
+from gemmsmith._torch.size_arithmetic import SizeArithmetic, can_compute
+from gemmsmith._torch.sizes import (
+    SYMBOLIC,
+    Shape,
+    Size,
+    broadcast_shapes,
+    formula,
+    is_static,
+    plain,
+    same,
+    same_shape,
+    slice_span,
+)
 
-Shape = tuple[int, ...]
-Scalar = bool | int | float
+Scalar: TypeAlias = bool | int | float | torch.SymInt | torch.SymFloat | torch.SymBool
 
 TYPE_NAMES = {
     torch.bool: "i1",
@@ -31,15 +45,22 @@ TYPE_NAMES = {
 _INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def tensor_type(shape: Sequence[int], dtype: torch.dtype) -> str:
+def tensor_type(shape: Sequence[Size], dtype: torch.dtype) -> str:
     if dtype not in TYPE_NAMES:
         raise NotImplementedError(f"{dtype} is not supported")
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{TYPE_NAMES[dtype]}>"
+    sizes = ("?x" if isinstance(size, torch.SymInt) else f"{size}x" for size in shape)
+    return f"tensor<{''.join(sizes)}{TYPE_NAMES[dtype]}>"
 
 
-def array(values: Iterable[int]) -> str:
-    listed = ", ".join(map(str, values))
+def array(values: Iterable[Size]) -> str:
+    """An attribute, so it fixes any size that is a symbol."""
+    listed = ", ".join(str(int(value)) for value in values)
     return f"array<i64: {listed}>" if listed else "array<i64>"
+
+
+def pairs(values: Sequence[Sequence[Size]]) -> str:
+    """Likewise, for the amounts of padding before and after each dimension."""
+    return f"dense<{[[int(a), int(b)] for a, b in values]}> : tensor<{len(values)}x2xi64>"
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
@@ -67,20 +88,26 @@ class Graph:
         self._lines: list[str] = []
         self._values = 0
         self._assertions: set[int] = set()  # How many values the messages show.
+        # Symbolic numbers by their formulas, which `finish` defines ahead of all the other ops.
+        self._numbers: dict[Any, Value] = {}
+        self._sizes: set[Any] = set()  # Those of the formulas on which shapes depend.
+        self._vectors: dict[tuple[Any, ...], Value] = {}
+        self._vector_lines: list[str] = []
+        self._reducers: dict[str, str] = {}  # The functions that custom calls name.
 
     @property
     def has_assertions(self) -> bool:
         return bool(self._assertions)
 
-    def new_value(self, shape: Sequence[int], dtype: torch.dtype) -> Value:
+    def new_value(self, shape: Sequence[Size], dtype: torch.dtype) -> Value:
         self._values += 1
-        return Value(self, f"%{self._values}", tuple(shape), dtype)
+        return Value(self, f"%{self._values}", tuple(map(plain, shape)), dtype)
 
     def emit_many(
         self,
         op: str,
         operands: Sequence[Value],
-        results: Sequence[tuple[Sequence[int], torch.dtype]],
+        results: Sequence[tuple[Sequence[Size], torch.dtype]],
         region: str = "",
         **attributes: str,
     ) -> list[Value]:
@@ -99,25 +126,70 @@ class Graph:
         self,
         op: str,
         operands: Sequence[Value],
-        shape: Sequence[int],
+        shape: Sequence[Size],
         dtype: torch.dtype,
         region: str = "",
         **attributes: str,
     ) -> Value:
         return self.emit_many(op, operands, [(shape, dtype)], region, **attributes)[0]
 
+    @contextlib.contextmanager
+    def _writing(self, lines: list[str]) -> Iterator[list[str]]:
+        outer, self._lines = self._lines, lines
+        try:
+            yield lines
+        finally:
+            self._lines = outer
+
     def region(self, dtypes: Sequence[torch.dtype], body: Callable[..., Sequence[Value]]) -> str:
         """The text of a region that applies `body` to scalars of these types."""
-        outer, self._lines = self._lines, []
         arguments = [self.new_value((), dtype) for dtype in dtypes]
-        self.emit_many("return", body(*arguments), [])
-        inner, self._lines = self._lines, outer
+        with self._writing([]) as inner:
+            self.emit_many("return", body(*arguments), [])
         header = ", ".join(f"{value.name}: {value.type}" for value in arguments)
         return "\n  ".join(["{", f"^bb0({header}):", *inner, "}"])
 
-    def full(self, shape: Sequence[int], value: Scalar, dtype: torch.dtype) -> Value:
+    def reducer(self, op: str, dtype: torch.dtype) -> str:
+        """The symbol of a function that applies `op` to two scalars."""
+        name, scalar = f"@{op}_{TYPE_NAMES[dtype]}", tensor_type((), dtype)
+        self._reducers[name] = (
+            f"func.func private {name}(%a: {scalar}, %b: {scalar}) -> {scalar} {{\n"
+            f"  %c = stablehlo.{op} %a, %b : {scalar}\n  return %c : {scalar}\n}}"
+        )
+        return name
+
+    def full(self, shape: Sequence[Size], value: Scalar, dtype: torch.dtype) -> Value:
+        if isinstance(value, SYMBOLIC):
+            return self._number(value).to(dtype).expand(shape)
         dense = f"dense<{_literal(value, dtype)}> : {tensor_type((), dtype)}"
         return self.emit("constant", [], (), dtype, value=dense).expand(shape)
+
+    def _number(self, number: Any) -> Value:
+        """A scalar. A guard fixes a number whose formula has no spelling."""
+        if isinstance(number, torch.SymBool):
+            return self.full((), bool(number), torch.bool)
+        kind, dtype = (float, torch.float64)
+        if isinstance(number, torch.SymInt):
+            kind, dtype = int, torch.int64  # type: ignore[assignment]
+        if (expression := formula(number)).is_number or not can_compute(expression):
+            return self.full((), kind(number), dtype)
+        if expression not in self._numbers:
+            self._numbers[expression] = self.new_value((), dtype)
+        return self._numbers[expression]
+
+    def size(self, size: Size) -> Value:
+        """A scalar that the compiler must know as it works out shapes."""
+        if isinstance(size := plain(size), torch.SymInt):
+            self._sizes.add(formula(size))
+        return self.full((), size, torch.int64)
+
+    def sizes(self, sizes: Iterable[Size]) -> Value:
+        """Likewise a vector, as the dynamic ops take."""
+        listed = list(map(plain, sizes))
+        if (key := tuple(map(formula, listed))) not in self._vectors:
+            with self._writing(self._vector_lines):
+                self._vectors[key] = concatenate([self.size(n).reshape([1]) for n in listed], 0)
+        return self._vectors[key]
 
     def constant(self, tensor: torch.Tensor) -> Value:
         elements = ", ".join(_literal(value, tensor.dtype) for value in tensor.flatten().tolist())
@@ -125,8 +197,9 @@ class Graph:
         dense = f"dense<{f'[{elements}]' if elements else ''}> : {tensor_type(flat, tensor.dtype)}"
         return self.emit("constant", [], flat, tensor.dtype, value=dense).reshape(tensor.shape)
 
-    def iota(self, shape: Sequence[int], dim: int, dtype: torch.dtype = torch.int64) -> Value:
-        return self.emit("iota", [], shape, dtype, iota_dimension=f"{dim} : i64")
+    def iota(self, shape: Sequence[Size], dim: int, dtype: torch.dtype = torch.int64) -> Value:
+        op, operands = ("iota", []) if is_static(shape) else ("dynamic_iota", [self.sizes(shape)])
+        return self.emit(op, operands, shape, dtype, iota_dimension=f"{dim} : i64")
 
     def require(self, condition: Value, message: str, *shown: Value) -> None:
         """Ends the run unless all of `condition` holds. `shown` replace {0} and so on."""
@@ -141,8 +214,28 @@ class Graph:
             decomposition=f"@unchecked{len(shown)}",
         )
 
-    def finish(self, arguments: Mapping[str, Value], results: Sequence[Value]) -> str:
-        """`arguments` are the values that no op defines, by name."""
+    def symbol_arguments(self, arguments: Iterable[Value]) -> dict[Any, bool]:
+        """The symbols that these arguments do not bring, and whether a shape depends on each."""
+        missing = SizeArithmetic(self, arguments, {}).missing_symbols
+        needed = [(s, number in self._sizes) for number in self._numbers for s in missing(number)]
+        return dict(sorted(needed, key=lambda item: (str(item[0]), item[1])))
+
+    def finish(
+        self,
+        arguments: Mapping[str, Value],
+        results: Sequence[Value],
+        symbols: Mapping[Any, Value] | None = None,
+    ) -> str:
+        """`arguments` are the values that no op defines, by name. Some scalars bring `symbols`."""
+        with self._writing([]) as first:
+            arithmetic = SizeArithmetic(self, arguments.values(), dict(symbols or {}))
+            for expression, number in self._numbers.items():
+                value = arithmetic.value(expression)
+                first.append(
+                    f'  {number.name} = "stablehlo.convert"({value.name}) '
+                    f": ({value.type}) -> {number.type}"
+                )
+            arithmetic.assert_relations()
         taken = (f"{v.name}: {v.type} loc({quoted(name)})" for name, v in arguments.items())
         header = f"func.func @main({', '.join(taken)}) -> ({_types(results)}) {{"
         last = f'  "func.return"({_names(results)}) : ({_types(results)}) -> ()'
@@ -151,7 +244,8 @@ class Graph:
             f"{''.join(f', %shown{i}: tensor<i64>' for i in range(count))}) {{\n  return\n}}"
             for count in sorted(self._assertions)
         )
-        return "\n".join([header, *self._lines, last, "}", *unchecked, ""])
+        body = [*first, *self._vector_lines, *self._lines, last]
+        return "\n".join([header, *body, "}", *unchecked, *self._reducers.values(), ""])
 
 
 def _names(values: Sequence[Value]) -> str:
@@ -182,7 +276,7 @@ class Value:
     def axis(self, dim: int) -> int:
         return dim % max(self.rank, 1)
 
-    def resized(self, dim: int, size: int) -> Shape:
+    def resized(self, dim: int, size: Size) -> Shape:
         return (*self.shape[:dim], size, *self.shape[dim + 1 :])
 
     def to(self, dtype: torch.dtype) -> Value:
@@ -193,25 +287,33 @@ class Value:
     def widened(self) -> Value:
         return self.to(accumulator(self.dtype))
 
-    def reshape(self, shape: Sequence[int]) -> Value:
-        if tuple(shape) == self.shape:
+    def _shaped(self, op: str, shape: Sequence[Size], **attributes: str) -> Value:
+        if is_static(shape):
+            return self.graph.emit(op, [self], shape, self.dtype, **attributes)
+        operands = [self, self.graph.sizes(shape)]
+        return self.graph.emit(f"dynamic_{op}", operands, shape, self.dtype, **attributes)
+
+    def reshape(self, shape: Sequence[Size]) -> Value:
+        return self if same_shape(shape, self.shape) else self._shaped("reshape", shape)
+
+    def fixed_from(self, dim: int) -> Value:
+        """The same tensor, with guards that fix its sizes from `dim` on."""
+        if all(isinstance(size, int) for size in self.shape[dim:]):
             return self
-        return self.graph.emit("reshape", [self], shape, self.dtype)
+        return self._shaped("reshape", (*self.shape[:dim], *map(int, self.shape[dim:])))
 
-    def broadcast(self, shape: Sequence[int], dims: Iterable[int]) -> Value:
+    def broadcast(self, shape: Sequence[Size], dims: Iterable[int]) -> Value:
         """Dimension i becomes dimension `dims[i]` of `shape`."""
-        return self.graph.emit(
-            "broadcast_in_dim", [self], shape, self.dtype, broadcast_dimensions=array(dims)
-        )
+        return self._shaped("broadcast_in_dim", shape, broadcast_dimensions=array(dims))
 
-    def expand(self, shape: Sequence[int]) -> Value:
-        if tuple(shape) == self.shape:
+    def expand(self, shape: Sequence[Size]) -> Value:
+        if same_shape(shape, self.shape):
             return self
         return self.broadcast(shape, range(len(shape) - self.rank, len(shape)))
 
-    def repeat_each(self, dim: int, count: int) -> Value:
+    def repeat_each(self, dim: int, count: Size) -> Value:
         """Each slice along `dim` comes `count` times in a row."""
-        if count == 1:
+        if same(count, 1):
             return self
         shape = (*self.shape[: dim + 1], count, *self.shape[dim + 1 :])
         repeated = self.broadcast(shape, (d + (d > dim) for d in range(self.rank)))
@@ -228,18 +330,28 @@ class Value:
         order.insert(destination, source)
         return self.permute(order)
 
-    def slice(self, dim: int, start: int | None, stop: int | None, step: int = 1) -> Value:
-        kept = range(self.shape[dim])[start:stop:step]
-        if len(kept) == self.shape[dim]:
+    def slice(self, dim: int, start: Size | None, stop: Size | None, step: Size = 1) -> Value:
+        return self.narrow(dim, *slice_span(self.shape[dim], start, stop, step), step)
+
+    def narrow(self, dim: int, first: Size, count: Size, step: Size = 1) -> Value:
+        """A slice that is known to lie within the dimension."""
+        if same(count, self.shape[dim]):
             return self
+        end = first + count if same(step, 1) or count == 0 else first + (count - 1) * step + 1
+        starts = [first if d == dim else 0 for d in range(self.rank)]
+        steps = [step if d == dim else 1 for d in range(self.rank)]
+        limits, shape = self.resized(dim, end), self.resized(dim, count)
+        if not is_static([*starts, *limits, *steps]):
+            operands = [self, *map(self.graph.sizes, (starts, limits, steps))]
+            return self.graph.emit("real_dynamic_slice", operands, shape, self.dtype)
         return self.graph.emit(
             "slice",
             [self],
-            self.resized(dim, len(kept)),
+            shape,
             self.dtype,
-            start_indices=array(kept.start if d == dim else 0 for d in range(self.rank)),
-            limit_indices=array(self.resized(dim, max(kept.start, kept.stop))),
-            strides=array(step if d == dim else 1 for d in range(self.rank)),
+            start_indices=array(starts),
+            limit_indices=array(limits),
+            strides=array(steps),
         )
 
     def like(self, other: Operand) -> Value:
@@ -322,12 +434,11 @@ class Value:
         return self.apply("not")
 
 
-Operand = Value | Scalar
+Operand: TypeAlias = Value | Scalar
 
 
 def broadcast_all(values: Sequence[Value]) -> list[Value]:
-    shapes = {value.shape for value in values}
-    shape = shapes.pop() if len(shapes) == 1 else torch.broadcast_shapes(*shapes)
+    shape = broadcast_shapes(*(value.shape for value in values))
     return [value.expand(shape) for value in values]
 
 

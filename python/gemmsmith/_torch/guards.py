@@ -4,17 +4,20 @@ Checking them all takes a millisecond for GPT-2, a fifteenth of its decoding ste
 attribute holds for as long as the module's dicts hold the same objects, which is quick to see.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo.guards import CheckFunctionManager, GuardBuilder
 from torch._guards import Guard
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from gemmsmith import _native
 
+_T = TypeVar("_T")
 _CHILDREN = ("_modules", "_parameters", "_buffers")
 # No backward pass runs, and the others only say how the forward hooks are called.
 _NO_BEARING = ("._backward_hooks", "._backward_pre_hooks", "_hooks_with_kwargs")
@@ -139,11 +142,25 @@ class Guards:
 
     def hold(self, variables: Mapping[str, object]) -> bool:
         """`variables` has the function's arguments, by name."""
+        return self._global_hooks == _GLOBAL_HOOKS and self._as_traced(self._hold, variables)
+
+    def first_failure(self, variables: Mapping[str, object]) -> str:
+        """The guard that does not hold."""
+        failed = self._as_traced(self._whole.guard_manager.root.check_verbose, variables)
+        parts = [str(part).partition("  #")[0].strip() for part in failed.verbose_code_parts]
+        if len(parts) > 1:  # The guards on sizes fail together, and each is an expression.
+            with contextlib.suppress(Exception):
+                return next(
+                    part for part in parts if not eval(part, SYMPY_INTERP | {"L": variables})
+                )
+        return parts[0] if parts else "the global hooks have changed"
+
+    def _as_traced(self, check: Callable[[Any], _T], variables: Mapping[str, object]) -> _T:
         callers = torch.is_grad_enabled()
         torch._C._set_grad_enabled(self._grad_enabled)  # The public form is many times slower.
         try:
             with torch._C._AutoDispatchBelowADInplaceOrView():
-                return self._global_hooks == _GLOBAL_HOOKS and self._hold(variables)
+                return check(variables)
         finally:
             torch._C._set_grad_enabled(callers)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from gemmsmith._torch.graph import Scalar, Value, accumulator, array, concatenate
+from gemmsmith._torch.graph import Scalar, Value, accumulator, array, concatenate, pairs
 from gemmsmith._torch.pointwise import scaled
 from gemmsmith._torch.reductions import reduce_windows, softmax
 from gemmsmith._torch.registry import Result, lowers
+from gemmsmith._torch.sizes import Size, broadcast_shapes, known
 
 _DROPOUT = "dropout is random; call the module's eval()"
 
@@ -35,7 +36,7 @@ def _dot(a: Value, b: Value, batch: int, b_dim: int, dtype: torch.dtype | None =
 
 
 def _with_common_batch(*matrices: Value) -> list[Value]:
-    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in matrices))
+    batch = broadcast_shapes(*(x.shape[:-2] for x in matrices))
     return [x.expand((*batch, *x.shape[-2:])) for x in matrices]
 
 
@@ -50,7 +51,8 @@ def _matmul(out: Result, a: Value, b: Value, dtype: torch.dtype | None = None) -
 def _skips_product(op: Any, out: Result, *operands: Value) -> bool:
     """Whether an alpha of 0 hides a NaN. It does where PyTorch calls BLAS, by type and size."""
     nans = (
-        torch.full(x.shape, math.nan, dtype=x.dtype, device=out.example.device) for x in operands
+        torch.full(list(map(int, x.shape)), math.nan, dtype=x.dtype, device=out.example.device)
+        for x in operands
     )
     return not op(*nans, beta=0, alpha=0).isnan().any()
 
@@ -144,14 +146,14 @@ def _convolution(
     _require_one_type(x, weight, bias)
     count = weight.rank - 2
     stride, padding, dilation, extra = (_each(v, count) for v in (stride, padding, dilation, extra))
-    pairs = [[amount, amount] for amount in padding]
+    amounts = [[amount, amount] for amount in padding]
     if transposed:
         inputs, outputs, *window = weight.shape
         weight = weight.apply("reverse", dimensions=array(range(2, weight.rank)))
         weight = weight.reshape((groups, inputs // groups, outputs, *window)).move(2, 1)
         weight = weight.reshape((groups * outputs, inputs // groups, *window))
         low = [d * (n - 1) - p for d, n, p in zip(dilation, window, padding, strict=True)]
-        pairs = [[amount, amount + more] for amount, more in zip(low, extra, strict=True)]
+        amounts = [[amount, amount + more] for amount, more in zip(low, extra, strict=True)]
     space = ", ".join(map(str, range(count)))
     y = out.graph.emit(
         "convolution",
@@ -159,9 +161,9 @@ def _convolution(
         out.shape,
         out.dtype,
         dimension_numbers=f"#stablehlo.conv<[b, f, {space}]x[o, i, {space}]->[b, f, {space}]>",
-        padding=f"dense<{pairs}> : tensor<{count}x2xi64>",
+        padding=pairs(amounts),
         rhs_dilation=array(dilation),
-        feature_group_count=f"{groups} : i64",
+        feature_group_count=f"{int(groups)} : i64",
         batch_group_count="1 : i64",
         **{"lhs_dilation" if transposed else "window_strides": array(stride)},
     )
@@ -171,7 +173,8 @@ def _convolution(
 def _pool(
     x: Value,
     op: str,
-    sizes: Sequence[int],
+    sizes: Sequence[Size],
+    ceil_mode: bool,
     *geometry: Sequence[int],
     dilation: Sequence[int] = (1,),
 ) -> Value:
@@ -179,19 +182,22 @@ def _pool(
     window, stride, padding, dilation = (_each(v, len(sizes)) for v in (*geometry, dilation))
     stride = stride or window
     lead = x.rank - len(sizes)
-    spans = [
-        (n - 1) * s + (w - 1) * d + 1
-        for n, s, w, d in zip(sizes, stride, window, dilation, strict=True)
-    ]
-    pairs = [
-        (p, max(span - n - p, 0)) for p, span, n in zip(padding, spans, x.shape[lead:], strict=True)
-    ]
+    amounts: list[tuple[Size, Size]] = [(p, p) for p in padding]
+    if ceil_mode:
+        spans = (
+            (n - 1) * s + (w - 1) * d + 1
+            for n, s, w, d in zip(sizes, stride, window, dilation, strict=True)
+        )
+        amounts = [
+            (p, max(int(span - n - p), 0))
+            for p, span, n in zip(padding, spans, x.shape[lead:], strict=True)
+        ]
     return reduce_windows(
         x,
         op,
         (*x.shape[:lead], *sizes),
         [1] * lead + window,
-        [(0, 0)] * lead + pairs,
+        [(0, 0)] * lead + amounts,
         window_strides=array([1] * lead + stride),
         window_dilations=array([1] * lead + dilation),
     )
@@ -205,9 +211,10 @@ def _max_pool(
     stride: list[int],
     padding: list[int],
     dilation: list[int],
-    *_: object,
+    ceil_mode: bool,
 ) -> list[Value]:
-    return [_pool(x, "maximum", out.shape[-2:], window, stride, padding, dilation=dilation)]
+    sizes = out.shape[-2:]
+    return [_pool(x, "maximum", sizes, ceil_mode, window, stride, padding, dilation=dilation)]
 
 
 @lowers("avg_pool2d")
@@ -217,24 +224,25 @@ def _average_pool(
     window: list[int],
     stride: list[int],
     padding: list[int],
-    _ceil_mode: bool,
+    ceil_mode: bool,
     count_padding: bool,
     divisor: int | None,
 ) -> Value:
     x, sizes, padding = x.widened(), out.shape[-2:], _each(padding, 2)
-    sums = _pool(x, "add", sizes, window, stride, padding)
+    sums = _pool(x, "add", sizes, ceil_mode, window, stride, padding)
     if divisor:
         return sums / divisor
     counted = [n + 2 * p * count_padding for n, p in zip(x.shape[-2:], padding, strict=True)]
     ones = x.like(1).expand(counted)
-    return sums / _pool(ones, "add", sizes, window, stride, [0] if count_padding else padding)
+    padding = [0] if count_padding else padding
+    return sums / _pool(ones, "add", sizes, ceil_mode, window, stride, padding)
 
 
 @lowers("_adaptive_avg_pool2d")
 def _adaptive_average_pool(out: Result, x: Value, sizes: list[int]) -> Value:
     x = x.widened()
     for dim, size in zip((x.rank - 2, x.rank - 1), sizes, strict=True):
-        n = x.shape[dim]
+        n = x.shape[dim] if known(size == 1) else int(x.shape[dim])
         bins = [x.slice(dim, i * n // size, -(-(i + 1) * n // size)) for i in range(size)]
         x = concatenate([part.mean([dim]) for part in bins], dim)
     return x

@@ -1,4 +1,4 @@
-"""Divides an ATen graph with static shapes between Gemmsmith and PyTorch.
+"""Divides an ATen graph between Gemmsmith and PyTorch.
 
 Each run of ops that have lowerings becomes a Segment. PyTorch keeps the other ops, and every view
 that is returned or that such an op reads, which thus stays a view of the same memory.
@@ -7,18 +7,20 @@ that is returned or that such an op reads, which thus stays a view of the same m
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from gemmsmith._arrays import ROLES, Role
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._export import distinct
-from gemmsmith._torch import convert
+from gemmsmith._torch import convert, sizes
 from gemmsmith._torch.graph import Graph, Value
-from gemmsmith._torch.segment import MakeSegment, Segment, Signature
+from gemmsmith._torch.segment import MakeSegment, Segment, Signature, restride, size_carrier
 
 # The ops and source lines that have had their warning.
 _warned: set[tuple[str, str]] = set()
@@ -42,7 +44,13 @@ def _lower(graph: Graph, node: Node, lookup: convert.Lookup) -> Any:
     return new.to(old.dtype).expand(old.shape)
 
 
-def _argument(graph: Graph, node: Node) -> Value:
+def _is_size(node: Node) -> bool:
+    return sizes.follows_from_sizes(node.meta.get("val"))
+
+
+def _argument(graph: Graph, node: Node) -> Any:
+    if _is_size(node):
+        return node.meta["val"]
     convert.check_tensor(tensor := node.meta.get("val"))
     return graph.new_value(tensor.shape, tensor.dtype)
 
@@ -75,16 +83,32 @@ def _left_to_pytorch(nodes: Sequence[Node]) -> set[Node]:
 def _memory_order(tensor: torch.Tensor) -> list[int]:
     """The dimensions, from the outermost to the innermost."""
     dims = list(range(tensor.ndim))
-    return dims if tensor.is_contiguous() else sorted(dims, key=tensor.stride, reverse=True)
+    shape, strides = (list(map(sizes.typical, each)) for each in (tensor.shape, tensor.stride()))
+    if torch.empty_strided(shape, strides, device="meta").is_contiguous():
+        return dims
+    return sorted(dims, key=strides.__getitem__, reverse=True)
 
 
-def _restride(dense: torch.Tensor, order: Sequence[int], like: tuple[Any, ...]) -> torch.Tensor:
-    """Gives a result the strides that PyTorch's op would. `dense` has its dimensions in `order`."""
-    shape, strides, device = like
-    tensor = dense.to(device).permute([order.index(dim) for dim in range(len(order))])
-    if all(n == 1 or a == b for n, a, b in zip(shape, tensor.stride(), strides, strict=True)):
-        return tensor.as_strided(shape, strides)
-    return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=device).copy_(tensor)
+def _has_dense_strides(tensor: torch.Tensor) -> bool:
+    stride: sizes.Size = 1
+    for size, actual in zip(tensor.shape[::-1], tensor.stride()[::-1], strict=True):
+        if not sizes.known(actual == stride):
+            return False
+        stride *= torch.sym_max(size, 1)
+    return True
+
+
+def _spell_shapes(arguments: Sequence[Value]) -> tuple[tuple[int, str], ...]:
+    """As `compile` takes them. Equal sizes have equal names."""
+    names: dict[object, str] = {}
+
+    def spell(size: sizes.Size) -> str:
+        if isinstance(size, int):
+            return str(size)
+        return names.setdefault(sizes.formula(size), f"n{len(names)}")
+
+    varying = ((i, x.shape) for i, x in enumerate(arguments) if not sizes.is_static(x.shape))
+    return tuple((i, ",".join(map(spell, shape))) for i, shape in varying)
 
 
 class Partitioner:
@@ -100,11 +124,36 @@ class Partitioner:
         self._make_segment = make_segment
         self._left = set() if whole else _left_to_pytorch(source.graph.nodes)
         self._updated = {node.args[0] for node in source.graph.nodes if _is_update(node)}
+        self._symbols: dict[Any, tuple[Node, torch.SymInt, tuple[str, int] | None]] = {}
+        for node in source.graph.find_nodes(op="placeholder"):
+            self._find_symbols(node)
+
+    def _find_symbols(self, node: Node) -> None:
+        """Notes the symbols that an input is, or has as a size or a stride."""
+        found: list[tuple[Any, tuple[str, int] | None]] = [(value := node.meta.get("val"), None)]
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            for method in ("size", "stride"):
+                found += [(n, (method, dim)) for dim, n in enumerate(getattr(value, method)())]
+        for number, how in found:
+            if isinstance(number, torch.SymInt) and number.node._expr.is_symbol:
+                self._symbols.setdefault(number.node._expr, (node, number, how))
+
+    def run(self) -> torch.fx.GraphModule:
+        """A lowering may fix a symbol that earlier ones left open, so those are then done again."""
+        while True:
+            before = self._known_symbols()
+            graph = self._divide()
+            if self._known_symbols() == before:
+                return torch.fx.GraphModule(self._source, graph)
+
+    def _known_symbols(self) -> list[object]:
+        return [sizes.formula(sizes.plain(number)) for _, number, _ in self._symbols.values()]
+
+    def _divide(self) -> torch.fx.Graph:
         self._graph = torch.fx.Graph()
         self._copies: dict[Node, Node] = {}
-        self.calls: list[tuple[Segment, list[Node]]] = []  # Each segment, and its inputs.
-
-    def run(self) -> Callable[..., Any]:
+        self._numbers: dict[Any, Any] = {}  # The nodes that compute formulas.
+        self.calls: list[tuple[Segment, list[Node]]] = []  # Each segment, and its tensors.
         run: list[Node] = []
         for node in self._source.graph.nodes:
             if node.op in ("placeholder", "get_attr"):
@@ -115,34 +164,54 @@ class Partitioner:
                 run = []
             elif not self._is_lazy(node):
                 run.append(node)
-        forward: Callable[..., Any] = torch.fx.GraphModule(self._source, self._graph).forward
-        return forward
+        return self._graph
 
     def _is_lazy(self, node: Node) -> bool:
-        """A view is made wherever it is needed."""
-        return _is_view(node) and node not in self._left
+        """A view or a size is made wherever it is needed."""
+        return _is_size(node) or (_is_view(node) and node not in self._left)
 
-    def _in_pytorch(self, node: Node) -> Node:
+    def _in_pytorch(self, node: Node) -> Any:
         if _is_update(node) and node not in self._left:
             return self._in_pytorch(node.args[0])
+        if node.op != "placeholder" and _is_size(node):
+            return self._number(node.meta["val"])
         if node not in self._copies:
             self._copies[node] = self._graph.node_copy(node, self._in_pytorch)
         return self._copies[node]
+
+    def _number(self, number: Any) -> Any:
+        """The node that computes it from the inputs, or else its constant value."""
+        if not isinstance(number, sizes.SYMBOLIC):
+            return number
+        if not (expression := sizes.formula(number)).free_symbols:
+            return number.node.pytype(expression)
+        if expression not in self._numbers:
+            tracer = torch.fx.proxy.GraphAppendingTracer(self._graph)
+            symbols = {s: torch.fx.Proxy(self._symbol(s), tracer) for s in expression.free_symbols}
+            result = sympy_interp(PythonReferenceAnalysis, symbols, expression)
+            self._numbers[expression] = result.node
+        return self._numbers[expression]
+
+    def _symbol(self, symbol: Any) -> Node:
+        node, _, how = self._symbols[symbol]
+        given = self._in_pytorch(node)
+        return self._graph.call_method(how[0], (given, how[1])) if how else given
 
     def _escapes(self, node: Node, inside: set[Node]) -> bool:
         return any(
             self._escapes(user, inside) if self._is_lazy(user) else user not in inside
             for user in node.users
+            if not _is_size(user)
         )
 
     def _describe(self, node: Node) -> tuple[str, Role]:
         name, role = node.meta.get("argument", (node.name, "call"))
         if node in self._updated and role == "context":
             raise InvalidArgumentError(f"the module changes {name}, which is given as context")
-        return (
-            name,
-            "call" if node in self._updated else "weight" if node.op == "get_attr" else role,
-        )
+        if node.op == "get_attr":
+            role = "weight"
+        varies = role == "weight" and not sizes.is_static(node.meta["val"].shape)
+        return name, "call" if varies or node in self._updated else role
 
     def _add_segment(self, run: Sequence[Node]) -> None:
         graph, inside = Graph(), set(run)
@@ -176,30 +245,48 @@ class Partitioner:
         position = {node: i for i, node in enumerate(self._source.graph.nodes)}
         inputs = sorted(arguments, key=lambda n: (ROLES.index(self._describe(n)[1]), position[n]))
         described = list(map(self._describe, inputs))
-        names = distinct(name for name, _ in described)
+        taken = list(map(arguments.__getitem__, inputs))
+        given = list(map(self._in_pytorch, inputs))
+        scalars: dict[Any, Value] = {}
+        for symbol, is_size in graph.symbol_arguments(taken).items():
+            number = self._symbols[symbol][1]
+            # Shapes can follow only from shapes, so a size comes as the length of an unread vector.
+            if is_size and (number >= 0 or int(number)):
+                taken.append(graph.new_value([number], torch.int8))
+                given.append(self._graph.call_function(size_carrier, (self._number(number),)))
+            else:
+                taken.append(scalars.setdefault(symbol, graph.new_value((), torch.int64)))
+                given.append(self._graph.call_function(torch.tensor, (self._number(number),)))
+            described.append(("size", "call"))
+
         devices = (node.meta["val"].device for node in [*inputs, *escaping])
         signature = Signature(
             mlir=graph.finish(
-                dict(zip(names, map(arguments.__getitem__, inputs), strict=True)),
+                dict(zip(distinct(name for name, _ in described), taken, strict=True)),
                 [*results, *map(lookup, updates)],
+                scalars,
             ),
             roles=tuple(role for _, role in described),
-            results=tuple((value.shape, value.dtype) for value in results),
+            shapes=_spell_shapes(taken),
+            results=tuple(value.dtype for value in results),
             updates=tuple(inputs.index(node.args[0]) for node in updates),
             gpu=next((device for device in devices if device.type == "cuda"), None),
         )
         segment = self._make_segment(signature)
         self.calls.append((segment, inputs))
 
-        def run_segment(*tensors: torch.Tensor) -> Any:
-            return segment.run(*tensors)
+        def run_segment(*arguments: Any) -> Any:
+            return segment.run(*arguments)
 
-        call = self._graph.call_function(run_segment, tuple(map(self._in_pytorch, inputs)))
+        shapes = [list(map(self._number, value.shape)) for value in results if signature.gpu]
+        call = self._graph.call_function(run_segment, (given, shapes))
         for i, (node, tensor, order) in enumerate(zip(escaping, tensors, orders, strict=True)):
             result = self._graph.call_function(operator.getitem, (call, i))
-            like = tuple(tensor.shape), tensor.stride(), tensor.device
-            if signature.gpu or like[1] != torch.empty(like[0], device="meta").stride():
-                result = self._graph.call_function(_restride, (result, order, like))
+            if signature.gpu or not _has_dense_strides(tensor):
+                strides = list(map(self._number, tensor.stride()))
+                result = self._graph.call_function(
+                    restride, (result, order, strides, tensor.device)
+                )
             self._copies[node] = result
 
     def _small_constant(self, node: Node) -> torch.Tensor | None:

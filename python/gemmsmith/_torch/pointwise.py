@@ -7,6 +7,7 @@ import torch
 
 from gemmsmith._torch.graph import Operand, Scalar, Value, accumulator
 from gemmsmith._torch.registry import Result, lowers
+from gemmsmith._torch.sizes import SYMBOLIC
 
 _SAME_NAME = "abs atan2 log maximum minimum rsqrt sqrt tan tanh"
 _CHLO = "acos acosh asin asinh atan atanh cosh erf erfc sinh"
@@ -33,6 +34,12 @@ _DIRECT = {
 }
 
 
+def _is_exact(number: Scalar, dtype: torch.dtype) -> bool:
+    return (
+        not isinstance(number, SYMBOLIC) and torch.tensor(float(number)).to(dtype).item() == number
+    )
+
+
 def _operands(out: Result, *operands: Operand, scales: bool = False) -> list[Value]:
     """In the result's type, unless a number would be rounded there: PyTorch keeps it in f32.
 
@@ -42,7 +49,7 @@ def _operands(out: Result, *operands: Operand, scales: bool = False) -> list[Val
     if accumulator(dtype) != dtype:
         numbers = [x for x in operands if not isinstance(x, Value)]
         is_wider = scales and isinstance(last, Value) and last.rank == 0 and last.dtype != dtype
-        if is_wider or any(torch.tensor(float(x)).to(dtype).item() != x for x in numbers):
+        if is_wider or not all(_is_exact(x, dtype) for x in numbers):
             dtype = accumulator(dtype)
     return [out.cast(x, dtype) for x in operands]
 
@@ -58,7 +65,9 @@ def _round(op: str, out: Result, x: Value) -> Value:
 
 def _common_type(a: Operand, b: Operand) -> torch.dtype:
     def stand_in(x: Operand) -> torch.Tensor | Scalar:
-        return torch.empty(x.shape, dtype=x.dtype, device="meta") if isinstance(x, Value) else x
+        if isinstance(x, Value):
+            return torch.empty([1] * x.rank, dtype=x.dtype, device="meta")
+        return x.node.pytype(1) if isinstance(x, SYMBOLIC) else x
 
     dtype: torch.dtype = torch.result_type(stand_in(a), stand_in(b))
     return dtype
@@ -77,7 +86,7 @@ for _names in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 
 def scaled(x: Value, factor: Scalar) -> Value:
-    return x if factor == 1 else x * factor
+    return x if not isinstance(factor, SYMBOLIC) and factor == 1 else x * factor
 
 
 @lowers("add")
@@ -157,6 +166,8 @@ def _reciprocal(out: Result, x: Value) -> Value:
 @lowers("pow")
 def _power(out: Result, base: Operand, exponent: Operand) -> Value:
     x, y = _operands(out, base, exponent)
+    if isinstance(exponent, SYMBOLIC):
+        return x.apply("power", y)
     if exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
     if exponent in (0.5, -0.5):

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from gemmsmith._torch.graph import Value, accumulator, array
+from gemmsmith._torch.graph import Value, accumulator, array, pairs
 from gemmsmith._torch.registry import Result, lowers
+from gemmsmith._torch.sizes import Size, is_static, known
 
 Dims = int | Sequence[int] | None
 
@@ -56,7 +57,8 @@ def _variance(out: Result, x: Value, dims: Dims, correction: float | None, *_: o
     x, axes = x.widened(), _dims(x, dims)
     centred = x - x.mean(axes)
     count = math.prod(x.shape[dim] for dim in axes) - (1 if correction is None else correction)
-    return (centred * centred).reduce("add", axes) / max(count, 0)
+    squares = (centred * centred).reduce("add", axes)
+    return squares / squares.like(torch.sym_max(count, 0))
 
 
 @lowers("var_mean.correction")
@@ -112,9 +114,9 @@ def _log_softmax(out: Result, x: Value, dim: int, *_: object) -> Value:
 def reduce_windows(
     x: Value,
     op: str,
-    shape: Sequence[int],
-    window: Sequence[int],
-    padding: Sequence[tuple[int, int]],
+    shape: Sequence[Size],
+    window: Sequence[Size],
+    padding: Sequence[tuple[Size, Size]],
     **attributes: str,
 ) -> Value:
     return x.graph.emit(
@@ -124,17 +126,29 @@ def reduce_windows(
         x.dtype,
         x.combiner(op),
         window_dimensions=array(window),
-        padding=f"dense<{[list(pair) for pair in padding]}> : tensor<{x.rank}x2xi64>",
+        padding=pairs(padding),
         **attributes,
     )
 
 
 def _scan(op: str, out: Result, x: Value, dim: int, *_: object) -> Value:
     x = out.cast(x).widened()
-    if math.prod(x.shape) <= 1:
+    if known(math.prod(x.shape) <= 1):
         return x
     window = [size if d == x.axis(dim) else 1 for d, size in enumerate(x.shape)]
-    return reduce_windows(x, op, x.shape, window, [(size - 1, 0) for size in window])
+    padding = [(size - 1, 0) for size in window]
+    if is_static(window):
+        return reduce_windows(x, op, x.shape, window, padding)
+    ones = x.graph.sizes([1] * x.rank)
+    amounts = x.graph.sizes(n for pair in padding for n in pair).reshape((x.rank, 2))
+    return x.graph.emit(
+        "custom_call",
+        [x, x.identity_of(op), x.graph.sizes(window), ones, ones, ones, amounts],
+        x.shape,
+        x.dtype,
+        call_target_name='"stablehlo.dynamic_reduce_window"',
+        called_computations=f"[{x.graph.reducer(op, x.dtype)}]",
+    )
 
 
 lowers("cumsum.default")(partial(_scan, "add"))
@@ -169,11 +183,11 @@ def _stable_sort(out: Result, x: Value, _stable: bool, dim: int, descending: boo
 
 
 @lowers("topk")
-def _top_k(out: Result, x: Value, k: int, dim: int, largest: bool, *_: object) -> list[Value]:
+def _top_k(out: Result, x: Value, k: Size, dim: int, largest: bool, *_: object) -> list[Value]:
     dim, last = x.axis(dim), x.rank - 1
-    if not largest or x.rank == 0:
+    if not largest or x.rank == 0 or not is_static([k]):
         return [part.slice(dim, 0, k) for part in _sort(out, x, dim, largest)]
     rows = _ordered(x).move(dim, last)
     results = [(rows.resized(last, k), dtype) for dtype in (x.dtype, torch.int32)]
-    parts = x.graph.emit_many("chlo.top_k", [rows], results, k=f"{k} : i64")
+    parts = x.graph.emit_many("chlo.top_k", [rows], results, k=f"{int(k)} : i64")
     return [part.move(last, dim) for part in parts]

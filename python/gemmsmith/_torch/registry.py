@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import torch
 
-from gemmsmith._torch.graph import Graph, Operand, Shape, Value
+from gemmsmith._torch.graph import Graph, Operand, Value
+from gemmsmith._torch.sizes import Shape
 
 
 @dataclass(frozen=True)

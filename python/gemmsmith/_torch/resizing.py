@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from gemmsmith._torch.graph import Value
 from gemmsmith._torch.registry import Result, lowers
@@ -12,6 +13,8 @@ from gemmsmith._torch.shapes import Indices
 
 def _nearest(op: Any, out: Result, x: Value, *sizes_and_scales: object) -> Value:
     """PyTorch's kernels round fractional scales in several ways, so it is asked where it reads."""
+    x = x.fixed_from(1)
+    sizes_and_scales = pytree.tree_map_only(torch.SymInt, int, sizes_and_scales)
     # Which kernel runs depends on the strides, and on whether there are four channels.
     probe = (1, min(x.shape[1], 4), *x.shape[2:])
     layout = torch._prims_common.suggest_memory_format(out.example)
@@ -42,7 +45,7 @@ def _antialiased(
     """Filters one side at a time. Resizing an identity matrix gives the filter's weights."""
     if not x.dtype.is_floating_point:
         raise NotImplementedError("only floating-point images are supported")
-    x = x.widened()
+    x, sizes = x.widened().fixed_from(2), list(map(int, sizes))
     for dim in (3, 2):
         n = x.shape[dim]
         identity = torch.eye(n, dtype=x.dtype, device=out.example.device)[None, None]

@@ -29,16 +29,39 @@ class Signature:
 
     mlir: str
     roles: tuple[Role, ...]  # A weight that turns out to be unfit is given on every call instead.
-    results: tuple[tuple[tuple[int, ...], torch.dtype], ...]
+    shapes: tuple[tuple[int, str], ...]  # Those of the arguments whose sizes vary.
+    results: tuple[torch.dtype, ...]
     updates: tuple[int, ...]
     gpu: torch.device | None
 
 
-def _for_reading(tensor: Tensor) -> object:
-    """Any other export counts as a write."""
-    if tensor.is_cuda or tensor.is_neg():
-        tensor = tensor.resolve_neg().contiguous()
-    return torch._C._to_dlpack_versioned(tensor, read_only=True)
+class _ReadOnly:
+    """Lends a tensor's memory. Any other export of it counts as a write."""
+
+    __slots__ = ("_tensor", "shape")
+
+    def __init__(self, tensor: Tensor) -> None:
+        if tensor.is_cuda or tensor.is_neg():
+            tensor = tensor.resolve_neg().contiguous()
+        self._tensor, self.shape = tensor, tensor.shape
+
+    def __dlpack__(self, **_: object) -> object:
+        return torch._C._to_dlpack_versioned(self._tensor, read_only=True)
+
+
+def size_carrier(size: int) -> Tensor:
+    return torch.empty(size, dtype=torch.int8, device="cpu")
+
+
+def restride(
+    dense: Tensor, order: Sequence[int], strides: Sequence[int], device: torch.device
+) -> Tensor:
+    """Gives a result the strides that PyTorch's op would. `dense` has its dimensions in `order`."""
+    tensor = dense.to(device).permute([order.index(dim) for dim in range(len(order))])
+    shape = tensor.shape
+    if all(n == 1 or a == b for n, a, b in zip(shape, tensor.stride(), strides, strict=True)):
+        return tensor.as_strided(shape, strides)
+    return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=device).copy_(tensor)
 
 
 def _from_numpy(array: Any) -> Tensor:
@@ -59,18 +82,21 @@ class _Executable:
     ) -> None:
         self.weights = weights
         self.context = [i for i, role in enumerate(signature.roles) if role == "context"]
-        self.rest = sorted({*range(len(inputs))} - {*weights, *self.context})
+        self.rest = sorted({*range(len(signature.roles))} - {*weights, *self.context})
         self.parameters = [i for i in weights if isinstance(inputs[i], torch.nn.Parameter)]
         self._gpu = signature.gpu
         self._bindings: dict[tuple[int, ...], tuple[Snapshot, Model, list[Any]]] = {}
         settings: Options = {"device": str(self._gpu or "cpu"), **options}
         snapshot = Snapshot([inputs[i] for i in weights])
         arrays = self._arrays(inputs)
-        self.model = compile(signature.mlir, arrays, self.context, copy_weights=False, **settings)
+        shapes = dict(signature.shapes)
+        self.model = compile(
+            signature.mlir, arrays, self.context, copy_weights=False, shapes=shapes, **settings
+        )
         self._remember(inputs, snapshot)
 
-    def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, object]:
-        arrays = {i: _for_reading(alias_for_reading(inputs[i])) for i in self.weights}
+    def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, _ReadOnly]:
+        arrays = {i: _ReadOnly(alias_for_reading(inputs[i])) for i in self.weights}
         if self._gpu:
             torch.cuda.synchronize(self._gpu)
         return arrays
@@ -142,14 +168,15 @@ class Segment:
         kept = BOUND_CONTEXT.get(None)
         if kept and (last := kept.get(self)) and last[0] is model and not last[1].changed(context):
             return last[2]
-        bound = model.bind(*map(_for_reading, context), stream=stream)
+        bound = model.bind(*map(_ReadOnly, context), stream=stream)
         if kept is not None:
             with LOCK:
                 if all(start_watching([tensor for tensor in context if tensor.numel()])):
                     kept[self] = model, Snapshot(context), bound
         return bound
 
-    def run(self, *inputs: Tensor) -> Sequence[Tensor]:
+    def run(self, inputs: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> Sequence[Tensor]:
+        """`shapes` are those of the results, which only a GPU's need to be given."""
         signature, gpu = self._signature, self._signature.gpu
         stream = torch.cuda.current_stream(gpu).cuda_stream if gpu else None
         executable, model = self.prepare(inputs)
@@ -159,11 +186,12 @@ class Segment:
         out: list[Tensor | None] = [None] * len(signature.results)
         if gpu:
             out = [
-                torch.empty(shape, dtype=dtype, device=gpu) for shape, dtype in signature.results
+                torch.empty(shape, dtype=dtype, device=gpu)
+                for shape, dtype in zip(shapes, signature.results, strict=True)
             ]
         changed = [inputs[i].detach() for i in signature.updates]
         dense = [tensor.resolve_neg().contiguous() for tensor in changed]
-        arguments = [_for_reading(inputs[i]) for i in executable.rest]
+        arguments = [_ReadOnly(inputs[i]) for i in executable.rest]
         results = model(*arguments, out=out + dense, stream=stream)[: len(out)]
         for tensor, new in zip(changed, dense, strict=True):
             if new is not tensor:

@@ -8,6 +8,7 @@ import torch
 from gemmsmith._torch.graph import Scalar, Value, array, broadcast_all, concatenate
 from gemmsmith._torch.pointwise import scaled
 from gemmsmith._torch.registry import Result, lowers
+from gemmsmith._torch.sizes import Size, is_static, known, same, slice_span
 
 
 @lowers("alias clone detach lift_fresh_copy _to_copy view.default _unsafe_view squeeze unsqueeze")
@@ -40,10 +41,9 @@ def _empty(out: Result, *_: object) -> Value:
 
 @lowers("arange.start_step")
 def _arange(out: Result, start: Scalar, _end: Scalar, step: Scalar, *_: object) -> Value:
-    exact = float(start).is_integer() and float(step).is_integer()
+    exact = all(isinstance(n, torch.SymInt) or float(n).is_integer() for n in (start, step))
     x = out.graph.iota(out.shape, 0, torch.int64 if exact else torch.float64)
-    x = x if step == 1 else x * step
-    return x if start == 0 else x + start
+    return scaled(x, step) if known(start == 0) else scaled(x, step) + start
 
 
 @lowers("expand")
@@ -68,20 +68,20 @@ def _slice(out: Result, x: Value, dim: int, start: int | None, end: int | None, 
 
 
 @lowers("select.int")
-def _select(out: Result, x: Value, dim: int, index: int) -> Value:
-    return x.slice(x.axis(dim), index, index + 1 or None)
+def _select(out: Result, x: Value, dim: int, index: Size) -> Value:
+    return x.narrow(x.axis(dim), index + x.shape[dim] if index < 0 else index, 1)
 
 
 @lowers("split_with_sizes")
 def _split(out: Result, x: Value, sizes: list[int], dim: int) -> list[Value]:
     ends = accumulate(sizes)
-    return [x.slice(x.axis(dim), end - size, end) for size, end in zip(sizes, ends, strict=True)]
+    return [x.narrow(x.axis(dim), end - size, size) for size, end in zip(sizes, ends, strict=True)]
 
 
 @lowers("cat")
 def _cat(out: Result, values: list[Value], dim: int) -> Value:
     # PyTorch lets an empty vector join tensors of any rank.
-    parts = [out.cast(value) for value in values if 0 not in value.shape]
+    parts = [out.cast(value) for value in values if not any(same(n, 0) for n in value.shape)]
     return concatenate(parts, dim % len(out.shape)) if parts else _empty(out)
 
 
@@ -90,11 +90,16 @@ def _flip(out: Result, x: Value, dims: list[int]) -> Value:
     return x.apply("reverse", dimensions=array(map(x.axis, dims))) if x.rank else x
 
 
-def _pad(x: Value, value: Scalar, padding: dict[int, tuple[int, int, int]]) -> Value:
+def _pad(x: Value, value: Scalar, padding: dict[int, tuple[Size, Size, Size]]) -> Value:
     """`padding` gives a dimension's amounts before, after and between the elements."""
     amounts = [padding.get(dim, (0, 0, 0)) for dim in range(x.rank)]
     low, high, between = zip(*amounts, strict=True)
-    shape = [n + a + b + c * max(n - 1, 0) for n, (a, b, c) in zip(x.shape, amounts, strict=True)]
+    shape = [
+        n + a + b + (c and c * max(n - 1, 0)) for n, (a, b, c) in zip(x.shape, amounts, strict=True)
+    ]
+    if not is_static([*low, *high, *between]):
+        operands = [x, x.like(value), *map(x.graph.sizes, (low, high, between))]
+        return x.graph.emit("dynamic_pad", operands, shape, x.dtype)
     return x.graph.emit(
         "pad",
         [x, x.like(value)],
@@ -124,20 +129,22 @@ def _slice_scatter(
     out: Result, x: Value, update: Value, dim: int, start: int | None, end: int | None, step: int
 ) -> Value:
     dim = x.axis(dim)
-    if not (written := range(x.shape[dim])[start:end:step]):
+    first, count = slice_span(x.shape[dim], start, end, step)
+    if count == 0:
         return x
-    update = x.like(update).reshape(x.resized(dim, len(written)))
+    update = x.like(update).reshape(x.resized(dim, count))
     if step == 1:
-        starts = [out.cast(written[0] * (d == dim), torch.int64) for d in range(x.rank)]
+        starts = [out.cast(first if d == dim else 0, torch.int64) for d in range(x.rank)]
         return x.graph.emit("dynamic_update_slice", [x, update, *starts], x.shape, x.dtype)
-    padding = {dim: (written[0], x.shape[dim] - 1 - written[-1], step - 1)}
+    padding = {dim: (first, x.shape[dim] - 1 - first - (count - 1) * step, step - 1)}
     mask = _pad(x.graph.full(update.shape, True, torch.bool), False, padding)
     return mask.select(_pad(update, 0, padding), x)
 
 
 @lowers("select_scatter")
 def _select_scatter(out: Result, x: Value, update: Value, dim: int, index: int) -> Value:
-    return _slice_scatter(out, x, update, dim, index, index + 1 or None, 1)
+    first = index + x.shape[dim] if index < 0 else index
+    return _slice_scatter(out, x, update, dim, first, first + 1, 1)
 
 
 class Indices:
@@ -163,11 +170,13 @@ class Indices:
             f"collapsed_slice_dims = {self.dims}, start_index_map = {self.dims}, "
             f"index_vector_dim = {self.vectors.rank - 1}>"
         )
-        sizes = array(1 if dim in self.dims else size for dim, size in enumerate(x.shape))
-        operands = [x, self.vectors]
-        return x.graph.emit(
-            "gather", operands, self.shape, x.dtype, dimension_numbers=numbers, slice_sizes=sizes
-        )
+        sizes = [1 if dim in self.dims else size for dim, size in enumerate(x.shape)]
+        op, operands, attributes = "gather", [x, self.vectors], {"dimension_numbers": numbers}
+        if is_static(sizes):
+            attributes["slice_sizes"] = array(sizes)
+        else:
+            op, operands = "dynamic_gather", [*operands, x.graph.sizes(sizes)]
+        return x.graph.emit(op, operands, self.shape, x.dtype, **attributes)
 
     def scatter(self, update: Value | Scalar, add: bool) -> Value:
         x = self.x
@@ -190,8 +199,12 @@ def _in_range(index: Value, x: Value, dim: int, from_end: bool = False) -> Value
     size, wide = x.shape[dim] if x.rank else 1, index.to(torch.int64)
     valid = wide.compare("GE", -size if from_end else 0) & wide.compare("LT", size)
     offenders = (~valid).select(wide, wide.identity_of("maximum"))
-    message = f"index {{0}} is out of range for dimension {dim}, whose size is {size}"
-    x.graph.require(valid, message, offenders.reduce("maximum", range(index.rank)))
+    shown = [offenders.reduce("maximum", range(index.rank))]
+    if not is_static([size]):
+        shown.append(wide.like(size))
+    spelt = size if is_static([size]) else "{1}"
+    message = f"index {{0}} is out of range for dimension {dim}, whose size is {spelt}"
+    x.graph.require(valid, message, *shown)
     return index
 
 
@@ -294,7 +307,7 @@ def _scatter(
 ) -> Value:
     if isinstance(new, Value):
         for d, size in enumerate(index.shape if new.rank else ()):
-            new = new.slice(d, 0, size)
+            new = new.narrow(d, 0, size)
     return _along(x, dim, index).scatter(new, add)
 
 
@@ -303,7 +316,7 @@ def _scatter_add(out: Result, x: Value, dim: int, index: Value, new: Value) -> V
     return _scatter(out, x, dim, index, new, add=True)
 
 
-def _diagonal_of(x: Value, length: int, offset: int, row_dim: int, column_dim: int) -> Indices:
+def _diagonal_of(x: Value, length: Size, offset: int, row_dim: int, column_dim: int) -> Indices:
     steps = x.graph.iota([length], 0)
     indices = {
         x.axis(row_dim): steps + max(-offset, 0),
