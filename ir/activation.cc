@@ -1,9 +1,11 @@
 #include "ir/activation.h"
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <optional>
 
+#include "ir/evaluator/scalar.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/types.h"
@@ -41,30 +43,13 @@ bool IsRelu(mlir::Block& body) {
 std::optional<double> ApplySmooth(mlir::Operation* op, double x, double y) {
   const std::optional<Kind> kind = ElementwiseKind(op);
   if (!kind || !mlir::isa<mlir::FloatType>(ElementOf(op->getResult(0)))) return FloatConstant(op);
-  switch (*kind) {
-    case Kind::kConvert:
-      return x;
-    case Kind::kAdd:
-      return x + y;
-    case Kind::kSubtract:
-      return x - y;
-    case Kind::kMultiply:
-      return x * y;
-    case Kind::kDivide:
-      return x / y;
-    case Kind::kNegate:
-      return -x;
-    case Kind::kSquare:
-      return x * x;
-    case Kind::kTanh:
-      return std::tanh(x);
-    case Kind::kErf:
-      return std::erf(x);
-    case Kind::kErfc:
-      return std::erfc(x);
-    default:
-      return std::nullopt;
-  }
+  using enum Elementwise;
+  constexpr Kind kSmooth[] = {kAdd,      kConvert, kDivide, kErf,      kErfc,
+                              kMultiply, kNegate,  kSquare, kSubtract, kTanh};
+  if (!llvm::is_contained(kSmooth, *kind)) return std::nullopt;
+  const evaluator::ScalarOp wide = {.kind = *kind, .type = proto::F64, .result = proto::F64};
+  return std::bit_cast<double>(
+      wide.Apply(std::bit_cast<uint64_t>(x), std::bit_cast<uint64_t>(y), 0));
 }
 
 std::optional<double> Evaluate(mlir::Block& body, double x) {

@@ -85,30 +85,32 @@ void ContractAs(const Labelled& lhs, const Labelled& rhs, const Labelled& result
 }
 
 template <typename Number>
-void ConvolveAs(const Convolution& convolution, const Tensor& input, const Tensor& kernel,
+void ConvolveAs(stablehlo::ConvolutionOp op, const Tensor& input, const Tensor& kernel,
                 const Tensor& result) {
-  const Layout from = Layout::Of(input).Pick(convolution.input);
-  const Layout weights = Layout::Of(kernel).Pick(convolution.kernel);
-  const Layout to = Layout::Of(result).Pick(convolution.output);
+  const stablehlo::ConvDimensionNumbersAttr numbers = op.getDimensionNumbers();
+  const auto window = op.getWindow();
+  const int64_t batch_groups = op.getBatchGroupCount();
+  const Layout from = Layout::Of(input).Pick(numbers.getInput());
+  const Layout weights = Layout::Of(kernel).Pick(numbers.getKernel());
+  const Layout to = Layout::Of(result).Pick(numbers.getOutput());
   const Layout taps = weights.Omit({0, 1});
   const std::vector<Number> x = ReadAll<Number>(input, Layout::Of(input));
   const std::vector<Number> w = ReadAll<Number>(kernel, Layout::Of(kernel));
   const int64_t features = weights.shape[0];
-  const int64_t groups = convolution.feature_groups * convolution.batch_groups;
+  const int64_t groups = op.getFeatureGroupCount() * batch_groups;
   for (Cursor at(to); at; ++at) {
     const Ints& index = at.index();
     const int64_t group = index[1] / (to.shape[1] / groups);
-    const int64_t first = index[0] * from.strides[0] + group * (convolution.batch_groups > 1
-                                                                    ? to.shape[0] * from.strides[0]
-                                                                    : features * from.strides[1]);
+    const int64_t first =
+        index[0] * from.strides[0] +
+        group * (batch_groups > 1 ? to.shape[0] * from.strides[0] : features * from.strides[1]);
     Number sum = 0;
     for (Cursor tap(taps); tap; ++tap) {
       int64_t source = first;
       for (size_t d = 0; d < taps.shape.size() && source >= 0; ++d) {
-        const Window& window = convolution.window[d];
-        const int64_t step =
-            convolution.reversed[d] ? window.size - 1 - tap.index()[d] : tap.index()[d];
-        const int64_t place = window.Source(index[d + 2], step, from.shape[d + 2]);
+        const stablehlo::WindowDimension& along = window[d];
+        const int64_t step = along.reversed ? along.size - 1 - tap.index()[d] : tap.index()[d];
+        const int64_t place = SourceOf(along, index[d + 2], step, from.shape[d + 2]);
         source = place < 0 ? -1 : source + place * from.strides[d + 2];
       }
       for (int64_t f = 0; f < features; ++f) {
@@ -154,10 +156,9 @@ void Contract(const Labelled& lhs, const Labelled& rhs, const Labelled& result) 
   (IsFloat(result.tensor.spec().type) ? ContractAs<double> : ContractAs<Bits>)(lhs, rhs, result);
 }
 
-void Convolve(const Convolution& convolution, const Tensor& input, const Tensor& kernel,
+void Convolve(stablehlo::ConvolutionOp op, const Tensor& input, const Tensor& kernel,
               const Tensor& result) {
-  (IsFloat(result.spec().type) ? ConvolveAs<double> : ConvolveAs<Bits>)(convolution, input, kernel,
-                                                                        result);
+  (IsFloat(result.spec().type) ? ConvolveAs<double> : ConvolveAs<Bits>)(op, input, kernel, result);
 }
 
 void ScaleAndAdd(double scale, const Tensor& sum, double weight, const Tensor* addend) {
@@ -167,7 +168,7 @@ void ScaleAndAdd(double scale, const Tensor& sum, double weight, const Tensor* a
   }
 }
 
-void Softmax(const Ints& dimensions, bool zero_masked_rows, const Tensor& scores) {
+void Softmax(Dimensions dimensions, bool zero_masked_rows, const Tensor& scores) {
   const Layout rows = Layout::Of(scores).Omit(dimensions);
   Layout row = Layout::Of(scores).Pick(dimensions);
   for (Cursor first(rows); first; ++first) {

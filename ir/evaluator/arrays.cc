@@ -12,9 +12,11 @@ namespace {
 
 int64_t RankOf(const Tensor& tensor) { return std::ssize(tensor.spec().shape); }
 
-Ints Join(Ints a, const Ints& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
+// The dimensions of the operand that a slice lacks.
+Ints Unsliced(const Indexing& indexing) {
+  Ints both = indexing.collapsed.vec();
+  llvm::append_range(both, indexing.batching);
+  return both;
 }
 
 // Calls `visit(start, slice)` for each index vector, with where it starts in an operand of `rank`,
@@ -106,7 +108,7 @@ Layout Layout::Dense(const Ints& shape) {
   return layout;
 }
 
-Layout Layout::Pick(const Ints& dimensions) const {
+Layout Layout::Pick(Dimensions dimensions) const {
   Layout picked = {.offset = offset};
   for (int64_t d : dimensions) {
     picked.shape.push_back(shape[d]);
@@ -115,7 +117,7 @@ Layout Layout::Pick(const Ints& dimensions) const {
   return picked;
 }
 
-Layout Layout::Omit(const Ints& dimensions) const {
+Layout Layout::Omit(Dimensions dimensions) const {
   Ints rest;
   for (int64_t d = 0; d < std::ssize(shape); ++d) {
     if (std::ranges::count(dimensions, d) == 0) rest.push_back(d);
@@ -139,10 +141,11 @@ void Cursor::operator++() {
   }
 }
 
-int64_t Window::Source(int64_t position, int64_t tap, int64_t input_size) const {
-  const int64_t at = position * stride + tap * dilation - low;
-  return at < 0 || at % base_dilation != 0 || at / base_dilation >= input_size ? -1
-                                                                               : at / base_dilation;
+int64_t SourceOf(const stablehlo::WindowDimension& along, int64_t position, int64_t tap,
+                 int64_t input_size) {
+  const int64_t at = position * along.stride + tap * along.window_dilation - along.low;
+  const auto [source, hole] = std::div(at, along.base_dilation);
+  return at < 0 || hole != 0 || source >= input_size ? -1 : source;
 }
 
 absl::StatusOr<Tensor> ConvertTo(ElementType type, const Tensor& tensor) {
@@ -195,15 +198,15 @@ void Repack(const Tensor& input, const Tensor& result) {
   }
 }
 
-void Pad(const Tensor& input, Bits padding, const Ints& low, const Ints& interior,
+void Pad(const Tensor& input, Bits padding, Dimensions low, Dimensions interior,
          const Tensor& result) {
   const Layout from = Layout::Of(input);
   const Layout to = Layout::Of(result);
   for (Cursor at(to); at; ++at) {
     int64_t source = 0;
     for (size_t d = 0; d < low.size() && source >= 0; ++d) {
-      const Window window = {.low = low[d], .base_dilation = interior[d] + 1};
-      const int64_t index = window.Source(at.index()[d], 0, from.shape[d]);
+      const stablehlo::WindowDimension along = {.low = low[d], .base_dilation = interior[d] + 1};
+      const int64_t index = SourceOf(along, at.index()[d], 0, from.shape[d]);
       source = index < 0 ? -1 : source + index * from.strides[d];
     }
     Store(result, *at, source < 0 ? padding : Load(input, source));
@@ -211,10 +214,10 @@ void Pad(const Tensor& input, Bits padding, const Ints& low, const Ints& interio
 }
 
 void Gather(const Tensor& operand, const Tensor& indices, const Indexing& indexing,
-            const Ints& slice_sizes, const Tensor& result) {
+            Dimensions slice_sizes, const Tensor& result) {
   if (operand.spec().elements() == 0) return Fill(0, result);
   const Layout all = Layout::Of(operand);
-  Layout read = Layout{slice_sizes, all.strides}.Omit(Join(indexing.collapsed, indexing.batching));
+  Layout read = Layout{slice_sizes.vec(), all.strides}.Omit(Unsliced(indexing));
   ForEachSlice(indexing, RankOf(operand), indices, result,
                [&](const Ints& start, const Layout& to) {
                  read.offset = 0;
@@ -229,7 +232,7 @@ void Gather(const Tensor& operand, const Tensor& indices, const Indexing& indexi
 void Scatter(const ScalarFunction& combine, const Tensor& indices, Tensors updates,
              const Indexing& indexing, Tensors results) {
   const Layout all = Layout::Of(results[0]);
-  const Ints unsliced = Join(indexing.collapsed, indexing.batching);
+  const Ints unsliced = Unsliced(indexing);
   Layout write = all.Omit(unsliced);
   write.shape = Layout::Of(updates[0]).Pick(indexing.window).shape;
   Ints sizes;
@@ -252,9 +255,9 @@ void Scatter(const ScalarFunction& combine, const Tensor& indices, Tensors updat
   ForEachSlice(indexing, RankOf(results[0]), indices, updates[0], update);
 }
 
-void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, const Ints& dimensions,
+void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, Dimensions dimensions,
             Tensors results) {
-  Ints sorted = dimensions;
+  Ints sorted = dimensions.vec();
   std::ranges::sort(sorted);
   const Layout rows = Layout::Of(inputs[0]).Omit(sorted);
   const Layout row = Layout::Of(inputs[0]).Pick(sorted);
@@ -267,19 +270,20 @@ void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, cons
   }
 }
 
-void ReduceWindow(const ScalarFunction& combine, Tensors inputs, Tensors initial,
-                  const std::vector<Window>& window, Tensors results) {
+void ReduceWindow(const ScalarFunction& combine, Tensors inputs, Tensors initial, Window window,
+                  Tensors results) {
   const Layout from = Layout::Of(inputs[0]);
   const Layout positions = Layout::Of(results[0]);
   Layout taps = {.strides = Ints(window.size())};
-  for (const Window& along : window) taps.shape.push_back(along.size);
+  for (const auto& along : window) taps.shape.push_back(along.size);
   Accumulators values(combine, inputs);
   for (Cursor position(positions); position; ++position) {
     values.Start(initial, 0);
     for (Cursor tap(taps); tap; ++tap) {
       int64_t source = 0;
       for (size_t d = 0; d < window.size() && source >= 0; ++d) {
-        const int64_t index = window[d].Source(position.index()[d], tap.index()[d], from.shape[d]);
+        const int64_t index =
+            SourceOf(window[d], position.index()[d], tap.index()[d], from.shape[d]);
         source = index < 0 ? -1 : source + index * from.strides[d];
       }
       if (source >= 0) values.Add(source);

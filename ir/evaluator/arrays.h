@@ -1,4 +1,4 @@
-// The evaluator's work on whole tensors. It needs no MLIR, and so is optimised in every build.
+// The evaluator's work on whole tensors. It is optimised in every build.
 // Callers pass what a verifier has checked, and allocate the results, which come last.
 
 #ifndef GEMMSMITH_IR_EVALUATOR_ARRAYS_H_
@@ -10,11 +10,15 @@
 
 #include "absl/status/statusor.h"
 #include "ir/evaluator/scalar.h"
+#include "ir/stablehlo/input_ops.h"
 #include "runtime/tensor.h"
 
 namespace gemmsmith::evaluator {
 
 using Ints = std::vector<int64_t>;
+using Dimensions = llvm::ArrayRef<int64_t>;
+using Window = llvm::ArrayRef<stablehlo::WindowDimension>;
+using stablehlo::Indexing;
 using Tensors = std::span<const Tensor>;
 
 Bits Load(const Tensor& tensor, int64_t index);
@@ -25,8 +29,8 @@ struct Layout {
   static Layout Of(const Tensor& tensor) { return Dense(tensor.spec().shape); }
   static Layout Dense(const Ints& shape);
 
-  Layout Pick(const Ints& dimensions) const;
-  Layout Omit(const Ints& dimensions) const;
+  Layout Pick(Dimensions dimensions) const;
+  Layout Omit(Dimensions dimensions) const;
   int64_t Count() const;
 
   Ints shape;
@@ -56,27 +60,9 @@ class Cursor {
   int64_t left_;
 };
 
-// How a window moves along one dimension of an input, which is first dilated and then padded.
-struct Window {
-  int64_t size = 1;
-  int64_t stride = 1;
-  int64_t low = 0;
-  int64_t base_dilation = 1;
-  int64_t dilation = 1;
-
-  // Where in the input tap `tap` of window `position` falls, or -1 for padding.
-  int64_t Source(int64_t position, int64_t tap, int64_t input_size) const;
-};
-
-// How a gather or a scatter pairs its operand with the tensor of slices.
-struct Indexing {
-  Ints window;     // Of the slices.
-  Ints collapsed;  // Of the operand, as are the next two.
-  Ints batching;
-  Ints index_map;
-  Ints index_batching;  // Of the indices, as is the next.
-  int64_t index_vector = 0;
-};
+// Where in the input tap `tap` of window `position` falls, or -1 for padding.
+int64_t SourceOf(const stablehlo::WindowDimension& along, int64_t position, int64_t tap,
+                 int64_t input_size);
 
 // In arrays.cc.
 
@@ -93,22 +79,22 @@ void Map(const ScalarFunction& function, Tensors inputs, const Tensor& result);
 // Between elements of different widths. The lowest bits come first.
 void Repack(const Tensor& input, const Tensor& result);
 
-void Pad(const Tensor& input, Bits padding, const Ints& low, const Ints& interior,
+void Pad(const Tensor& input, Bits padding, Dimensions low, Dimensions interior,
          const Tensor& result);
 
 // Starts are clamped so that each slice fits.
 void Gather(const Tensor& operand, const Tensor& indices, const Indexing& indexing,
-            const Ints& slice_sizes, const Tensor& result);
+            Dimensions slice_sizes, const Tensor& result);
 
 // `results` start as the inputs. As in XLA, a window that does not fit is skipped whole.
 void Scatter(const ScalarFunction& combine, const Tensor& indices, Tensors updates,
              const Indexing& indexing, Tensors results);
 
 // Both start from the initial values, once, and never see padding.
-void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, const Ints& dimensions,
+void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, Dimensions dimensions,
             Tensors results);
-void ReduceWindow(const ScalarFunction& combine, Tensors inputs, Tensors initial,
-                  const std::vector<Window>& window, Tensors results);
+void ReduceWindow(const ScalarFunction& combine, Tensors inputs, Tensors initial, Window window,
+                  Tensors results);
 
 // Stable, and safe with any comparator.
 void Sort(const ScalarFunction& less, Tensors inputs, int64_t dimension, Tensors results);
@@ -126,25 +112,14 @@ struct Labelled {
 // Sums over the labels that the result lacks, which both operands must have.
 void Contract(const Labelled& lhs, const Labelled& rhs, const Labelled& result);
 
-struct Convolution {
-  // The dimensions by role, as in stablehlo::ConvDimensionNumbersAttr.
-  Ints input;
-  Ints kernel;
-  Ints output;
-  std::vector<Window> window;
-  std::vector<bool> reversed;
-  int64_t feature_groups = 1;
-  int64_t batch_groups = 1;
-};
-
-void Convolve(const Convolution& convolution, const Tensor& input, const Tensor& kernel,
+void Convolve(stablehlo::ConvolutionOp op, const Tensor& input, const Tensor& kernel,
               const Tensor& result);
 
 // sum = scale * sum + weight * addend, in place. `sum` is f64, and `addend` may be null.
 void ScaleAndAdd(double scale, const Tensor& sum, double weight, const Tensor* addend);
 
 // In place, on f64.
-void Softmax(const Ints& dimensions, bool zero_masked_rows, const Tensor& scores);
+void Softmax(Dimensions dimensions, bool zero_masked_rows, const Tensor& scores);
 
 void Eigh(const Tensor& matrices, bool lower, const Tensor& vectors, const Tensor& values);
 

@@ -19,31 +19,14 @@ namespace {
 
 namespace hlo = stablehlo;
 
+using hlo::FlattenTuples;
 using mlir::Operation;
 using mlir::Value;
 
-void AppendSpecs(mlir::TypeRange types, std::vector<TensorSpec>& specs) {
-  for (mlir::Type type : types) {
-    if (auto tuple = mlir::dyn_cast<mlir::TupleType>(type)) {
-      AppendSpecs(tuple.getTypes(), specs);
-    } else {
-      specs.push_back(ToTensorSpec(mlir::cast<mlir::RankedTensorType>(type)));
-    }
-  }
-}
-
-size_t CountTensors(mlir::TypeRange types) {
-  size_t count = 0;
-  for (mlir::Type type : types) {
-    auto tuple = mlir::dyn_cast<mlir::TupleType>(type);
-    count += tuple ? CountTensors(tuple.getTypes()) : 1;
-  }
-  return count;
-}
-
 absl::Status CheckGiven(mlir::TypeRange types, llvm::ArrayRef<Tensor> given) {
-  std::vector<TensorSpec> specs;
-  AppendSpecs(types, specs);
+  const auto specs = llvm::map_to_vector(FlattenTuples(types), [](mlir::Type type) {
+    return ToTensorSpec(mlir::cast<mlir::RankedTensorType>(type));
+  });
   if (specs.size() != given.size()) {
     return absl::InvalidArgumentError(
         absl::StrCat("the graph takes ", specs.size(), " tensors, but was given ", given.size()));
@@ -77,12 +60,9 @@ class Interpreter {
   Results Run(Operation* op, llvm::ArrayRef<Tensor> operands) {
     if (mlir::isa<hlo::TupleOp>(op)) return operands.vec();
     if (auto part = mlir::dyn_cast<hlo::GetTupleElementOp>(op)) {
-      const llvm::ArrayRef<mlir::Type> types =
-          mlir::cast<mlir::TupleType>(part.getOperand().getType()).getTypes();
-      return operands
-          .slice(CountTensors(types.take_front(part.getIndex())),
-                 CountTensors(op->getResultTypes()))
-          .vec();
+      const auto tuple = mlir::cast<mlir::TupleType>(part.getOperand().getType());
+      const size_t first = FlattenTuples(tuple.getTypes().take_front(part.getIndex())).size();
+      return operands.slice(first, FlattenTuples(op->getResultTypes()).size()).vec();
     }
     if (auto call = mlir::dyn_cast<mlir::func::CallOp>(op)) {
       auto callee = symbols_.lookupNearestSymbolFrom<mlir::func::FuncOp>(op, call.getCalleeAttr());
@@ -128,7 +108,7 @@ class Interpreter {
 
   void Bind(mlir::ValueRange values, llvm::ArrayRef<Tensor> tensors) {
     for (Value value : values) {
-      const size_t count = CountTensors(value.getType());
+      const size_t count = FlattenTuples(value.getType()).size();
       values_[value] = tensors.take_front(count).vec();
       tensors = tensors.drop_front(count);
     }

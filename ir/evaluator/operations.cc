@@ -24,33 +24,6 @@ using mlir::Value;
 
 ElementType ElementTypeOf(Value value) { return ToElementType(ElementOf(value)); }
 
-ScalarOp ToScalarOp(Operation* op, Elementwise kind) {
-  ScalarOp scalar = {.kind = kind,
-                     .type = ElementTypeOf(op->getOperands().back()),
-                     .result = ElementTypeOf(op->getResult(0))};
-  if (auto compare = mlir::dyn_cast<hlo::CompareOp>(op)) {
-    using enum hlo::ComparisonDirection;
-    const hlo::ComparisonDirection direction = compare.getComparisonDirection();
-    scalar.if_less = llvm::is_contained({LT, LE, NE}, direction);
-    scalar.if_equal = llvm::is_contained({LE, EQ, GE}, direction);
-    scalar.if_greater = llvm::is_contained({GT, GE, NE}, direction);
-    scalar.if_unordered = direction == NE;
-    scalar.total_order = compare.getCompareType() == hlo::ComparisonType::TOTALORDER;
-  } else if (auto reduce = mlir::dyn_cast<hlo::ReducePrecisionOp>(op)) {
-    scalar.exponent_bits = static_cast<int>(reduce.getExponentBits());
-    scalar.mantissa_bits = static_cast<int>(reduce.getMantissaBits());
-  }
-  return scalar;
-}
-
-std::vector<Window> ToWindows(llvm::ArrayRef<hlo::WindowDimension> dimensions) {
-  std::vector<Window> windows;
-  for (const hlo::WindowDimension& d : dimensions) {
-    windows.push_back({d.size, d.stride, d.low, d.base_dilation, d.window_dilation});
-  }
-  return windows;
-}
-
 Labelled WithLetters(const Tensor& tensor, llvm::StringRef letters) {
   return {tensor, Ints(letters.begin(), letters.end())};
 }
@@ -121,7 +94,7 @@ class Computation {
   void Run(hlo::IotaOp op) { Iota(op.getIotaDimension(), out_[0]); }
   void Run(ContiguousOp) { out_[0] = in_[0]; }
   void Run(hlo::ReshapeOp) { out_[0] = Tensor(out_[0].spec(), in_[0].shared_data()); }
-  void Run(hlo::TransposeOp op) { View(Layout::Of(in_[0]).Pick(op.getPermutation().vec())); }
+  void Run(hlo::TransposeOp op) { View(Layout::Of(in_[0]).Pick(op.getPermutation())); }
   void Run(hlo::DynamicSliceOp) { View(DynamicPart(out_[0].spec().shape)); }
   void Run(hlo::TopKOp) { TopK(in_[0], out_[0], out_[1]); }
   void Run(EighOp op) { Eigh(in_[0], op.getLower(), out_[0], out_[1]); }
@@ -172,8 +145,7 @@ class Computation {
   }
 
   void Run(hlo::PadOp op) {
-    Pad(in_[0], Load(in_[1], 0), op.getEdgePaddingLow().vec(), op.getInteriorPadding().vec(),
-        out_[0]);
+    Pad(in_[0], Load(in_[1], 0), op.getEdgePaddingLow(), op.getInteriorPadding(), out_[0]);
   }
 
   void Run(hlo::ConcatenateOp op) {
@@ -191,14 +163,7 @@ class Computation {
   }
 
   void Run(hlo::GatherOp op) {
-    const hlo::GatherDimensionNumbersAttr n = op.getDimensionNumbers();
-    const Indexing indexing = {n.getOffsetDims().vec(),
-                               n.getCollapsedSliceDims().vec(),
-                               n.getOperandBatchingDims().vec(),
-                               n.getStartIndexMap().vec(),
-                               n.getStartIndicesBatchingDims().vec(),
-                               n.getIndexVectorDim()};
-    Gather(in_[0], in_[1], indexing, op.getSliceSizes().vec(), out_[0]);
+    Gather(in_[0], in_[1], Indexing::Of(op), op.getSliceSizes(), out_[0]);
   }
 
   // A combiner works in its results' types. The first and the last operands pair with those.
@@ -214,15 +179,10 @@ class Computation {
 
   void Run(hlo::ScatterOp op) {
     if (!Promote()) return;
-    const hlo::ScatterDimensionNumbersAttr n = op.getScatterDimensionNumbers();
-    const Indexing indexing = {
-        n.getUpdateWindowDims().vec(),           n.getInsertedWindowDims().vec(),
-        n.getInputBatchingDims().vec(),          n.getScatterDimsToOperandDims().vec(),
-        n.getScatterIndicesBatchingDims().vec(), n.getIndexVectorDim()};
     for (auto [i, result] : llvm::enumerate(out_)) {
       Copy(in_[i], Layout::Of(result), result, Layout::Of(result));
     }
-    Scatter(region_, in_[out_.size()], Last(), indexing, out_);
+    Scatter(region_, in_[out_.size()], Last(), Indexing::Of(op), out_);
   }
 
   // Calls `reduce` with the combiner. A plain sum or product of floats is taken in f64.
@@ -246,13 +206,13 @@ class Computation {
 
   void Run(hlo::ReduceOp op) {
     Reduction(op.getBody().front(), [&](const ScalarFunction& combine) {
-      Reduce(combine, First(), Last(), op.getDimensions().vec(), out_);
+      Reduce(combine, First(), Last(), op.getDimensions(), out_);
     });
   }
 
   void Run(hlo::ReduceWindowOp op) {
     Reduction(op.getBody().front(), [&](const ScalarFunction& combine) {
-      ReduceWindow(combine, First(), Last(), ToWindows(op.getWindow()), out_);
+      ReduceWindow(combine, First(), Last(), op.getWindow(), out_);
     });
   }
 
@@ -300,16 +260,7 @@ class Computation {
   }
 
   void Run(hlo::ConvolutionOp op) {
-    if (!PrepareFactors()) return;
-    const hlo::ConvDimensionNumbersAttr n = op.getDimensionNumbers();
-    Convolution convolution = {.input = n.getInput().vec(),
-                               .kernel = n.getKernel().vec(),
-                               .output = n.getOutput().vec(),
-                               .window = ToWindows(op.getWindow()),
-                               .feature_groups = op.getFeatureGroupCount(),
-                               .batch_groups = op.getBatchGroupCount()};
-    for (const hlo::WindowDimension& d : op.getWindow()) convolution.reversed.push_back(d.reversed);
-    Convolve(convolution, in_[0], in_[1], out_[0]);
+    if (PrepareFactors()) Convolve(op, in_[0], in_[1], out_[0]);
   }
 
   // Gives the op's region each of `sums`, in the accumulator's type, and the last `count` operands.
@@ -354,7 +305,7 @@ class Computation {
       return;
     }
     const llvm::SmallVector<int64_t> keys = Positions(Without(letters, equation.result), letters);
-    Softmax(llvm::ArrayRef(keys).vec(), op.getZeroMaskedRows(), scores);
+    Softmax(keys, op.getZeroMaskedRows(), scores);
     Contract(WithLetters(scores, letters), WithLetters(in_[2], equation.operands[2]),
              WithLetters(out_[0], equation.result));
   }
@@ -366,6 +317,25 @@ class Computation {
 };
 
 }  // namespace
+
+ScalarOp ToScalarOp(Operation* op, Elementwise kind) {
+  ScalarOp scalar = {.kind = kind,
+                     .type = ElementTypeOf(op->getOperands().back()),
+                     .result = ElementTypeOf(op->getResult(0))};
+  if (auto compare = mlir::dyn_cast<hlo::CompareOp>(op)) {
+    using enum hlo::ComparisonDirection;
+    const hlo::ComparisonDirection direction = compare.getComparisonDirection();
+    scalar.if_less = llvm::is_contained({LT, LE, NE}, direction);
+    scalar.if_equal = llvm::is_contained({LE, EQ, GE}, direction);
+    scalar.if_greater = llvm::is_contained({GT, GE, NE}, direction);
+    scalar.if_unordered = direction == NE;
+    scalar.total_order = compare.getCompareType() == hlo::ComparisonType::TOTALORDER;
+  } else if (auto reduce = mlir::dyn_cast<hlo::ReducePrecisionOp>(op)) {
+    scalar.exponent_bits = static_cast<int>(reduce.getExponentBits());
+    scalar.mantissa_bits = static_cast<int>(reduce.getMantissaBits());
+  }
+  return scalar;
+}
 
 Results Compute(Operation* op, llvm::ArrayRef<Tensor> operands, const ScalarFunction& region) {
   return Computation(operands, region).Of(op);

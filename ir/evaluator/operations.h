@@ -18,6 +18,9 @@ using Results = absl::StatusOr<std::vector<Tensor>>;
 // `region` is the function of the op's region, or null if it has none.
 Results Compute(mlir::Operation* op, llvm::ArrayRef<Tensor> operands, const ScalarFunction& region);
 
+// `kind` is that of `op`.
+ScalarOp ToScalarOp(mlir::Operation* op, Elementwise kind);
+
 // Nothing unless the block holds only elementwise ops and constants, all of rank 0.
 std::optional<ScalarProgram> ToProgram(mlir::Block& block);
 

@@ -7,7 +7,6 @@
 #include "ir/stablehlo/syntax.h"
 #include "ir/types.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/DialectImplementation.h"
 
 // Generated.
@@ -47,40 +46,25 @@ ParseResult ParseSignature(OpAsmParser& parser, llvm::ArrayRef<UnresolvedOperand
                                 state.operands);
 }
 
-// `%a, %b, dims = [1, 2]`, or `%a, dim = 1`. The value is stored as `attribute`.
-ParseResult ParseWithField(OpAsmParser& parser, mlir::OperationState& state,
-                           llvm::StringRef keyword, llvm::StringRef attribute) {
+// `%a, %b, dims = [1, 2]`, or `%a, dim = 1`.
+ParseResult ParseWithField(OpAsmParser& parser, mlir::OperationState& state) {
+  using Field = std::pair<llvm::StringRef, llvm::StringRef>;
+  const auto [keyword, attribute] =
+      llvm::StringSwitch<Field>(state.name.stripDialect())
+          .Case("broadcast", {"sizes", "broadcast_sizes"})
+          .Case("dynamic_broadcast_in_dim", {"dims", "broadcast_dimensions"})
+          .Case("dynamic_iota", {"dim", "iota_dimension"})
+          .Default({"dim", "dimension"});
   llvm::SmallVector<UnresolvedOperand> operands;
-  if (parseOperandsWithComma(parser, operands) || parser.parseKeyword(keyword) ||
-      parser.parseEqual()) {
-    return failure();
-  }
-  if (keyword == "dim") {
-    int64_t dimension = 0;
-    if (parser.parseInteger(dimension)) return failure();
-    state.addAttribute(attribute, parser.getBuilder().getI64IntegerAttr(dimension));
-  } else {
-    const mlir::FailureOr<llvm::SmallVector<int64_t>> values = ParseIntegers(parser);
-    if (failed(values)) return failure();
-    state.addAttribute(attribute, parser.getBuilder().getDenseI64ArrayAttr(*values));
-  }
-  return ParseSignature(parser, operands, state);
-}
-
-ParseResult ParseBroadcast(OpAsmParser& parser, mlir::OperationState& state) {
-  return ParseWithField(parser, state, "sizes", "broadcast_sizes");
-}
-
-ParseResult ParseDynamicBroadcast(OpAsmParser& parser, mlir::OperationState& state) {
-  return ParseWithField(parser, state, "dims", "broadcast_dimensions");
-}
-
-ParseResult ParseDynamicIota(OpAsmParser& parser, mlir::OperationState& state) {
-  return ParseWithField(parser, state, "dim", "iota_dimension");
-}
-
-ParseResult ParseDimensionSize(OpAsmParser& parser, mlir::OperationState& state) {
-  return ParseWithField(parser, state, "dim", "dimension");
+  mlir::IntegerAttr one;
+  mlir::DenseI64ArrayAttr list;
+  return failure(parseOperandsWithComma(parser, operands) || parser.parseKeyword(keyword) ||
+                 parser.parseEqual() ||
+                 (keyword == "dim" ? parser.parseAttribute(one, parser.getBuilder().getI64Type(),
+                                                           attribute, state.attributes)
+                                   : parser.parseCustomAttributeWithFallback(list, {}, attribute,
+                                                                             state.attributes)) ||
+                 ParseSignature(parser, operands, state));
 }
 
 ParseResult ParseDot(OpAsmParser& parser, mlir::OperationState& state) {
@@ -129,13 +113,12 @@ using Parser = ParseResult (*)(OpAsmParser&, mlir::OperationState&);
 std::optional<mlir::Dialect::ParseOpHook> HookFor(llvm::StringRef name) {
   const Parser parser =
       llvm::StringSwitch<Parser>(name)
-          .Case("stablehlo.broadcast", ParseBroadcast)
           .Case("stablehlo.composite", ParseComposite)
           .Case("stablehlo.custom_call", ParseCustomCall)
           .Case("stablehlo.dot", ParseDot)
-          .Case("stablehlo.dynamic_broadcast_in_dim", ParseDynamicBroadcast)
-          .Case("stablehlo.dynamic_iota", ParseDynamicIota)
-          .Case("stablehlo.get_dimension_size", ParseDimensionSize)
+          .Cases({"stablehlo.broadcast", "stablehlo.dynamic_broadcast_in_dim",
+                  "stablehlo.dynamic_iota", "stablehlo.get_dimension_size"},
+                 ParseWithField)
           .Case("stablehlo.optimization_barrier", ParseBarrier)
           .Case("chlo.constant", ConstantOp::parse)
           .Cases(

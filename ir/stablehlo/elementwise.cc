@@ -1,7 +1,5 @@
 #include "ir/stablehlo/elementwise.h"
 
-#include <array>
-
 #include "ir/stablehlo/ops.h"
 #include "ir/stablehlo/syntax.h"
 #include "ir/stablehlo/verify.h"
@@ -99,56 +97,51 @@ LogicalResult VerifySelect(Operation* op, ElementClass) {
 namespace gemmsmith::stablehlo {
 namespace {
 
+struct OpTable {
+  llvm::DenseMap<mlir::TypeID, Elementwise> kinds;
+  llvm::DenseMap<Elementwise, llvm::StringRef> names;
+};
+
 template <typename... Ops>
 struct OpList {
-  static constexpr std::array<llvm::StringLiteral, sizeof...(Ops)> kNames = {
-      Ops::getOperationName()...};
+  static OpTable Table() {
+    return {
+        {{mlir::TypeID::get<CompareOp>(), Elementwise::kCompare},
+         {mlir::TypeID::get<ReducePrecisionOp>(), Elementwise::kReducePrecision},
+         {mlir::TypeID::get<Ops>(), Ops::kKind}...},
+        // The first name for a kind is kept, and CHLO has a tan too.
+        {{Elementwise::kTan, TanOp::getOperationName()}, {Ops::kKind, Ops::getOperationName()}...}};
+  }
 
-  static llvm::DenseMap<mlir::TypeID, Elementwise> Kinds() {
-    llvm::DenseMap<mlir::TypeID, Elementwise> kinds;
-    for (mlir::TypeID id : {mlir::TypeID::get<Ops>()...}) {
-      kinds.insert({id, static_cast<Elementwise>(kinds.size())});
-    }
-    kinds.insert({mlir::TypeID::get<ChloTanOp>(), Elementwise::kTan});
-    return kinds;
+  static void AddTo(mlir::Dialect& dialect) {
+    const auto is_own = [&](llvm::StringRef op) { return op.starts_with(dialect.getNamespace()); };
+    ((is_own(Ops::getOperationName()) ? mlir::RegisteredOperationName::insert<Ops>(dialect)
+                                      : void()),
+     ...);
   }
 };
 
-// In the order of the enum.
-using ElementwiseOps =
-    OpList<AbsOp, AcosOp, AcoshOp, AddOp, AndOp, AsinOp, AsinhOp, AtanOp, Atan2Op, AtanhOp,
-           BitcastConvertOp, CbrtOp, CeilOp, ClampOp, ConvertOp, CoshOp, CosineOp,
-           CountLeadingZerosOp, DivideOp, ErfOp, ErfInvOp, ErfcOp, ExponentialOp,
-           ExponentialMinusOneOp, FloorOp, IsFiniteOp, LogOp, LogPlusOneOp, LogisticOp, MaximumOp,
-           MinimumOp, MultiplyOp, NegateOp, NotOp, OrOp, PopcntOp, PowerOp, RemainderOp,
-           RoundNearestAfzOp, RoundNearestEvenOp, RsqrtOp, SelectOp, ShiftLeftOp,
-           ShiftRightArithmeticOp, ShiftRightLogicalOp, SignOp, SineOp, SinhOp, SqrtOp, SquareOp,
-           SubtractOp, TanOp, TanhOp, XorOp, CompareOp, ReducePrecisionOp>;
-static_assert(ElementwiseOps::kNames.size() == 1 + static_cast<int>(Elementwise::kReducePrecision));
+using ElementwiseOps = OpList<
+#define GET_OP_LIST
+#include "ir/stablehlo/elementwise_ops.cc.inc"
+    >;
+
+const OpTable& Table() {
+  static const auto& table = *new OpTable(ElementwiseOps::Table());
+  return table;
+}
 
 }  // namespace
 
-void StablehloDialect::registerElementwiseOps() {
-  addOperations<AbsOp, AddOp, AndOp, Atan2Op, BitcastConvertOp, CbrtOp, CeilOp, ClampOp, ConvertOp,
-                CosineOp, CountLeadingZerosOp, DivideOp, ExponentialOp, ExponentialMinusOneOp,
-                FloorOp, IsFiniteOp, LogOp, LogPlusOneOp, LogisticOp, MaximumOp, MinimumOp,
-                MultiplyOp, NegateOp, NotOp, OrOp, PopcntOp, PowerOp, RemainderOp,
-                RoundNearestAfzOp, RoundNearestEvenOp, RsqrtOp, SelectOp, ShiftLeftOp,
-                ShiftRightArithmeticOp, ShiftRightLogicalOp, SignOp, SineOp, SqrtOp, SubtractOp,
-                TanOp, TanhOp, XorOp>();
-}
-
-void ChloDialect::registerElementwiseOps() {
-  addOperations<AcosOp, AcoshOp, AsinOp, AsinhOp, AtanOp, AtanhOp, CoshOp, ErfOp, ErfInvOp, ErfcOp,
-                SinhOp, SquareOp, ChloTanOp>();
-}
+void StablehloDialect::registerElementwiseOps() { ElementwiseOps::AddTo(*this); }
+void ChloDialect::registerElementwiseOps() { ElementwiseOps::AddTo(*this); }
 
 }  // namespace gemmsmith::stablehlo
 
 namespace gemmsmith {
 
 std::optional<Elementwise> ElementwiseKind(mlir::Operation* op) {
-  static const auto& kinds = *new auto(stablehlo::ElementwiseOps::Kinds());
+  const auto& kinds = stablehlo::Table().kinds;
   if (op == nullptr) return std::nullopt;
   const auto found = kinds.find(op->getName().getTypeID());
   if (found == kinds.end()) return std::nullopt;
@@ -161,7 +154,7 @@ mlir::Value CreateElementwise(mlir::OpBuilder& builder, mlir::Location location,
   if (kind == Elementwise::kIsFinite) result = builder.getI1Type();
   if (!result) result = like;
   if (!mlir::isa<mlir::RankedTensorType>(result)) result = like.clone(result);
-  mlir::OperationState state(location, stablehlo::ElementwiseOps::kNames[static_cast<int>(kind)]);
+  mlir::OperationState state(location, stablehlo::Table().names.lookup(kind));
   state.addOperands(operands);
   state.addTypes(result);
   return builder.create(state)->getResult(0);

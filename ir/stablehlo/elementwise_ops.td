@@ -3,12 +3,15 @@
 
 include "ir/stablehlo/base.td"
 
+// FooOp and ChloFooOp are Elementwise::kFoo.
 // `elements` is a mask of `ElementClass`; `rule` names a verifier in elementwise.cc.
 class Elementwise_Op<Dialect dialect, string mnemonic, string elements, string rule = "SameTypes">
     : Op<dialect, mnemonic, [Pure]> {
   let results = (outs Tensor:$result);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
+  let extraClassDeclaration = "static constexpr Elementwise kKind = Elementwise::k" #
+      !subst("Chlo", "", !subst("Op", "", NAME)) # ";";
   let extraClassDefinition = [{
     mlir::ParseResult $cppClass::parse(mlir::OpAsmParser& parser, mlir::OperationState& state) {
       return ParseElementwise(parser, state);

@@ -16,13 +16,6 @@ using mlir::ParseResult;
 using mlir::success;
 using Delimiter = mlir::AsmParser::Delimiter;
 
-ParseResult ParseArray(OpAsmParser& parser, DenseI64ArrayAttr& array) {
-  const mlir::FailureOr<Shape> values = ParseIntegers(parser);
-  if (failed(values)) return failure();
-  array = parser.getBuilder().getDenseI64ArrayAttr(*values);
-  return success();
-}
-
 // `[[1, 1], [0, 2]]`.
 ParseResult ParsePadding(OpAsmParser& parser, mlir::DenseIntElementsAttr& padding) {
   Shape values;
@@ -38,20 +31,6 @@ ParseResult ParsePadding(OpAsmParser& parser, mlir::DenseIntElementsAttr& paddin
   return success();
 }
 
-// `[false, true]`, or `[0, 1]`.
-ParseResult ParseFlags(OpAsmParser& parser, mlir::DenseBoolArrayAttr& flags) {
-  llvm::SmallVector<bool> values;
-  const auto parse_flag = [&]() -> ParseResult {
-    int64_t value = 0;  // MLIR reads `true` and `false` as integers too.
-    if (parser.parseInteger(value)) return failure();
-    values.push_back(value != 0);
-    return success();
-  };
-  if (parser.parseCommaSeparatedList(Delimiter::Square, parse_flag)) return failure();
-  flags = parser.getBuilder().getDenseBoolArrayAttr(values);
-  return success();
-}
-
 ParseResult parseWindow(OpAsmParser& parser, DenseI64ArrayAttr& strides,
                         mlir::DenseIntElementsAttr& padding, DenseI64ArrayAttr& lhs_dilation,
                         DenseI64ArrayAttr& rhs_dilation, mlir::DenseBoolArrayAttr& reversal) {
@@ -59,11 +38,11 @@ ParseResult parseWindow(OpAsmParser& parser, DenseI64ArrayAttr& strides,
     const llvm::SMLoc start = parser.getCurrentLocation();
     llvm::StringRef field;
     if (parser.parseKeyword(&field) || parser.parseEqual()) return failure();
-    if (field == "stride") return ParseArray(parser, strides);
+    if (field == "stride") return parser.parseCustomAttributeWithFallback(strides);
     if (field == "pad") return ParsePadding(parser, padding);
-    if (field == "lhs_dilate") return ParseArray(parser, lhs_dilation);
-    if (field == "rhs_dilate") return ParseArray(parser, rhs_dilation);
-    if (field == "reverse") return ParseFlags(parser, reversal);
+    if (field == "lhs_dilate") return parser.parseCustomAttributeWithFallback(lhs_dilation);
+    if (field == "rhs_dilate") return parser.parseCustomAttributeWithFallback(rhs_dilation);
+    if (field == "reverse") return parser.parseCustomAttributeWithFallback(reversal);
     return parser.emitError(start, "expected stride, pad, lhs_dilate, rhs_dilate or reverse");
   });
 }
@@ -174,6 +153,18 @@ Shape ByRole(mlir::Value value, llvm::ArrayRef<int64_t> positions) {
 #include "ir/stablehlo/input_ops.cc.inc"
 
 namespace gemmsmith::stablehlo {
+
+llvm::SmallVector<mlir::Type> FlattenTuples(mlir::TypeRange types) {
+  llvm::SmallVector<mlir::Type> tensors;
+  for (mlir::Type type : types) {
+    if (auto tuple = mlir::dyn_cast<mlir::TupleType>(type)) {
+      tuple.getFlattenedTypes(tensors);
+    } else {
+      tensors.push_back(type);
+    }
+  }
+  return tensors;
+}
 
 void StablehloDialect::registerInputOps() {
   addOperations<ConvolutionOp, GetTupleElementOp, ReduceWindowOp, TupleOp>();

@@ -20,6 +20,9 @@ struct WindowDimension {
   bool reversed = false;
 };
 
+// The tensor types in `types` and inside its tuples, in order.
+llvm::SmallVector<mlir::Type> FlattenTuples(mlir::TypeRange types);
+
 }  // namespace gemmsmith::stablehlo
 
 // Generated.

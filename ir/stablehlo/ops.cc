@@ -62,6 +62,19 @@ void ConcatenateOp::build(mlir::OpBuilder& builder, mlir::OperationState& state,
   build(builder, state, TypeOf(inputs.front()).clone(shape), inputs, dimension);
 }
 
+Indexing Indexing::Of(GatherOp op) {
+  const GatherDimensionNumbersAttr n = op.getDimensionNumbers();
+  return {n.getOffsetDims(),    n.getCollapsedSliceDims(),       n.getOperandBatchingDims(),
+          n.getStartIndexMap(), n.getStartIndicesBatchingDims(), n.getIndexVectorDim()};
+}
+
+Indexing Indexing::Of(ScatterOp op) {
+  const ScatterDimensionNumbersAttr n = op.getScatterDimensionNumbers();
+  return {n.getUpdateWindowDims(),           n.getInsertedWindowDims(),
+          n.getInputBatchingDims(),          n.getScatterDimsToOperandDims(),
+          n.getScatterIndicesBatchingDims(), n.getIndexVectorDim()};
+}
+
 bool DotGeneralOp::isExact() {
   const mlir::ArrayAttr precisions = getPrecisionConfigAttr();
   const mlir::Attribute highest = PrecisionAttr::get(getContext(), Precision::HIGHEST);

@@ -29,6 +29,19 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 bool IsSupportedTensor(mlir::Type type);
 bool IsSupportedTensorOrTuple(mlir::Type type);
 
+// How a gather or a scatter pairs its operand with the tensor of slices.
+struct Indexing {
+  static Indexing Of(GatherOp op);
+  static Indexing Of(ScatterOp op);
+
+  llvm::ArrayRef<int64_t> window;     // Of the slices.
+  llvm::ArrayRef<int64_t> collapsed;  // Of the operand, as are the next two.
+  llvm::ArrayRef<int64_t> batching;
+  llvm::ArrayRef<int64_t> index_map;
+  llvm::ArrayRef<int64_t> index_batching;  // Of the indices, as is the next.
+  int64_t index_vector;
+};
+
 }  // namespace gemmsmith::stablehlo
 
 #endif  // GEMMSMITH_IR_STABLEHLO_OPS_H_

@@ -17,16 +17,15 @@ using mlir::success;
 using Delimiter = mlir::AsmParser::Delimiter;
 using Integers = llvm::SmallVector<int64_t>;
 
+ParseResult ParseList(mlir::AsmParser& parser, Integers& values) {
+  return parser.parseCommaSeparatedList(Delimiter::Square,
+                                        [&] { return parser.parseInteger(values.emplace_back()); });
+}
+
 // `= [0] x [1]`.
 ParseResult ParseDimensionPair(OpAsmParser& parser, Integers& lhs, Integers& rhs) {
-  if (parser.parseEqual()) return failure();
-  mlir::FailureOr<Integers> left = ParseIntegers(parser);
-  if (failed(left) || parser.parseKeyword("x")) return failure();
-  mlir::FailureOr<Integers> right = ParseIntegers(parser);
-  if (failed(right)) return failure();
-  lhs = std::move(*left);
-  rhs = std::move(*right);
-  return success();
+  return failure(parser.parseEqual() || ParseList(parser, lhs) || parser.parseKeyword("x") ||
+                 ParseList(parser, rhs));
 }
 
 // One tensor's part of a convolution's dimensions. `letters` names its two that are not spatial.
@@ -119,10 +118,7 @@ ParseResult ParseReducer(OpAsmParser& parser, mlir::OperationState& state) {
 
 mlir::FailureOr<Integers> ParseIntegers(mlir::AsmParser& parser) {
   Integers values;
-  if (parser.parseCommaSeparatedList(Delimiter::Square,
-                                     [&] { return parser.parseInteger(values.emplace_back()); })) {
-    return failure();
-  }
+  if (ParseList(parser, values)) return failure();
   return values;
 }
 
@@ -371,18 +367,16 @@ ParseResult ReduceOp::parse(OpAsmParser& parser, mlir::OperationState& state) {
   if (succeeded(parser.parseOptionalKeyword("applies")) && parser.parseKeyword(&applied)) {
     return failure();
   }
-  if (parser.parseKeyword("across") || parser.parseKeyword("dimensions") || parser.parseEqual()) {
-    return failure();
-  }
-  const mlir::FailureOr<Integers> dimensions = ParseIntegers(parser);
+  Integers dimensions;
   mlir::FunctionType signature;
-  if (failed(dimensions) || parser.parseOptionalAttrDict(state.attributes) ||
+  if (parser.parseKeyword("across") || parser.parseKeyword("dimensions") || parser.parseEqual() ||
+      ParseList(parser, dimensions) || parser.parseOptionalAttrDict(state.attributes) ||
       parser.parseColonType(signature) ||
       parser.resolveOperands(operands, signature.getInputs(), parser.getNameLoc(),
                              state.operands)) {
     return failure();
   }
-  state.addAttribute("dimensions", parser.getBuilder().getDenseI64ArrayAttr(*dimensions));
+  state.addAttribute("dimensions", parser.getBuilder().getDenseI64ArrayAttr(dimensions));
   state.addTypes(signature.getResults());
   return applied.empty() ? ParseReducer(parser, state)
                          : BuildAppliedBody(parser, state, applied, signature);

@@ -118,16 +118,6 @@ LogicalResult CheckCombiner(Operation* op, mlir::ValueRange inputs, Dimensions s
   return CheckRegion(op, op->getRegion(0), arguments, scalars);
 }
 
-// How a gather or a scatter pairs its operand with the tensor of slices.
-struct Indexing {
-  Dimensions window;     // Of the slices.
-  Dimensions collapsed;  // Of the operand, as are the next two.
-  Dimensions batching;
-  Dimensions index_map;
-  Dimensions index_batching;  // Of the indices, as is the next.
-  int64_t index_vector;
-};
-
 LogicalResult CheckIndexing(Operation* op, const Indexing& indexing, Value operand, Value indices,
                             Value slices) {
   const int64_t rank = RankOf(operand);
@@ -332,13 +322,7 @@ LogicalResult DynamicUpdateSliceOp::verify() {
 }
 
 LogicalResult GatherOp::verify() {
-  const GatherDimensionNumbersAttr numbers = getDimensionNumbers();
-  const Indexing indexing = {numbers.getOffsetDims(),
-                             numbers.getCollapsedSliceDims(),
-                             numbers.getOperandBatchingDims(),
-                             numbers.getStartIndexMap(),
-                             numbers.getStartIndicesBatchingDims(),
-                             numbers.getIndexVectorDim()};
+  const Indexing indexing = Indexing::Of(*this);
   if (failed(CheckIndexing(*this, indexing, getOperand(), getStartIndices(), getResult())) ||
       failed(CheckSliceSizes(*this, getSliceSizes(), getOperand()))) {
     return failure();
@@ -358,11 +342,7 @@ LogicalResult ScatterOp::verify() {
   if (failed(CheckOneShape(*this, getInputs())) || failed(CheckOneShape(*this, getUpdates()))) {
     return failure();
   }
-  const ScatterDimensionNumbersAttr numbers = getScatterDimensionNumbers();
-  const Indexing indexing = {
-      numbers.getUpdateWindowDims(),           numbers.getInsertedWindowDims(),
-      numbers.getInputBatchingDims(),          numbers.getScatterDimsToOperandDims(),
-      numbers.getScatterIndicesBatchingDims(), numbers.getIndexVectorDim()};
+  const Indexing indexing = Indexing::Of(*this);
   const Value first = getInputs().front();
   const Value updates = getUpdates().front();
   if (failed(CheckIndexing(*this, indexing, first, getScatterIndices(), updates))) return failure();

@@ -9,18 +9,7 @@ namespace {
 using mlir::Operation;
 using mlir::Value;
 using mlir::func::FuncOp;
-
-llvm::SmallVector<mlir::Type> Flatten(mlir::TypeRange types) {
-  llvm::SmallVector<mlir::Type> tensors;
-  for (mlir::Type type : types) {
-    if (auto tuple = mlir::dyn_cast<mlir::TupleType>(type)) {
-      tuple.getFlattenedTypes(tensors);
-    } else {
-      tensors.push_back(type);
-    }
-  }
-  return tensors;
-}
+using stablehlo::FlattenTuples;
 
 // Copies one activation of a function.
 class Copier {
@@ -31,7 +20,7 @@ class Copier {
     if (from.empty()) return;
     mlir::Block& block = to.emplaceBlock();
     for (Value argument : from.getArguments()) {
-      for (mlir::Type type : Flatten(argument.getType())) {
+      for (mlir::Type type : FlattenTuples(argument.getType())) {
         block.addArgument(type, argument.getLoc());
       }
     }
@@ -50,8 +39,9 @@ class Copier {
     if (mlir::isa<stablehlo::TupleOp>(op)) return operands;
     if (auto part = mlir::dyn_cast<stablehlo::GetTupleElementOp>(op)) {
       const auto tuple = mlir::cast<mlir::TupleType>(part.getOperand().getType());
-      const size_t first = Flatten(tuple.getTypes().take_front(part.getIndex())).size();
-      return Values(llvm::ArrayRef(operands).slice(first, Flatten(op->getResultTypes()).size()));
+      const size_t first = FlattenTuples(tuple.getTypes().take_front(part.getIndex())).size();
+      return Values(
+          llvm::ArrayRef(operands).slice(first, FlattenTuples(op->getResultTypes()).size()));
     }
     if (auto call = mlir::dyn_cast<mlir::func::CallOp>(op)) {
       mlir::Block& body = symbols_.lookup<FuncOp>(call.getCallee()).front();
@@ -60,8 +50,8 @@ class Copier {
       return callee.OperandsOf(body.getTerminator());
     }
     Operation* copy =
-        Operation::create(op->getLoc(), op->getName(), Flatten(op->getResultTypes()), operands,
-                          op->getRawDictionaryAttrs(), op->getPropertiesStorage(),
+        Operation::create(op->getLoc(), op->getName(), FlattenTuples(op->getResultTypes()),
+                          operands, op->getRawDictionaryAttrs(), op->getPropertiesStorage(),
                           /*successors=*/{}, op->getNumRegions());
     to.push_back(copy);
     for (auto [from, region] : llvm::zip(op->getRegions(), copy->getRegions())) {
@@ -72,7 +62,7 @@ class Copier {
 
   void Bind(mlir::ValueRange values, mlir::ValueRange tensors) {
     for (Value value : values) {
-      const size_t count = Flatten(value.getType()).size();
+      const size_t count = FlattenTuples(value.getType()).size();
       copies_[value] = tensors.take_front(count);
       tensors = tensors.drop_front(count);
     }
@@ -105,8 +95,9 @@ void InlineAndFlatten(mlir::ModuleOp module) {
   for (auto [function, copy] : functions) {
     function.erase();
     if (!copy) continue;
-    copy.setType(mlir::FunctionType::get(module.getContext(), Flatten(copy.getArgumentTypes()),
-                                         Flatten(copy.getResultTypes())));
+    copy.setType(mlir::FunctionType::get(module.getContext(),
+                                         FlattenTuples(copy.getArgumentTypes()),
+                                         FlattenTuples(copy.getResultTypes())));
     module.push_back(copy);
   }
 }
