@@ -120,9 +120,7 @@ void Batch(const Group& group) {
   Operation* first = group.front();
   GraphBuilder builder(group.back());
   builder.set_location(first->getLoc());
-  const bool is_product = !mlir::isa<EighOp>(first);
-  Equation equation;
-  if (is_product) equation = Equation::Parse(first->getAttrOfType<mlir::StringAttr>("equation"));
+  Equation equation = mlir::isa<EighOp>(first) ? Equation() : EquationOf(first);
   const Labels letter = Without(kLetters, equation.ToString()).substr(0, 1);
 
   llvm::SmallVector<Value> operands;

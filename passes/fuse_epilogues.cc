@@ -1,8 +1,5 @@
 #include "passes/fuse_epilogues.h"
 
-#include <cmath>
-#include <numbers>
-
 #include "ir/activation.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/attention/attention.h"
@@ -55,12 +52,7 @@ Followers FindFollowers(GemmOp gemm, const llvm::DenseMap<Operation*, size_t>& o
 void WriteTanhGelu(GemmOp gemm) {
   mlir::Block& body = gemm.getEpilogue().front();
   GraphBuilder builder(&body.back());
-  const Value x = body.getArgument(0);
-  const auto times = [&](Value a, Value b) { return builder.Apply(kMultiply, {a, b}); };
-  const Value inner = builder.Apply(kAdd, {x, builder.Scale(times(times(x, x), x), 0.044715)});
-  const Value gate = builder.Apply(kTanh, builder.Scale(inner, std::sqrt(2 / std::numbers::pi)));
-  const Value gelu =
-      times(builder.Scale(x, 0.5), builder.Apply(kAdd, {gate, builder.Splat(TypeOf(x), 1.0)}));
+  const Value gelu = TanhGelu(builder, body.getArgument(0));
   body.back().setOperand(0, builder.Convert(gelu, ElementOf(gemm)));
   const auto ops = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
   for (Operation* op : llvm::reverse(ops)) {

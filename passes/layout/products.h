@@ -16,15 +16,9 @@ inline bool IsProduct(mlir::Operation* op) {
 // Whether the op's operands must each be all of a buffer, in row-major order.
 bool NeedsDenseOperands(mlir::Operation* op);
 
-Equation EquationOf(mlir::Operation* product);
-
 // The problem that the op poses, if the target accepts it.
 absl::StatusOr<proto::Problem> AcceptedProblem(mlir::Operation* op, StageAnalysis& stages,
                                                const PassEnvironment& environment);
-
-// A copy of `product` that multiplies `factors`, and writes its result in the order `result`.
-mlir::Operation* Rearranged(GraphBuilder& builder, mlir::Operation* product,
-                            llvm::ArrayRef<Labeled> factors, const Labels& result);
 
 // Takes copies and views that a loop would repeat out of it, and merges equal ones.
 void ShareCopies(mlir::func::FuncOp function);

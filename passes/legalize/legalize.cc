@@ -8,72 +8,12 @@
 
 namespace gemmsmith {
 namespace legalize {
+namespace {
 
 namespace hlo = stablehlo;
 
 using mlir::Operation;
 using mlir::Value;
-
-Value Builder::Apply(Elementwise kind, mlir::ValueRange operands) {
-  return CreateElementwise(*this, getLoc(), kind, operands);
-}
-
-Value Builder::Convert(Value value, mlir::Type element) {
-  if (ElementOf(value) == element) return value;
-  return CreateElementwise(*this, getLoc(), Elementwise::kConvert, value, element);
-}
-
-Value Builder::Bitcast(Value value, mlir::Type element) {
-  if (ElementOf(value) == element) return value;
-  return CreateElementwise(*this, getLoc(), Elementwise::kBitcastConvert, value, element);
-}
-
-Value Builder::Scalar(mlir::Type element, int64_t value) {
-  const mlir::Attribute number = element.isInteger()
-                                     ? mlir::Attribute(getIntegerAttr(element, value))
-                                     : getFloatAttr(element, static_cast<double>(value));
-  return hlo::ConstantOp::create(
-      *this, mlir::DenseElementsAttr::get(mlir::RankedTensorType::get({}, element), number));
-}
-
-Value Builder::Reshape(Value value, llvm::ArrayRef<int64_t> shape) {
-  if (ShapeOf(value) == shape) return value;
-  return hlo::ReshapeOp::create(*this, TypeOf(value).clone(shape), value);
-}
-
-Value Builder::Broadcast(Value value, llvm::ArrayRef<int64_t> shape,
-                         llvm::ArrayRef<int64_t> dimensions) {
-  if (ShapeOf(value) == shape) return value;
-  return hlo::BroadcastInDimOp::create(*this, TypeOf(value).clone(shape), value, dimensions);
-}
-
-Value Builder::Reverse(Value value, llvm::ArrayRef<int64_t> dimensions) {
-  if (dimensions.empty()) return value;
-  return hlo::ReverseOp::create(*this, value, dimensions);
-}
-
-hlo::ReduceOp Builder::Reduce(mlir::ValueRange inputs, mlir::ValueRange initial,
-                              llvm::ArrayRef<int64_t> dimensions) {
-  Dimensions shape;
-  for (auto [d, size] : llvm::enumerate(ShapeOf(inputs[0]))) {
-    if (!llvm::is_contained(dimensions, d)) shape.push_back(size);
-  }
-  llvm::SmallVector<mlir::Type> types;
-  for (Value input : inputs) types.push_back(TypeOf(input).clone(shape));
-  return hlo::ReduceOp::create(*this, types, inputs, initial, dimensions);
-}
-
-Value Builder::Reduce(Elementwise kind, Value input, Value initial,
-                      llvm::ArrayRef<int64_t> dimensions) {
-  hlo::ReduceOp reduce = Reduce(input, initial, dimensions);
-  const InsertionGuard guard(*this);
-  mlir::Block* body = createBlock(&reduce.getBody(), {}, {initial.getType(), initial.getType()},
-                                  {getLoc(), getLoc()});
-  hlo::ReturnOp::create(*this, Apply(kind, body->getArguments()));
-  return reduce.getResult(0);
-}
-
-namespace {
 
 void Replace(Operation* op, mlir::ValueRange values) {
   op->replaceAllUsesWith(values);
@@ -83,7 +23,7 @@ void Replace(Operation* op, mlir::ValueRange values) {
 // Between elements of different widths. The narrow tensor's last dimension holds the parts of a
 // wide element, the lowest first.
 Value ExpandBitcast(Operation* op) {
-  Builder builder(op);
+  GraphBuilder builder(op);
   const Value input = op->getOperand(0);
   const Value result = op->getResult(0);
   const bool splits = RankOf(result) > RankOf(input);
@@ -95,11 +35,15 @@ Value ExpandBitcast(Operation* op) {
   const mlir::IntegerType narrow = bits_of(splits ? result : input);
   const llvm::ArrayRef<int64_t> shape = ShapeOf(splits ? result : input);
   const int64_t last = std::ssize(shape) - 1;
-  const auto splat = [&](int64_t n) { return builder.Broadcast(builder.Scalar(wide, n), shape); };
-  const Value index = hlo::IotaOp::create(builder, mlir::RankedTensorType::get(shape, wide), last);
+  const Value index = builder.Create<hlo::IotaOp>(mlir::RankedTensorType::get(shape, wide), last);
+  const auto splat = [&](double number) { return builder.Splat(TypeOf(index), number); };
+  const auto bitcast = [&](Value value, mlir::Type to) {
+    if (ElementOf(value) == to) return value;
+    return CreateElementwise(builder, op->getLoc(), Elementwise::kBitcastConvert, value, to);
+  };
   const Value shifts = builder.Apply(Elementwise::kMultiply, {index, splat(narrow.getWidth())});
 
-  Value bits = builder.Bitcast(input, bits_of(input));
+  Value bits = bitcast(input, bits_of(input));
   if (splits) {
     bits = builder.Broadcast(bits, shape, llvm::to_vector(llvm::seq(last)));
     bits = builder.Apply(Elementwise::kShiftRightLogical, {bits, shifts});
@@ -107,9 +51,9 @@ Value ExpandBitcast(Operation* op) {
     bits = builder.Convert(bits, narrow);
   } else {
     bits = builder.Apply(Elementwise::kShiftLeft, {builder.Convert(bits, wide), shifts});
-    bits = builder.Reduce(Elementwise::kOr, bits, builder.Scalar(wide, 0), last);
+    bits = builder.Reduce(Elementwise::kOr, bits, Scalar(builder, wide, 0), last);
   }
-  return builder.Bitcast(bits, ElementOf(result));
+  return bitcast(bits, ElementOf(result));
 }
 
 void LegalizeElementwise(Operation* op, Elementwise kind) {
@@ -118,15 +62,16 @@ void LegalizeElementwise(Operation* op, Elementwise kind) {
     return Replace(op, ExpandBitcast(op));
   }
   if (op->hasAttr("result_accuracy"))
-    return Replace(op, Builder(op).Apply(kind, op->getOperands()));
+    return Replace(op, GraphBuilder(op).Apply(kind, op->getOperands()));
   for (mlir::OpOperand& operand : op->getOpOperands()) {
-    operand.set(Builder(op).Broadcast(operand.get(), ShapeOf(result)));
+    if (RankOf(operand.get()) != 0) continue;
+    operand.set(GraphBuilder(op).Broadcast(operand.get(), ShapeOf(result), {}));
   }
 }
 
 // For a dot or a convolution.
 void PromoteFactors(Operation* op) {
-  Builder builder(op);
+  GraphBuilder builder(op);
   const auto convert = [&](unsigned side, mlir::Type element) {
     op->setOperand(side, builder.Convert(op->getOperand(side), element));
   };
@@ -153,7 +98,7 @@ void PromoteFactors(Operation* op) {
 
 // The first and the last operands of a reduction or a scatter pair with its results.
 void PromoteToCombiner(Operation* op) {
-  Builder builder(op);
+  GraphBuilder builder(op);
   for (mlir::OpResult result : op->getResults()) {
     const unsigned first = result.getResultNumber();
     for (unsigned index : {first, op->getNumOperands() - op->getNumResults() + first}) {
@@ -201,9 +146,9 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
   }
   auto convolution = mlir::dyn_cast<hlo::ConvolutionOp>(op);
   if (CountOf(op->getResult(0)) == 0) {
-    Builder builder(op);
+    GraphBuilder builder(op);
     Replace(op, llvm::map_to_vector(op->getResults(), [&](Value result) {
-              return builder.Broadcast(builder.Scalar(ElementOf(result), 0), ShapeOf(result));
+              return builder.Splat(TypeOf(result), 0.0);
             }));
   } else {
     Replace(op, convolution ? ExpandConvolution(convolution)

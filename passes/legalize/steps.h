@@ -1,39 +1,22 @@
-// The parts of legalization, and the builder that they share.
+// The parts of legalization.
 
 #ifndef GEMMSMITH_PASSES_LEGALIZE_STEPS_H_
 #define GEMMSMITH_PASSES_LEGALIZE_STEPS_H_
 
 #include <cstdint>
 
-#include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/input_ops.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "passes/rewriting/builder.h"
 
 namespace gemmsmith::legalize {
 
 using Dimensions = llvm::SmallVector<int64_t>;
 using Values = llvm::SmallVector<mlir::Value>;
 
-// Creates ops before `op`, at its location. What would change nothing is left out.
-class Builder : public mlir::ImplicitLocOpBuilder {
- public:
-  explicit Builder(mlir::Operation* op) : ImplicitLocOpBuilder(op->getLoc(), op) {}
-
-  mlir::Value Apply(Elementwise kind, mlir::ValueRange operands);
-  mlir::Value Convert(mlir::Value value, mlir::Type element);
-  mlir::Value Bitcast(mlir::Value value, mlir::Type element);
-  mlir::Value Scalar(mlir::Type element, int64_t value);
-  mlir::Value Reshape(mlir::Value value, llvm::ArrayRef<int64_t> shape);
-  mlir::Value Broadcast(mlir::Value value, llvm::ArrayRef<int64_t> shape,
-                        llvm::ArrayRef<int64_t> dimensions = {});
-  mlir::Value Reverse(mlir::Value value, llvm::ArrayRef<int64_t> dimensions);
-
-  // The reduce has no body yet.
-  stablehlo::ReduceOp Reduce(mlir::ValueRange inputs, mlir::ValueRange initial,
-                             llvm::ArrayRef<int64_t> dimensions);
-  mlir::Value Reduce(Elementwise kind, mlir::Value input, mlir::Value initial,
-                     llvm::ArrayRef<int64_t> dimensions);
-};
+inline mlir::Value Scalar(GraphBuilder& builder, mlir::Type element, double number) {
+  return builder.Splat(mlir::RankedTensorType::get({}, element), number);
+}
 
 // Inlines every call and takes every tuple apart. Only public functions remain.
 void InlineAndFlatten(mlir::ModuleOp module);

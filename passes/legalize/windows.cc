@@ -4,8 +4,10 @@
 
 #include "ir/ops.h"
 #include "ir/types.h"
+#include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/legalize/steps.h"
+#include "passes/rewriting/match.h"
 
 namespace gemmsmith::legalize {
 namespace {
@@ -26,7 +28,7 @@ bool IsTrivial(const hlo::WindowDimension& d) {
   return d.size == 1 && d.stride == 1 && d.low == 0 && d.high == 0 && d.base_dilation == 1;
 }
 
-Value PadFor(Builder& builder, const Window& window, Value input, Value padding) {
+Value PadFor(GraphBuilder& builder, const Window& window, Value input, Value padding) {
   Dimensions low;
   Dimensions high;
   Dimensions interior;
@@ -37,12 +39,12 @@ Value PadFor(Builder& builder, const Window& window, Value input, Value padding)
     interior.push_back(d.base_dilation - 1);
     needed |= d.low != 0 || d.high != 0 || d.base_dilation != 1;
   }
-  return needed ? hlo::PadOp::create(builder, input, padding, low, high, interior) : input;
+  return needed ? builder.Create<hlo::PadOp>(input, padding, low, high, interior) : input;
 }
 
 // The result has the position along every dimension, and then the tap along each where the window
 // is longer than 1. There must be at least one position, unless the input is empty.
-Value ViewWindows(Builder& builder, const Window& window, Value input, Value padding) {
+Value ViewWindows(GraphBuilder& builder, const Window& window, Value input, Value padding) {
   Value view = PadFor(builder, window, input, padding);
   Dimensions shape;
   Dimensions taps;
@@ -57,7 +59,7 @@ Value ViewWindows(Builder& builder, const Window& window, Value input, Value pad
   if (llvm::all_of(window, [](auto d) { return d.size == 1 && d.stride == 1; })) return view;
   Dimensions full = shape;
   full.append(taps);
-  view = WindowsOp::create(builder, TypeOf(view).clone(full), view, strides, dilations);
+  view = builder.Create<WindowsOp>(TypeOf(view).clone(full), view, strides, dilations);
   llvm::erase(taps, 1);
   shape.append(taps);
   return builder.Reshape(view, shape);
@@ -68,61 +70,39 @@ Dimensions TapsOf(Value view, const Window& window) {
   return llvm::to_vector(llvm::seq<int64_t>(std::ssize(window), RankOf(view)));
 }
 
-// A tensor with a name for each dimension.
-struct Named {
-  Value value;
-  Dimensions names;
-
-  int64_t Find(int64_t name) const { return llvm::find(names, name) - names.begin(); }
-
-  // Splits `count` off the front of the dimension `name`, as a new dimension.
-  void Split(Builder& builder, int64_t name, int64_t count, int64_t new_name) {
-    const int64_t at = Find(name);
-    Dimensions shape(ShapeOf(value));
-    shape[at] /= count;
-    shape.insert(shape.begin() + at, count);
-    names.insert(names.begin() + at, new_name);
-    value = builder.Reshape(value, shape);
-  }
-};
-
-// Positions along spatial dimension i are named i, and taps along it kTap + i.
-enum Name : int8_t { kTap = kMaxWindowedRank, kBatch = 2 * kTap, kFeature, kOutput, kGroup };
-
-Dimensions NamesOf(llvm::ArrayRef<int64_t> roles, int64_t first, int64_t second, int64_t spatial) {
-  Dimensions names(roles.size());
-  for (int64_t i = 0; i < std::ssize(roles); ++i) {
-    names[roles[i]] = i == 0 ? first : i == 1 ? second : spatial + i - 2;
-  }
-  return names;
+Value Reverse(GraphBuilder& builder, Value value, llvm::ArrayRef<int64_t> dimensions) {
+  return dimensions.empty() ? value : builder.Create<hlo::ReverseOp>(value, dimensions);
 }
 
-// The op, if the body is one associative op on its two arguments.
-std::optional<Elementwise> PlainCombiner(mlir::Block& body) {
-  using enum Elementwise;
-  mlir::Operation* op = body.getTerminator()->getOperand(0).getDefiningOp();
-  const std::optional<Elementwise> kind = ElementwiseKind(op);
-  if (body.getNumArguments() != 2 || !kind ||
-      !llvm::is_contained({kAdd, kAnd, kMaximum, kMinimum, kMultiply, kOr, kXor}, *kind) ||
-      !llvm::is_contained(op->getOperands(), body.getArgument(0)) ||
-      !llvm::is_contained(op->getOperands(), body.getArgument(1))) {
-    return std::nullopt;
-  }
-  return kind;
+// The letters of one of a convolution's tensors. `positions` says where each of `roles` stands.
+Labels LabelsByRole(llvm::ArrayRef<int64_t> positions, llvm::StringRef roles) {
+  Labels labels(positions.size(), ' ');
+  for (auto [position, letter] : llvm::zip(positions, roles)) labels[position] = letter;
+  return labels;
+}
+
+// Splits the groups off the front of the dimension `label`, as the dimension z.
+void SplitGroups(GraphBuilder& builder, Labeled& tensor, char label, int64_t groups) {
+  const size_t at = tensor.labels.find(label);
+  Dimensions shape(ShapeOf(tensor.value));
+  shape[at] /= groups;
+  shape.insert(shape.begin() + at, groups);
+  tensor.value = builder.Reshape(tensor.value, shape);
+  tensor.labels.insert(at, "z");
 }
 
 // What may join a reduction from `initial` any number of times.
-Value Neutral(Builder& builder, Elementwise kind, Value initial) {
+Value Neutral(GraphBuilder& builder, Elementwise kind, Value initial) {
   using enum Elementwise;
   if (!llvm::is_contained({kAdd, kMultiply, kXor}, kind)) return initial;
-  Value neutral = builder.Scalar(ElementOf(initial), kind == kMultiply ? 1 : 0);
+  Value neutral = Scalar(builder, ElementOf(initial), kind == kMultiply ? 1 : 0);
   auto given = initial.getDefiningOp<hlo::ConstantOp>();
   return given && given.getValue() == neutral.getDefiningOp<hlo::ConstantOp>().getValue() ? initial
                                                                                           : neutral;
 }
 
 // The running reduction along dimension `along`, from its start.
-Value Scan(Builder& builder, Elementwise kind, Value input, Value neutral, int64_t along) {
+Value Scan(GraphBuilder& builder, Elementwise kind, Value input, Value neutral, int64_t along) {
   const int64_t rank = RankOf(input);
   const int64_t length = ShapeOf(input)[along];
   Window window(rank);
@@ -148,12 +128,12 @@ Value Scan(Builder& builder, Elementwise kind, Value input, Value neutral, int64
   llvm::erase(kept, along + 1);
   const Value within = Scan(builder, kind, split, neutral, along + 1);
   const Value all = builder.Apply(kind, {builder.Broadcast(starts, shape, kept), within});
-  return hlo::SliceOp::create(builder, builder.Reshape(all, ShapeOf(padded)), Dimensions(rank, 0),
-                              ShapeOf(input), Dimensions(rank, 1));
+  return builder.Create<hlo::SliceOp>(builder.Reshape(all, ShapeOf(padded)), Dimensions(rank, 0),
+                                      ShapeOf(input), Dimensions(rank, 1));
 }
 
 // Null unless the window is that of a long running reduction, in either direction.
-Value TryScan(Builder& builder, Elementwise kind, const Window& window, Value input,
+Value TryScan(GraphBuilder& builder, Elementwise kind, const Window& window, Value input,
               Value initial) {
   if (llvm::count_if(window, IsTrivial) != RankOf(input) - 1 || RankOf(input) >= kMaxWindowedRank) {
     return nullptr;
@@ -169,18 +149,18 @@ Value TryScan(Builder& builder, Elementwise kind, const Window& window, Value in
   const mlir::Type working = element.isF16() || element.isBF16() ? builder.getF32Type() : element;
   const Dimensions reversed(d.low == 0 ? 1 : 0, along);
   const Value neutral = Neutral(builder, kind, initial);
-  Value result = builder.Convert(builder.Reverse(input, reversed), working);
+  Value result = builder.Convert(Reverse(builder, input, reversed), working);
   result = Scan(builder, kind, result, builder.Convert(neutral, working), along);
   if (neutral != initial) {
-    const Value start = builder.Broadcast(builder.Convert(initial, working), ShapeOf(input));
+    const Value start = builder.Broadcast(builder.Convert(initial, working), ShapeOf(input), {});
     result = builder.Apply(kind, {start, result});
   }
-  return builder.Reverse(builder.Convert(result, element), reversed);
+  return Reverse(builder, builder.Convert(result, element), reversed);
 }
 
 // Makes `to` a combiner like `from`, but with one more input, a flag. Elements whose flag is false
 // are left out, whichever side they are on.
-void CombineFlagged(Builder& builder, mlir::Block& from, mlir::Region& to) {
+void CombineFlagged(GraphBuilder& builder, mlir::Block& from, mlir::Region& to) {
   const mlir::OpBuilder::InsertionGuard guard(builder);
   mlir::Block* body = builder.createBlock(&to);
   const unsigned count = from.getNumArguments() / 2;
@@ -189,8 +169,8 @@ void CombineFlagged(Builder& builder, mlir::Block& from, mlir::Region& to) {
   for (mlir::BlockArgument argument : from.getArguments()) {
     mapping.map(argument, body->addArgument(argument.getType(), argument.getLoc()));
     if ((argument.getArgNumber() + 1) % count != 0) continue;
-    flags.push_back(
-        body->addArgument(mlir::RankedTensorType::get({}, builder.getI1Type()), builder.getLoc()));
+    flags.push_back(body->addArgument(mlir::RankedTensorType::get({}, builder.getI1Type()),
+                                      builder.location()));
   }
   for (mlir::Operation& op : from.without_terminator()) builder.clone(op, mapping);
   Values results;
@@ -202,89 +182,64 @@ void CombineFlagged(Builder& builder, mlir::Block& from, mlir::Region& to) {
     results.push_back(builder.Apply(Elementwise::kSelect, {flags[1], with_right, left}));
   }
   results.push_back(builder.Apply(Elementwise::kOr, flags));
-  hlo::ReturnOp::create(builder, results);
+  builder.Create<hlo::ReturnOp>(results);
 }
 
 }  // namespace
 
+// The batch is n, the features are x, and those of the output y. Positions along the spatial
+// dimensions are a, b and so on, and the taps along them A, B and so on.
 Values ExpandConvolution(hlo::ConvolutionOp op) {
-  Builder builder(op);
+  static_assert(kMaxWindowedRank == 12);
+  GraphBuilder builder(op);
   const hlo::ConvDimensionNumbersAttr numbers = op.getDimensionNumbers();
-  Named input = {op.getLhs(), NamesOf(numbers.getInput(), kBatch, kFeature, 0)};
-  Named kernel = {op.getRhs(), NamesOf(numbers.getKernel(), kFeature, kOutput, kTap)};
+  Labeled input = {op.getLhs(), LabelsByRole(numbers.getInput(), "nxabcdefghij")};
+  Labeled kernel = {op.getRhs(), LabelsByRole(numbers.getKernel(), "xyABCDEFGHIJ")};
+  Labels output = LabelsByRole(numbers.getOutput(), "nyabcdefghij");
 
-  Window window(input.names.size());
+  Window window(input.labels.size());
   Dimensions reversed;
   for (auto [i, d] : llvm::enumerate(op.getWindow())) {
     window[numbers.getInput()[i + 2]] = d;
     if (d.reversed) reversed.push_back(numbers.getKernel()[i + 2]);
   }
   input.value =
-      ViewWindows(builder, window, input.value, builder.Scalar(ElementOf(input.value), 0));
+      ViewWindows(builder, window, input.value, Scalar(builder, ElementOf(input.value), 0));
   for (auto [d, along] : llvm::enumerate(window)) {
-    if (along.size != 1) input.names.push_back(kTap + input.names[d]);
+    if (along.size != 1) input.labels += llvm::toUpper(input.labels[d]);
   }
 
   // The kernel loses its dimensions of one tap, as the view has.
-  Dimensions shape;
-  Dimensions names;
-  for (auto [name, size] : llvm::zip(kernel.names, ShapeOf(kernel.value))) {
-    if (name < kBatch && size == 1) continue;
-    names.push_back(name);
-    shape.push_back(size);
-  }
-  kernel = {builder.Reshape(builder.Reverse(kernel.value, reversed), shape), names};
+  const Labels kept = Intersect(kernel.labels, input.labels + "y");
+  kernel = {builder.Reshape(Reverse(builder, kernel.value, reversed), SizesOf(kernel).Shape(kept)),
+            kept};
 
-  const int64_t groups = op.getFeatureGroupCount() * op.getBatchGroupCount();
-  Named product;
-  Dimensions left_batch;
-  Dimensions right_batch;
-  if (groups > 1) {
-    input.Split(builder, op.getBatchGroupCount() > 1 ? kBatch : kFeature, groups, kGroup);
-    kernel.Split(builder, kOutput, groups, kGroup);
-    left_batch.push_back(input.Find(kGroup));
-    right_batch.push_back(kernel.Find(kGroup));
-    product.names.push_back(kGroup);
+  Labels batch;
+  if (const int64_t groups = op.getFeatureGroupCount() * op.getBatchGroupCount(); groups > 1) {
+    SplitGroups(builder, input, op.getBatchGroupCount() > 1 ? 'n' : 'x', groups);
+    SplitGroups(builder, kernel, 'y', groups);
+    batch = "z";
+    output.insert(output.find('y'), batch);
   }
-  Dimensions left_summed;
-  Dimensions right_summed;
-  for (int64_t name : kernel.names) {
-    if (name == kGroup || name == kOutput) continue;
-    left_summed.push_back(input.Find(name));
-    right_summed.push_back(kernel.Find(name));
-  }
-  shape.assign(product.names.size(), groups);
-  for (auto [name, size] : llvm::zip(input.names, ShapeOf(input.value))) {
-    if (llvm::is_contained(kernel.names, name)) continue;
-    product.names.push_back(name);
-    shape.push_back(size);
-  }
-  product.names.push_back(kOutput);
-  shape.push_back(ShapeOf(kernel.value)[kernel.Find(kOutput)]);
-  product.value = hlo::DotGeneralOp::create(
-      builder, TypeOf(op.getResult()).clone(shape), input.value, kernel.value,
-      hlo::DotDimensionNumbersAttr::get(op.getContext(), left_batch, right_batch, left_summed,
-                                        right_summed),
+  const Labels summed = Without(kernel.labels, "yz");
+  const Labels product = batch + Without(input.labels, kernel.labels) + "y";
+  const LabelSizes sizes = SizesOf({input, kernel});
+  const Value dot = builder.Create<hlo::DotGeneralOp>(
+      TypeOf(op).clone(sizes.Shape(product)), input.value, kernel.value,
+      hlo::DotDimensionNumbersAttr::get(
+          op.getContext(), Positions(batch, input.labels), Positions(batch, kernel.labels),
+          Positions(summed, input.labels), Positions(summed, kernel.labels)),
       op.getPrecisionConfigAttr(), /*algorithm=*/nullptr);
-
-  Dimensions order;
-  for (int64_t name : NamesOf(numbers.getOutput(), kBatch, kOutput, 0)) {
-    if (name == kOutput && groups > 1) order.push_back(product.Find(kGroup));
-    order.push_back(product.Find(name));
-  }
-  if (!llvm::is_sorted(order)) {
-    product.value = hlo::TransposeOp::create(builder, product.value, order);
-  }
-  return {builder.Reshape(product.value, ShapeOf(op.getResult()))};
+  return {builder.Reshape(builder.Arrange({dot, product}, output, sizes), ShapeOf(op))};
 }
 
 // The initial value counts once, so padding must not repeat it.
 Values ExpandReduceWindow(hlo::ReduceWindowOp op) {
-  Builder builder(op);
+  GraphBuilder builder(op);
   const Window window = op.getWindow();
   Values inputs = op.getInputs();
   Values initial = op.getInitValues();
-  if (const std::optional<Elementwise> kind = PlainCombiner(op.getBody().front())) {
+  if (const std::optional<Elementwise> kind = CombinerKind(op.getBody().front())) {
     if (Value scan = TryScan(builder, *kind, window, inputs[0], initial[0])) return {scan};
     const Value view = ViewWindows(builder, window, inputs[0], Neutral(builder, *kind, initial[0]));
     return {builder.Reduce(*kind, view, initial[0], TapsOf(view, window))};
@@ -293,9 +248,9 @@ Values ExpandReduceWindow(hlo::ReduceWindowOp op) {
   Values padding = initial;
   const bool flagged = llvm::any_of(window, Pads);
   if (flagged) {
-    initial.push_back(builder.Scalar(builder.getI1Type(), 1));
-    padding.push_back(builder.Scalar(builder.getI1Type(), 0));
-    inputs.push_back(builder.Broadcast(initial.back(), ShapeOf(inputs[0])));
+    initial.push_back(Scalar(builder, builder.getI1Type(), 1));
+    padding.push_back(Scalar(builder, builder.getI1Type(), 0));
+    inputs.push_back(builder.Broadcast(initial.back(), ShapeOf(inputs[0]), {}));
   }
   for (auto [input, value] : llvm::zip(inputs, padding)) {
     input = ViewWindows(builder, window, input, value);

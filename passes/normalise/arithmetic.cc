@@ -1,8 +1,6 @@
 // Constants, empty values and arithmetic identities.
 
-#include <cmath>
 #include <limits>
-#include <vector>
 
 #include "ir/evaluator/evaluator.h"
 #include "passes/normalise/simplify.h"

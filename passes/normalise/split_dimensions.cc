@@ -5,11 +5,10 @@
 // shape gets the divided one, between reshapes from and to the old. That is right whichever cuts
 // were made, so a cut that does not fit with the others is just left out.
 
-#include <algorithm>
-#include <numeric>
 #include <set>
 #include <vector>
 
+#include "llvm/ADT/IntEqClasses.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/normalise/simplify.h"
 #include "passes/rewriting/match.h"
@@ -70,7 +69,7 @@ class Axes {
     for (const Labeled& tensor : tensors) {
       for (auto [dimension, label] : llvm::enumerate(tensor.labels)) {
         const int axis = Of(tensor.value, dimension);
-        parents_[axis] = Find(by_letter.try_emplace(label, axis).first->second);
+        axes_.join(axis, by_letter.try_emplace(label, axis).first->second);
       }
     }
   }
@@ -118,17 +117,9 @@ class Axes {
 
  private:
   int Of(Value value, size_t dimension) {
-    const auto [entry, added] = first_.try_emplace(value, static_cast<int>(parents_.size()));
-    if (added) {
-      parents_.resize(parents_.size() + RankOf(value));
-      std::iota(parents_.begin() + entry->second, parents_.end(), entry->second);
-    }
-    return Find(entry->second + static_cast<int>(dimension));
-  }
-
-  int Find(int axis) {
-    while (parents_[axis] != axis) axis = parents_[axis] = parents_[parents_[axis]];
-    return axis;
+    const auto [entry, added] = first_.try_emplace(value, dimensions_);
+    if (added) axes_.grow(dimensions_ += RankOf(value));
+    return static_cast<int>(axes_.findLeader(entry->second + dimension));
   }
 
   // Cuts `value` wherever `model`, which has as many elements, is divided. Returns the axes cut.
@@ -153,8 +144,9 @@ class Axes {
     return changed;
   }
 
-  llvm::DenseMap<Value, int> first_;
-  std::vector<int> parents_;
+  unsigned dimensions_ = 0;
+  llvm::DenseMap<Value, unsigned> first_;  // The number of each value's first dimension.
+  llvm::IntEqClasses axes_;
   llvm::DenseMap<int, SplitPoints> cuts_;
 };
 

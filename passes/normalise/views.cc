@@ -43,12 +43,7 @@ Value MergeArrangements(Operation* op, GraphBuilder& builder) {
       gemm->hasOneUse() && gemm->getBlock() == op->getBlock()) {
     GemmTensors tensors(gemm);
     tensors.Rename(source.labels, "");
-    auto turned =
-        mlir::cast<GemmOp>(builder.CloneWith(gemm, gemm->getOperands(), ShapeOf(result.value)));
-    const Equation equation{.operands = {tensors.lhs.labels, tensors.rhs.labels},
-                            .result = result.labels};
-    turned.setEquation(equation.Canonical().ToString());
-    return turned;
+    return Rearranged(builder, gemm, {tensors.lhs, tensors.rhs}, result.labels)->getResult(0);
   }
   const bool normal =
       source.value == op->getOperand(0) && keeps_rank == mlir::isa<stablehlo::TransposeOp>(op);
@@ -153,13 +148,7 @@ Value AbsorbTransposes(GemmOp gemm, GraphBuilder& builder) {
     changed = true;
   }
   if (!changed) return {};
-  llvm::SmallVector<Value> operands = {tensors.lhs.value, tensors.rhs.value};
-  llvm::append_range(operands, gemm->getOperands().drop_front(2));
-  auto direct = mlir::cast<GemmOp>(builder.CloneWith(gemm, operands, ShapeOf(gemm)));
-  const Equation equation{.operands = {tensors.lhs.labels, tensors.rhs.labels},
-                          .result = tensors.result.labels};
-  direct.setEquation(equation.Canonical().ToString());
-  return direct;
+  return Rearranged(builder, gemm, {tensors.lhs, tensors.rhs}, tensors.result.labels)->getResult(0);
 }
 
 Value SimplerView(Operation* op, GraphBuilder& builder) {

@@ -143,12 +143,8 @@ class Absorber {
     // Not in f16: nothing keeps this product in range, as training did for K and V.
     const mlir::Type element = AccumulatorType(chain.projection);
     const Labeled product{builder.Gemm(chain.other, first, middle, element, fast_math), middle};
-    auto outer = mlir::cast<GemmOp>(builder.clone(*chain.outer));
-    outer.getLhsMutable().assign(product.value);
-    outer.getRhsMutable().assign(second.value);
-    outer.setEquation(Equation{.operands = {middle, second.labels}, .result = chain.result}
-                          .Canonical()
-                          .ToString());
+    auto outer =
+        mlir::cast<GemmOp>(Rearranged(builder, chain.outer, {product, second}, chain.result));
     outer.setAlpha(chain.outer.getAlpha() * chain.projection.getAlpha());
     outer.setFastMath(fast_math);
     return std::pair(product, outer);

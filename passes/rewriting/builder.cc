@@ -1,13 +1,15 @@
 #include "passes/rewriting/builder.h"
 
+#include <cmath>
 #include <limits>
+#include <numbers>
 
-#include "ir/stablehlo/ops.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace gemmsmith {
 
 using llvm::ArrayRef;
+using mlir::Operation;
 using mlir::RankedTensorType;
 using mlir::Value;
 
@@ -57,8 +59,9 @@ Value GraphBuilder::Splat(RankedTensorType type, double number) {
 }
 
 Value GraphBuilder::Broadcast(Value value, ArrayRef<int64_t> shape, ArrayRef<int64_t> dimensions) {
+  const auto keeps_size = [&](int64_t size, int64_t to) { return size == shape[to]; };
   const bool permutes = shape.size() == dimensions.size() &&
-                        mlir::ShapedType::getNumElements(shape) == CountOf(value);
+                        std::ranges::equal(ShapeOf(value), dimensions, keeps_size);
   if (!permutes) {
     return Create<stablehlo::BroadcastInDimOp>(TypeOf(value).clone(shape), value, dimensions);
   }
@@ -113,6 +116,27 @@ Value GraphBuilder::Convert(Value value, mlir::Type element) {
   return CreateElementwise(*this, location_, Elementwise::kConvert, value, element);
 }
 
+stablehlo::ReduceOp GraphBuilder::Reduce(mlir::ValueRange inputs, mlir::ValueRange initial,
+                                         ArrayRef<int64_t> dimensions) {
+  llvm::SmallVector<int64_t> shape;
+  for (auto [d, size] : llvm::enumerate(ShapeOf(inputs[0]))) {
+    if (!llvm::is_contained(dimensions, d)) shape.push_back(size);
+  }
+  llvm::SmallVector<mlir::Type> types;
+  for (Value input : inputs) types.push_back(TypeOf(input).clone(shape));
+  return Create<stablehlo::ReduceOp>(types, inputs, initial, dimensions);
+}
+
+Value GraphBuilder::Reduce(Elementwise kind, Value input, Value initial,
+                           ArrayRef<int64_t> dimensions) {
+  stablehlo::ReduceOp reduce = Reduce(input, initial, dimensions);
+  const mlir::Type scalar = initial.getType();
+  const InsertionGuard guard(*this);
+  mlir::Block* body = createBlock(&reduce.getBody(), {}, {scalar, scalar}, {location_, location_});
+  Create<stablehlo::ReturnOp>(Apply(kind, body->getArguments()));
+  return reduce.getResult(0);
+}
+
 Labeled GraphBuilder::Reduce(const Labeled& tensor, const Labels& over, Elementwise kind) {
   if (over.empty()) return tensor;
   const auto scalar = RankedTensorType::get({}, ElementOf(tensor.value));
@@ -122,15 +146,8 @@ Labeled GraphBuilder::Reduce(const Labeled& tensor, const Labels& over, Elementw
   } else {
     identity = Splat(scalar, kind == Elementwise::kAnd ? 1 : 0);
   }
-  const Labels kept = Without(tensor.labels, over);
-  const mlir::Type type = TypeOf(tensor.value).clone(SizesOf(tensor).Shape(kept));
-  auto reduce =
-      Create<stablehlo::ReduceOp>(mlir::TypeRange(type), tensor.value, identity,
-                                  Positions(Intersect(tensor.labels, over), tensor.labels));
-  const InsertionGuard guard(*this);
-  mlir::Block* body = createBlock(&reduce.getBody(), {}, {scalar, scalar}, {location_, location_});
-  Create<stablehlo::ReturnOp>(Apply(kind, body->getArguments()));
-  return {reduce.getResult(0), kept};
+  const auto dimensions = Positions(Intersect(tensor.labels, over), tensor.labels);
+  return {Reduce(kind, tensor.value, identity, dimensions), Without(tensor.labels, over)};
 }
 
 GemmOp GraphBuilder::Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& result,
@@ -143,12 +160,46 @@ GemmOp GraphBuilder::Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& 
                         fast_math ? getUnitAttr() : mlir::UnitAttr(), mlir::StringAttr());
 }
 
-mlir::Operation* GraphBuilder::CloneWith(mlir::Operation* op, mlir::ValueRange operands,
-                                         ArrayRef<int64_t> shape) {
-  mlir::Operation* copy = op->clone();
+Operation* GraphBuilder::CloneWith(Operation* op, mlir::ValueRange operands,
+                                   ArrayRef<int64_t> shape) {
+  Operation* copy = op->clone();
   copy->setOperands(operands);
   copy->getResult(0).setType(TypeOf(op->getResult(0)).clone(shape));
   return insert(copy);
+}
+
+Equation EquationOf(Operation* product) {
+  return Equation::Parse(product->getAttrOfType<mlir::StringAttr>("equation"));
+}
+
+Operation* Rearranged(GraphBuilder& builder, Operation* product, llvm::ArrayRef<Labeled> factors,
+                      const Labels& result) {
+  const LabelSizes sizes = SizesOf(factors);
+  Equation equation{.result = result};
+  llvm::SmallVector<Value> operands = product->getOperands();
+  for (auto [operand, factor] : llvm::zip(operands, factors)) {
+    operand = factor.value;
+    equation.operands.push_back(factor.labels);
+  }
+  if (mlir::isa<GemmOp>(product)) {
+    const Labels previous = EquationOf(product).result;
+    for (Value& addend : llvm::drop_begin(operands, 2)) {
+      if (previous != result) addend = builder.Arrange(Peel({addend, previous}), result, sizes);
+    }
+    equation = equation.Canonical();
+  }
+  Operation* copy = builder.CloneWith(product, operands, sizes.Shape(result));
+  copy->setAttr("equation", builder.getStringAttr(equation.ToString()));
+  return copy;
+}
+
+Value TanhGelu(GraphBuilder& builder, Value x) {
+  using enum Elementwise;
+  const auto times = [&](Value a, Value b) { return builder.Apply(kMultiply, {a, b}); };
+  const Value inner = builder.Apply(kAdd, {x, builder.Scale(times(times(x, x), x), 0.044715)});
+  const Value gate = builder.Apply(kTanh, builder.Scale(inner, std::sqrt(2 / std::numbers::pi)));
+  const Value half = builder.Scale(x, 0.5);
+  return times(half, builder.Apply(kAdd, {gate, builder.Splat(TypeOf(x), 1.0)}));
 }
 
 }  // namespace gemmsmith

@@ -10,6 +10,7 @@
 #include "ir/equation.h"
 #include "ir/ops.h"
 #include "ir/stablehlo/elementwise.h"
+#include "ir/stablehlo/ops.h"
 #include "ir/types.h"
 #include "mlir/IR/Builders.h"
 
@@ -67,6 +68,11 @@ class GraphBuilder : public mlir::OpBuilder {
   mlir::Value Scale(mlir::Value value, double factor);
   // Converts a broadcast's source rather than all of its repeats.
   mlir::Value Convert(mlir::Value value, mlir::Type element);
+  // The reduce has no body yet.
+  stablehlo::ReduceOp Reduce(mlir::ValueRange inputs, mlir::ValueRange initial,
+                             llvm::ArrayRef<int64_t> dimensions);
+  mlir::Value Reduce(Elementwise kind, mlir::Value input, mlir::Value initial,
+                     llvm::ArrayRef<int64_t> dimensions);
   // Reduces the letters `over` with add, maximum, and, or or. Integers must not be negative.
   Labeled Reduce(const Labeled& tensor, const Labels& over, Elementwise kind);
 
@@ -79,6 +85,16 @@ class GraphBuilder : public mlir::OpBuilder {
  private:
   mlir::Location location_;
 };
+
+// Of a gemm or an attention.
+Equation EquationOf(mlir::Operation* product);
+
+// A copy of `product` that multiplies `factors`, and writes its result in the order `result`.
+mlir::Operation* Rearranged(GraphBuilder& builder, mlir::Operation* product,
+                            llvm::ArrayRef<Labeled> factors, const Labels& result);
+
+// The tanh approximation of GELU.
+mlir::Value TanhGelu(GraphBuilder& builder, mlir::Value x);
 
 }  // namespace gemmsmith
 

@@ -62,19 +62,21 @@ bool Widens(mlir::Type from, mlir::Type to) {
          (from == to || from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth());
 }
 
-std::optional<Elementwise> ReductionKind(stablehlo::ReduceOp reduce) {
-  mlir::Block& body = reduce.getBody().front();
-  if (reduce.getNumResults() != 1) return std::nullopt;
+std::optional<Elementwise> CombinerKind(mlir::Block& body) {
+  using enum Elementwise;
   Operation* op = body.back().getOperand(0).getDefiningOp();
   const std::optional<Elementwise> kind = ElementwiseKind(op);
-  using enum Elementwise;
-  if (!kind || !llvm::is_contained({kAdd, kMultiply, kMaximum, kMinimum, kAnd, kOr}, *kind)) {
+  if (body.getNumArguments() != 2 || !kind ||
+      !llvm::is_contained({kAdd, kAnd, kMaximum, kMinimum, kMultiply, kOr, kXor}, *kind)) {
     return std::nullopt;
   }
-  const bool on_arguments = llvm::all_of(body.getArguments(), [&](Value argument) {
-    return llvm::is_contained(op->getOperands(), argument);
-  });
-  return on_arguments ? kind : std::nullopt;
+  const auto is_operand = [&](Value value) { return llvm::is_contained(op->getOperands(), value); };
+  return llvm::all_of(body.getArguments(), is_operand) ? kind : std::nullopt;
+}
+
+std::optional<Elementwise> ReductionKind(stablehlo::ReduceOp reduce) {
+  const std::optional<Elementwise> kind = CombinerKind(reduce.getBody().front());
+  return kind == Elementwise::kXor ? std::nullopt : kind;
 }
 
 bool IsPlainProduct(GemmOp gemm) {

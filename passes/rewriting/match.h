@@ -26,7 +26,9 @@ std::optional<double> SplatNumber(mlir::Value value);
 // Whether every float of type `from` is also one of type `to`.
 bool Widens(mlir::Type from, mlir::Type to);
 
-// The op that a reduction of one input applies: add, multiply, maximum, minimum, and, or or.
+// The op, if the combiner of a reduction is one associative op on its two arguments.
+std::optional<Elementwise> CombinerKind(mlir::Block& body);
+// The same for a reduce, but for xor.
 std::optional<Elementwise> ReductionKind(stablehlo::ReduceOp reduce);
 
 // Whether the gemm is `alpha * A.B` and nothing more.

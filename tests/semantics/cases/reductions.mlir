@@ -202,3 +202,19 @@ func.func @main(%a: tensor<2x2xf64>)
   %3 = stablehlo.multiply %0#0, %0#0 : tensor<2x2xf64>
   return %0#1, %1#1, %2#1, %1#2, %3 : tensor<2xf64>, tensor<2xf64>, tensor<2xf64>, tensor<i32>, tensor<2x2xf64>
 }
+
+// -----
+
+// A broadcast of nothing still changes the shape, also where a wider sum converts it.
+// GIVEN 7
+// GIVES 7 7 7
+func.func @main(%start: tensor<f16>) -> tensor<3xf32> {
+  %none = stablehlo.constant dense<> : tensor<1x0xf16>
+  %rows = stablehlo.broadcast_in_dim %none, dims = [0, 1] : (tensor<1x0xf16>) -> tensor<3x0xf16>
+  %y = "stablehlo.reduce"(%rows, %start) <{dimensions = array<i64: 1>}> ({
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = stablehlo.add %a, %b : tensor<f32>
+    stablehlo.return %c : tensor<f32>
+  }) : (tensor<3x0xf16>, tensor<f16>) -> tensor<3xf32>
+  return %y : tensor<3xf32>
+}
