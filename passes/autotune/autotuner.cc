@@ -258,15 +258,21 @@ class Autotuner {
     GS_ASSIGN_OR_RETURN(const Result result,
                         CheckAlgorithm(backend_, job.log.problem(), algorithm, scalar_reference_));
     if (result.has_failure()) {
-      const std::string failure = DescribeFailure(job.log, result);
-      if (!options_.crash_on_verification_failure || !FailedVerification(result)) {
-        return MissRecord(job, absl::StrCat("the algorithm was edited, and ", failure));
-      }
-      *job.log.add_results() = result;
-      return absl::InternalError(failure);
+      return Reject(job, result, "miss in the recorded choices: the algorithm was edited, and ");
     }
     Adopt(job, result, Log::RECORDED, kHighestAutotuneLevel);
     results_.Replace(MakeEntry(job.log, result));
+    return absl::OkStatus();
+  }
+
+  // For an algorithm that failed its check outside a race.
+  absl::Status Reject(Job& job, const Result& result, absl::string_view prefix) {
+    const std::string failure = DescribeFailure(job.log, result);
+    if (options_.crash_on_verification_failure && FailedVerification(result)) {
+      *job.log.add_results() = result;
+      return absl::InternalError(failure);
+    }
+    warnings_.Add(job.log, absl::StrCat(prefix, failure));
     return absl::OkStatus();
   }
 
@@ -334,15 +340,7 @@ class Autotuner {
       GS_ASSIGN_OR_RETURN(result,
                           CheckAlgorithm(backend_, query.problem, *algorithm, scalar_reference_));
     }
-    if (result.has_failure()) {
-      const std::string failure = DescribeFailure(job.log, result);
-      if (options_.crash_on_verification_failure && FailedVerification(result)) {
-        *job.log.add_results() = result;
-        return absl::InternalError(failure);
-      }
-      warnings_.Add(job.log, absl::StrCat("miss in its bucket: ", failure));
-      return absl::OkStatus();
-    }
+    if (result.has_failure()) return Reject(job, result, "miss in its bucket: ");
     Adopt(job, result, Log::BUCKET,
           checks ? level_ : std::min(winner->autotune_level(), kHighestAutotuneLevel - 1));
     const ResultEntry entry = MakeEntry(job.log, result);

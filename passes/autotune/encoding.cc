@@ -12,6 +12,7 @@
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
+#include "google/protobuf/util/time_util.h"
 
 namespace gemmsmith {
 namespace {
@@ -114,11 +115,7 @@ int64_t AlgorithmNumber(const Message& algorithm) {
 }
 
 google::protobuf::Duration ToDuration(double seconds) {
-  const int64_t nanos = std::llround(seconds * 1e9);
-  google::protobuf::Duration duration;
-  duration.set_seconds(nanos / 1'000'000'000);
-  duration.set_nanos(static_cast<int32_t>(nanos % 1'000'000'000));
-  return duration;
+  return google::protobuf::util::TimeUtil::NanosecondsToDuration(std::llround(seconds * 1e9));
 }
 
 double ToSeconds(const google::protobuf::Duration& duration) {

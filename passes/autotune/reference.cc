@@ -1,6 +1,7 @@
 #include "passes/autotune/reference.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -20,10 +21,10 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Enough to hide the parsing of a scalar function, and few enough for their points to stay cached.
 constexpr size_t kStartsAtOnce = 256;
 
-double AccumulatorEpsilon(std::span<const OperandData> factors, const Matrices& result) {
-  const bool wide = result.type() == proto::F64 || std::ranges::any_of(factors, [](const auto& f) {
-                      return f.matrices().type() == proto::F64;
-                    });
+double AccumulatorEpsilon(const proto::Problem& problem) {
+  const auto is_wide = [](const Matrices& x) { return x.factor && x.type() == proto::F64; };
+  const bool wide = ResultsOf(problem).front().type() == proto::F64 ||
+                    std::ranges::any_of(OperandsOf(problem), is_wide);
   return Epsilon(wide ? proto::F64 : proto::F32);
 }
 
@@ -36,8 +37,8 @@ double Growth(int64_t terms) { return 4 + std::sqrt(static_cast<double>(terms)) 
 class Product {
  public:
   Product(const proto::Problem& problem, std::span<const OperandData> operands, double epsilon)
-      : x_(operands[0]),
-        y_(operands[1]),
+      : x_(*FindOperand(operands, problem.has_gemm() ? "A" : "Q")),
+        y_(*FindOperand(operands, problem.has_gemm() ? "B" : "K")),
         transposed_(problem.has_attention()),
         scale_(transposed_ ? problem.attention().scale() : problem.gemm().alpha()),
         epsilon_(epsilon),
@@ -122,8 +123,7 @@ class Reference {
         width_(width),
         function_(problem.has_gemm() ? problem.gemm().epilogue() : problem.attention().score()),
         inputs_(operands.last(function_.inputs_size())),
-        epsilon_(AccumulatorEpsilon(operands.first(problem.has_gemm() ? 2 : 3),
-                                    ResultsOf(problem).front())),
+        epsilon_(AccumulatorEpsilon(problem)),
         product_(problem, operands, epsilon_) {}
 
   absl::StatusOr<std::vector<Estimate>> Compute(std::span<const Position> starts) {
@@ -146,9 +146,8 @@ class Reference {
 
   absl::StatusOr<std::vector<Estimate>> ComputeGemm(std::span<const Position> starts) {
     const proto::GemmProblem& gemm = problem_.gemm();
-    std::vector<double> addend_scales;
-    if (gemm.has_c()) addend_scales.push_back(gemm.beta());
-    if (gemm.has_bias()) addend_scales.push_back(1);
+    const std::array addends = {std::pair(FindOperand(operands_, "C"), gemm.beta()),
+                                std::pair(FindOperand(operands_, "bias"), 1.0)};
     // A sum may start from the addend, and then rounds it at every step.
     const double addend_rounding = Growth(std::min<int64_t>(gemm.k(), 1024)) * epsilon_;
 
@@ -158,9 +157,8 @@ class Reference {
       for (Position at = start; at.column < start.column + width_; ++at.column) {
         positions.push_back(at);
         Estimate& sum = sums.emplace_back(product_.At(at));
-        for (size_t i = 0; i < addend_scales.size(); ++i) {
-          const double addend =
-              addend_scales[i] * operands_[2 + i].At(at.matrix, at.row, at.column);
+        for (const auto& [operand, scale] : addends) {
+          const double addend = operand ? scale * operand->At(at.matrix, at.row, at.column) : 0;
           sum.value += addend;
           sum.error += addend_rounding * std::abs(addend);
         }
@@ -172,7 +170,8 @@ class Reference {
   // A key joins the group of the key one period before it, unless an input tells them apart.
   std::vector<KeyGroup> GroupKeys(const Position& query) const {
     const int64_t keys = problem_.attention().keys();
-    const int64_t period = std::min(keys, std::lcm(operands_[1].period(), operands_[2].period()));
+    const int64_t period = std::min(keys, std::lcm(FindOperand(operands_, "K")->period(),
+                                                   FindOperand(operands_, "V")->period()));
     std::vector<uint8_t> differs(keys);
     std::vector<double> row(keys);
     for (const OperandData& input : inputs_) {
@@ -220,7 +219,7 @@ class Reference {
     int64_t squared_counts = 0;
     for (const KeyGroup& group : groups) squared_counts += group.count * group.count;
     // A probability may be rounded to V's type, and meets the rounding of exp and of two sums.
-    const OperandData& v = operands_[2];
+    const OperandData& v = *FindOperand(operands_, "V");
     const double rounding =
         Epsilon(v.matrices().type()) / 2 + (8 + 2 * Growth(squared_counts)) * epsilon_;
     const std::vector<Estimate> probabilities = Softmax(scores, groups, rounding, epsilon_);

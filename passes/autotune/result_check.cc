@@ -75,7 +75,8 @@ struct DistinctRows {
     for (int64_t matrix = 0; matrix < result.count(); ++matrix) {
       for (int64_t row = 0; row < result.rows; ++row) {
         for (size_t i = 0; i < operands.size(); ++i) {
-          const bool read_whole = i > 0 && operands[i].matrices().factor;  // B, K and V.
+          const std::string& name = operands[i].matrices().name;
+          const bool read_whole = name == "B" || name == "K" || name == "V";
           phases[i] = operands[i].Phase(matrix, read_whole ? 0 : row, 0);
         }
         const auto [place, is_new] = known.try_emplace(phases, std::ssize(firsts));
@@ -93,9 +94,10 @@ struct DistinctRows {
 int64_t ColumnPeriod(const proto::Problem& problem, const Matrices& result,
                      std::span<const OperandData> operands) {
   int64_t period = 1;
-  for (const OperandData& along_row :
-       problem.has_gemm() ? operands.subspan(1) : operands.subspan(2, 1)) {
-    period = std::min(result.columns, std::lcm(period, along_row.period()));
+  for (const OperandData& operand : operands) {
+    const std::string& name = operand.matrices().name;
+    const bool along_row = problem.has_gemm() ? name != "A" : name == "V";
+    if (along_row) period = std::min(result.columns, std::lcm(period, operand.period()));
   }
   return period;
 }

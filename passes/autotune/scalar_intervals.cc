@@ -1,6 +1,7 @@
 #include "passes/autotune/scalar_intervals.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -9,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "ir/evaluator/evaluator.h"
+#include "ir/evaluator/operations.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/types.h"
 #include "mlir/Parser/Parser.h"
@@ -37,8 +39,6 @@ struct Interval {
 // One value of the function, at every point.
 using Column = std::vector<Interval>;
 
-ElementType TypeOfElement(mlir::Value value) { return ToElementType(ElementOf(value)); }
-
 bool Rounds(Elementwise kind) {
   using enum Elementwise;
   return !llvm::is_contained({kAbs, kBitcastConvert, kCeil, kClamp, kFloor, kMaximum, kMinimum,
@@ -65,98 +65,60 @@ void AddRounding(ElementType type, Column& column) {
   }
 }
 
-// Evaluates a rank-0 op on vectors.
-absl::StatusOr<Tensor> EvaluateOnVectors(mlir::Operation& op, llvm::ArrayRef<Tensor> operands,
-                                         ElementType result) {
-  const auto vector_of = [&](ElementType type) {
-    return mlir::RankedTensorType::get({operands[0].spec().elements()},
-                                       FromElementType(op.getContext(), type));
-  };
-  mlir::Block block;
-  mlir::Operation* copy = op.clone();
-  block.push_back(copy);
-  for (unsigned i = 0; i < operands.size(); ++i) {
-    copy->setOperand(i, block.addArgument(vector_of(operands[i].spec().type), op.getLoc()));
-  }
-  copy->getResult(0).setType(vector_of(result));
-  GS_ASSIGN_OR_RETURN(const std::vector<Tensor> results, EvaluateOp(copy, operands));
-  return results[0];
-}
-
-// The first run of points takes the operands' values. Each further run takes one corner of the
-// box that their intervals span.
-absl::StatusOr<Tensor> EvaluateAtCorners(mlir::Operation& op, bool widen,
-                                         llvm::ArrayRef<const Column*> operands) {
-  const auto working_type = [&](mlir::Value value) {
-    return widen && IsFloat(TypeOfElement(value)) ? proto::F64 : TypeOfElement(value);
-  };
-  std::vector<int64_t> bits;  // That choose each operand's end.
-  int64_t corners = 1;
-  for (const Column* column : operands) {
-    bits.push_back(std::ranges::all_of(*column, &Interval::exact) ? 0 : corners);
-    if (bits.back() != 0) corners *= 2;
-  }
-  const int64_t points = std::ssize(*operands[0]);
-  const int64_t runs = corners == 1 ? 1 : 1 + corners;
-  std::vector<Tensor> tensors;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const ElementType type = working_type(op.getOperand(i));
-    GS_ASSIGN_OR_RETURN(tensors.emplace_back(), Tensor::Allocate({type, {runs * points}}));
-    void* const data = tensors.back().data();
-    const Interval* const column = operands[i]->data();
-    for (int64_t run = 0; run < runs; ++run) {
-      const double Interval::* end = run == 0                     ? &Interval::value
-                                     : ((run - 1) & bits[i]) == 0 ? &Interval::low
-                                                                  : &Interval::high;
-      for (int64_t p = 0; p < points; ++p)
-        StoreElement(type, data, run * points + p, column[p].*end);
-    }
-  }
-  return EvaluateOnVectors(op, tensors, working_type(op.getResult(0)));
-}
-
 // Whether the corners say nothing about what lies between them.
-bool Unbounded(Elementwise kind, llvm::ArrayRef<const Column*> operands, int64_t point) {
-  const Interval& first = (*operands.front())[point];
-  const Interval& last = (*operands.back())[point];
-  if (kind == Elementwise::kSelect) return first.unknown();
-  if (kind == Elementwise::kBitcastConvert) return !first.exact();
-  if (kind == Elementwise::kDivide && !last.exact() && last.low <= 0 && last.high >= 0) return true;
-  for (const Column* column : operands) {
-    if ((*column)[point].unknown()) return true;
-  }
-  return false;
+bool Unbounded(const evaluator::ScalarOp& op, llvm::ArrayRef<Interval> operands) {
+  const Interval& last = operands.back();
+  // An unknown float is NaN, and so stays unknown if it is the one selected.
+  if (op.kind == Elementwise::kSelect && IsFloat(op.type)) return operands[0].unknown();
+  if (op.kind == Elementwise::kBitcastConvert) return !last.exact();
+  if (op.kind == Elementwise::kDivide && !last.exact() && last.low <= 0 && last.high >= 0)
+    return true;
+  return llvm::any_of(operands, std::mem_fn(&Interval::unknown));
 }
 
-absl::StatusOr<Column> ApplyElementwise(mlir::Operation& op, Elementwise kind,
-                                        llvm::ArrayRef<const Column*> operands) {
-  GS_ASSIGN_OR_RETURN(const Tensor corners,
-                      EvaluateAtCorners(op, kind != Elementwise::kBitcastConvert, operands));
-  const ElementType type = TypeOfElement(op.getResult(0));
-  const int64_t points = std::ssize(*operands[0]);
-  const int64_t count = corners.spec().elements();
-  const double largest = IsFloat(type) ? kInfinity : kInexactInteger;
-  Column column(points);
-  for (int64_t p = 0; p < points; ++p) {
-    if (Unbounded(kind, operands, p)) continue;
-    Interval interval = Interval::Exactly(corners.Get(p));
-    bool known = true;
-    for (int64_t i = p; i < count; i += points) {
-      const double corner = corners.Get(i);
-      known &= std::abs(corner) <= largest;
-      interval.low = std::min(interval.low, corner);
-      interval.high = std::max(interval.high, corner);
+// Evaluates `op` on the operands' values, and at each corner of the box that they span.
+Interval ApplyAtCorners(const evaluator::ScalarOp& op, llvm::ArrayRef<Interval> operands) {
+  if (Unbounded(op, operands)) return {};
+  const auto evaluate = [&](auto pick) {
+    std::array<evaluator::Bits, 3> bits = {};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      StoreElement(op.kind == Elementwise::kSelect && i == 0 ? proto::I1 : op.type, &bits[i], 0,
+                   pick(i));
     }
-    if (known) column[p] = interval;
+    const evaluator::Bits result = op.Apply(bits[0], bits[1], bits[2]);
+    return LoadElement(op.result, &result, 0);
+  };
+  const double largest = IsFloat(op.result) ? kInfinity : kInexactInteger;
+  Interval result = Interval::Exactly(evaluate([&](size_t i) { return operands[i].value; }));
+  if (!(std::abs(result.value) <= largest)) return {};
+  for (unsigned corner = 0; corner < 1U << operands.size(); ++corner) {
+    const double value = evaluate(
+        [&](size_t i) { return (corner >> i & 1) != 0 ? operands[i].high : operands[i].low; });
+    if (!(std::abs(value) <= largest)) return {};
+    result.low = std::min(result.low, value);
+    result.high = std::max(result.high, value);
   }
-  if (IsFloat(type) && Rounds(kind)) AddRounding(type, column);
+  return result;
+}
+
+Column ApplyElementwise(evaluator::ScalarOp op, llvm::ArrayRef<const Column*> operands) {
+  const ElementType type = op.result;
+  for (ElementType* working : {&op.type, &op.result}) {
+    if (IsFloat(*working) && op.kind != Elementwise::kBitcastConvert) *working = proto::F64;
+  }
+  Column column;
+  for (size_t point = 0; point < operands[0]->size(); ++point) {
+    const auto at_point = [&](const Column* operand) { return (*operand)[point]; };
+    column.push_back(ApplyAtCorners(op, llvm::map_to_vector<3>(operands, at_point)));
+  }
+  if (IsFloat(type) && Rounds(op.kind)) AddRounding(type, column);
   return column;
 }
 
 absl::StatusOr<Column> Apply(mlir::Operation& op, llvm::ArrayRef<const Column*> operands,
                              size_t points) {
   if (const std::optional<Elementwise> kind = ElementwiseKind(&op)) {
-    return ApplyElementwise(op, *kind, operands);
+    return ApplyElementwise(evaluator::ToScalarOp(&op, *kind), operands);
   }
   if (!operands.empty() || op.getNumResults() != 1) {
     return absl::InvalidArgumentError(absl::StrCat(

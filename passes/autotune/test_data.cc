@@ -53,22 +53,19 @@ Distribution FactorDistribution(double alpha, int64_t terms) {
           .fraction_bits = terms > kLongestRoundedSum ? kExactFractionBits : kAllFractionBits};
 }
 
-// For the leading operands. Any others are inputs of a scalar function.
-std::vector<Distribution> Distributions(const proto::Problem& problem) {
-  if (problem.has_eigh()) return {Distribution()};
+Distribution DistributionOf(const proto::Problem& problem, const Matrices& operand) {
+  const proto::GemmProblem& gemm = problem.gemm();
+  if (problem.has_eigh() || operand.name == "V" || operand.name == "bias") return {};
+  if (operand.name == "C") return {.scale = PowerOfTwoNear(1 / gemm.beta())};
+  // A function's inputs are positive, so that it may take their roots and logarithms.
+  if (!operand.factor) return {.is_signed = false};
   if (problem.has_attention()) {
-    const proto::AttentionProblem& p = problem.attention();
-    const Distribution factor = FactorDistribution(p.scale(), p.key_size());
-    return {factor, factor, Distribution()};
+    return FactorDistribution(problem.attention().scale(), problem.attention().key_size());
   }
-  const proto::GemmProblem& p = problem.gemm();
-  Distribution factor = FactorDistribution(p.alpha(), p.k());
+  Distribution factor = FactorDistribution(gemm.alpha(), gemm.k());
   // Where TF32 is allowed the factors are exact in it, and the tolerance need not widen.
-  if (p.allow_tf32()) factor.fraction_bits = std::min(factor.fraction_bits, kTf32FractionBits);
-  std::vector<Distribution> distributions = {factor, factor};
-  if (p.has_c()) distributions.push_back({.scale = PowerOfTwoNear(1 / p.beta())});
-  if (p.has_bias()) distributions.emplace_back();
-  return distributions;
+  if (gemm.allow_tf32()) factor.fraction_bits = std::min(factor.fraction_bits, kTf32FractionBits);
+  return factor;
 }
 
 double Draw(ElementType type, const Distribution& distribution, uint64_t bits) {
@@ -181,18 +178,14 @@ bool KeepsPromise(const Mask& mask, const OperandData& limits, const OperandData
   return true;
 }
 
-constexpr int kKeyLimitIndex = 3;
-
 // Leaves every limit at `keys`, which promises nothing, unless an input is found that masks.
 absl::Status SetKeyLimits(const proto::AttentionProblem& problem,
-                          const ScalarReference& scalar_reference,
-                          std::vector<OperandData>& operands) {
-  OperandData& limits = operands[kKeyLimitIndex];
+                          const ScalarReference& scalar_reference, OperandData& limits,
+                          std::span<OperandData> inputs) {
   limits = Uniform(limits.matrices(), static_cast<double>(problem.keys()));
   GS_ASSIGN_OR_RETURN(const std::optional<Mask> mask, FindMask(problem.score(), scalar_reference));
   if (!mask) return absl::OkStatus();
 
-  const std::span<OperandData> inputs = std::span(operands).subspan(kKeyLimitIndex + 1);
   OperandData new_limits = limits;
   OperandData new_mask = inputs[mask->input];
   MaskBeyondLimit(*mask, new_limits, new_mask);
@@ -252,10 +245,17 @@ double OperandData::Smallest() const {
   return std::abs(std::ranges::min(values_, {}, [](double value) { return std::abs(value); }));
 }
 
+const OperandData* FindOperand(std::span<const OperandData> operands, absl::string_view name) {
+  for (const OperandData& operand : operands) {
+    if (operand.matrices().name == name) return &operand;
+  }
+  return nullptr;
+}
+
 std::vector<OperandData> ZeroOperands(const proto::Problem& problem) {
   std::vector<OperandData> operands;
   for (const Matrices& matrices : OperandsOf(problem)) {
-    const bool is_limit = problem.attention().has_key_limit() && operands.size() == kKeyLimitIndex;
+    const bool is_limit = matrices.name == "key_limit";
     operands.push_back(
         Uniform(matrices, is_limit ? static_cast<double>(problem.attention().keys()) : 0));
   }
@@ -266,9 +266,6 @@ absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& pr
                                                         Periods periods,
                                                         const ScalarReference& scalar_reference) {
   const std::vector<Matrices> shapes = OperandsOf(problem);
-  std::vector<Distribution> distributions = Distributions(problem);
-  // A function's inputs are positive, so that it may take their roots and logarithms.
-  distributions.resize(shapes.size(), {.is_signed = false});
 
   // All but the first operand share a short period, with which the result's rows then repeat.
   const bool is_short = periods == Periods::kShort && !problem.has_eigh();
@@ -278,16 +275,19 @@ absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& pr
   std::vector<OperandData> operands;
   for (size_t i = 0; i < shapes.size(); ++i) {
     const ElementType type = shapes[i].type();
+    const Distribution distribution = DistributionOf(problem, shapes[i]);
     const int64_t long_period = std::min(shapes[i].Span(), kLongPeriods[i % kLongPeriods.size()]);
     std::vector<double> values(!is_short ? long_period : i == 0 ? first_period : other_period);
     std::mt19937_64 random(i);
     do {
-      for (double& value : values) value = Draw(type, distributions[i], random());
-    } while (is_short && !Balanced(type, distributions[i], values));
+      for (double& value : values) value = Draw(type, distribution, random());
+    } while (is_short && !Balanced(type, distribution, values));
     operands.emplace_back(shapes[i], std::move(values));
   }
-  if (problem.attention().has_key_limit()) {
-    GS_RETURN_IF_ERROR(SetKeyLimits(problem.attention(), scalar_reference, operands));
+  if (const std::optional<int> limit = PositionOf(problem, "key_limit")) {
+    const auto inputs = std::span(operands).last(problem.attention().score().inputs_size());
+    GS_RETURN_IF_ERROR(
+        SetKeyLimits(problem.attention(), scalar_reference, operands[*limit], inputs));
   }
   return operands;
 }

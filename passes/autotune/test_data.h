@@ -44,6 +44,9 @@ class OperandData {
   std::string pattern_;
 };
 
+// The one that OperandsOf gives this name, or null.
+const OperandData* FindOperand(std::span<const OperandData> operands, absl::string_view name);
+
 // Zeros, but for a key_limit, which masks nothing.
 std::vector<OperandData> ZeroOperands(const proto::Problem& problem);
 

@@ -137,5 +137,15 @@ TEST_F(PickerTest, AScalarFunctionAdmitsBothSidesOfAJumpOnlyNearIt) {
   EXPECT_TRUE(std::isinf(Apply("f32", "%y = stablehlo.divide %x, %x : T", {1e-4, 1e-3}).error));
 }
 
+TEST_F(PickerTest, AnUnknownIntegerStaysUnknownWhenItIsSelected) {
+  constexpr char kOps[] = R"(
+    %ratio = stablehlo.divide %x, %x : T
+    %whole = stablehlo.convert %ratio : (tensor<f32>) -> tensor<i32>
+    %yes = stablehlo.constant dense<true> : tensor<i1>
+    %chosen = stablehlo.select %yes, %whole, %whole : tensor<i1>, tensor<i32>
+    %y = stablehlo.convert %chosen : (tensor<i32>) -> T)";
+  EXPECT_TRUE(std::isinf(Apply("f32", kOps, {1e-4, 1e-3}).error));
+}
+
 }  // namespace
 }  // namespace gemmsmith
