@@ -1,4 +1,4 @@
-// The order in which to try the host's methods for eigh.
+// Which of the host's methods for eigh to try, and in which order.
 
 #ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_EIGH_H_
 #define GEMMSMITH_COMPILER_BACKENDS_CPU_EIGH_H_
@@ -6,12 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "proto/problem.pb.h"
 
 namespace gemmsmith {
 
-// Those of EighMethods, with the likeliest winner first.
+// By the names that EighSolver takes, with the likeliest winner first.
 std::vector<std::string> RankEighMethods(const proto::EighProblem& problem);
+
+// Fails, naming the others, unless `method` is among those.
+absl::Status CheckEighMethod(const proto::EighProblem& problem, const std::string& method);
 
 }  // namespace gemmsmith
 

@@ -6,7 +6,6 @@
 #include "base/status_macros.h"
 #include "compiler/backends/cuda/families.h"
 #include "compiler/backends/cuda/routine_kernels.h"
-#include "runtime/cpu/eigh/eigh.h"
 #include "runtime/cuda/eigh.h"
 #include "runtime/element_type.h"
 
@@ -64,7 +63,7 @@ class CudaEighs final : public AlgorithmFamily {
     if (problem.type() != proto::F32 && problem.type() != proto::F64)
       return absl::InvalidArgumentError("eigh takes only f32 and f64");
     if (choice.method() == Method::HOST) {
-      GS_RETURN_IF_ERROR(EighSolver::Create(problem, choice.host_method()).status());
+      GS_RETURN_IF_ERROR(CheckEighMethod(problem, choice.host_method()));
       return routine;
     }
     if (choice.method() == Method::METHOD_UNSPECIFIED || !Method::Method_IsValid(choice.method())) {

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "runtime/cpu/eigh/kernels.h"
 #include "runtime/cpu/eigh/lapack.h"
 #include "runtime/cpu/eigh/slice.h"
@@ -16,38 +15,24 @@
 namespace gemmsmith {
 namespace {
 
+// The rounding of Jacobi's many rotations adds up: at 32 rows it is past the documented bound.
 constexpr int64_t kMaxJacobiSize = 16;
 
-// A group of 128x128 matrices in 32-byte vectors fills 512 KiB, which is a small L2 cache.
-constexpr int64_t kMaxBatchedQlSize = 128;
-
-// Up to 25 rows, syevd is itself QL iteration.
-constexpr int64_t kMinLapackSize = 26;
-
-EighKernel KernelFor(const proto::EighProblem& problem, absl::string_view method,
-                     int vector_bytes) {
-  const bool f64 = problem.type() == proto::F64;
-  if (method == "lapack") return eigh::LapackKernel(f64, problem.n());
-  eigh::Method own = eigh::Method::kJacobi;
-  if (method == "batched_ql") own = eigh::Method::kBatchedQl;
-  if (method == "ql") own = eigh::Method::kQl;
-  return eigh::FindKernel(own, f64, problem.n(), vector_bytes);
+std::optional<EighKernel> KernelFor(absl::string_view method, bool f64, int64_t n,
+                                    int vector_bytes) {
+  using enum eigh::Method;
+  if (method == "ql") return eigh::FindKernel(kQl, f64, n, vector_bytes);
+  if (method == "batched_ql") return eigh::FindKernel(kBatchedQl, f64, n, vector_bytes);
+  if ((method == "jacobi" && n <= kMaxJacobiSize) || (method == "closed_form" && n == 2)) {
+    return eigh::FindKernel(kJacobi, f64, n, vector_bytes);
+  }
+  if (method == "lapack" && n <= eigh::kMaxLapackSize && !eigh::LapackVersion().empty()) {
+    return eigh::LapackKernel(f64, n);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
-
-std::vector<std::string> EighMethods(const proto::EighProblem& problem) {
-  if (problem.type() != proto::F32 && problem.type() != proto::F64) return {};
-  const int64_t n = problem.n();
-  if (n == 2) return {"closed_form"};
-  std::vector<std::string> methods = {"ql"};
-  if (n >= kMinLapackSize && n <= eigh::kMaxLapackSize && !eigh::LapackVersion().empty()) {
-    methods.emplace_back("lapack");
-  }
-  if (n <= kMaxBatchedQlSize && problem.batch() > 1) methods.emplace_back("batched_ql");
-  if (n <= kMaxJacobiSize) methods.emplace_back("jacobi");
-  return methods;
-}
 
 std::string LapackDescription() {
   const std::string& version = eigh::LapackVersion();
@@ -56,25 +41,26 @@ std::string LapackDescription() {
 
 absl::StatusOr<EighSolver> EighSolver::Create(const proto::EighProblem& problem,
                                               absl::string_view method, int vector_bytes) {
-  const std::vector<std::string> methods = EighMethods(problem);
+  const bool f64 = problem.type() == proto::F64;
   const int64_t n = problem.n();
-  if (methods.empty() || n < 0 || problem.batch() < 0) {
+  if ((!f64 && problem.type() != proto::F32) || n < 0 || problem.batch() < 0) {
     return absl::InvalidArgumentError(absl::StrCat(
         "eigh needs f32 or f64 matrices of a valid size, but got ", problem.ShortDebugString()));
   }
-  if (std::ranges::find(methods, std::string(method)) == methods.end()) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the eigh method \"%s\" is not available for %d matrices of %dx%d; use %s",
-                        method, problem.batch(), n, n, absl::StrJoin(methods, " or ")));
-  }
   EighSolver solver;
   solver.vector_bytes_ = std::min(vector_bytes, HostCpu().vector_bytes);
-  const EighKernel kernel = KernelFor(problem, method, solver.vector_bytes_);
+  const std::optional<EighKernel> kernel = KernelFor(method, f64, n, solver.vector_bytes_);
+  if (!kernel) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the eigh method \"%s\" is not available here for matrices of %dx%d; "
+                        "compile the model again",
+                        method, n, n));
+  }
   solver.problem_ = problem;
-  solver.function_ = kernel.solve;
-  solver.matrices_per_task_ = kernel.lanes;
-  solver.tasks_ = n == 0 ? 0 : (problem.batch() + kernel.lanes - 1) / kernel.lanes;
-  solver.scratch_bytes_ = __builtin_align_up(kernel.scratch_bytes, 64);
+  solver.function_ = kernel->solve;
+  solver.matrices_per_task_ = kernel->lanes;
+  solver.tasks_ = n == 0 ? 0 : (problem.batch() + kernel->lanes - 1) / kernel->lanes;
+  solver.scratch_bytes_ = __builtin_align_up(kernel->scratch_bytes, 64);
   return solver;
 }
 

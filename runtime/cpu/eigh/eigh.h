@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -14,11 +13,6 @@
 #include "runtime/cpu/eigh/slice.h"
 
 namespace gemmsmith {
-
-// The methods that can solve `problem` on this machine, by the names that
-// algorithms record: "closed_form", "jacobi", "batched_ql", "ql" and "lapack". Empty unless the
-// type is f32 or f64.
-std::vector<std::string> EighMethods(const proto::EighProblem& problem);
 
 // The LAPACK that "lapack" calls, such as "LAPACK 3.11.0". Empty if none is installed.
 std::string LapackDescription();
@@ -33,8 +27,9 @@ class EighSolver {
     void* values;
   };
 
-  // Fails, with the reason, unless `method` is among EighMethods(problem). It uses vectors of
-  // `vector_bytes`, or the host's if those are narrower.
+  // `method` is "closed_form", "jacobi", "batched_ql", "ql" or "lapack". Fails if that cannot solve
+  // the problem on this machine. It uses vectors of `vector_bytes`, or the host's if those are
+  // narrower.
   static absl::StatusOr<EighSolver> Create(const proto::EighProblem& problem,
                                            absl::string_view method,
                                            int vector_bytes = HostCpu().vector_bytes);

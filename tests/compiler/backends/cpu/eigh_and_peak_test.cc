@@ -55,6 +55,15 @@ TEST(EighRoutine, TheDefaultFollowsSizeAndBatch) {
   EXPECT_EQ(first(1, 500), LapackDescription().empty() ? "ql" : "lapack");
 }
 
+TEST(EighRoutine, AMethodThatIsNotOfferedIsRefusedWithThoseThatAre) {
+  proto::EighProblem problem;
+  problem.set_type(proto::F32);
+  problem.set_batch(1);
+  problem.set_n(3);
+  EXPECT_TRUE(CheckEighMethod(problem, "jacobi").ok());
+  EXPECT_TRUE(CheckEighMethod(problem, "batched_ql").ToString().ends_with("use jacobi or ql"));
+}
+
 TEST(Peak, AProbeRunsOnItsOwnCodeAlone) {
   const CodegenBackend& backend = CpuBackend(1);
   proto::PeakProbe probe = *backend.CompilePeakProbe(proto::BF16);

@@ -152,6 +152,15 @@ std::vector<Matrix> HardMatrices(ElementType type, int n) {
   return matrices;
 }
 
+// All that the solver takes, which is more than the compiler offers.
+std::vector<std::string> MethodsFor(const proto::EighProblem& problem) {
+  std::vector<std::string> methods = {"ql", "batched_ql"};
+  for (const char* method : {"closed_form", "jacobi", "lapack"}) {
+    if (EighSolver::Create(problem, method).ok()) methods.emplace_back(method);
+  }
+  return methods;
+}
+
 class EighTest : public ::testing::TestWithParam<ElementType> {};
 INSTANTIATE_TEST_SUITE_P(Types, EighTest, ::testing::Values(proto::F32, proto::F64));
 
@@ -160,7 +169,7 @@ TEST_P(EighTest, EveryMethodSolvesHardMatricesFromEitherTriangle) {
     const std::vector<Matrix> matrices = HardMatrices(GetParam(), n);
     for (const bool lower : {false, true}) {
       const auto problem = Problem(GetParam(), std::ssize(matrices), n, lower);
-      for (const std::string& method : EighMethods(problem)) {
+      for (const std::string& method : MethodsFor(problem)) {
         SCOPED_TRACE(method + " on " + problem.ShortDebugString());
         ExpectRight(GetParam(), matrices, Solve(problem, method, matrices));
       }
@@ -193,7 +202,7 @@ TEST_P(EighTest, NonFiniteInputSpoilsOnlyItsOwnMatrix) {
     spoilt[1].back() = NAN;
     spoilt[5][static_cast<size_t>(n - 1) * n] = -INFINITY;
     const auto problem = Problem(GetParam(), std::ssize(clean), n);
-    for (const std::string& method : EighMethods(problem)) {
+    for (const std::string& method : MethodsFor(problem)) {
       const std::vector<Decomposition> expected = Solve(problem, method, clean);
       const std::vector<Decomposition> results = Solve(problem, method, spoilt);
       for (size_t i = 0; i < results.size(); ++i) {
@@ -218,7 +227,7 @@ TEST_P(EighTest, JacobiKeepsTheSmallEigenvaluesOfAGradedMatrix) {
 
 TEST(EighSolverTest, RefusesWhatItCannotSolve) {
   EXPECT_THAT(EighSolver::Create(Problem(proto::F32, 1, 3), "closed_form").status().ToString(),
-              HasSubstr("use ql or jacobi"));
+              HasSubstr("not available here for matrices of 3x3"));
   EXPECT_THAT(EighSolver::Create(Problem(proto::F16, 1, 3), "ql").status().ToString(),
               HasSubstr("needs f32 or f64"));
 }
