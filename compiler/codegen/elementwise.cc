@@ -1,6 +1,5 @@
 #include "compiler/codegen/elementwise.h"
 
-#include <cmath>
 #include <limits>
 
 #include "compiler/codegen/math/functions.h"

@@ -1,6 +1,5 @@
 #include "compiler/codegen/expression.h"
 
-#include <algorithm>
 #include <numeric>
 #include <utility>
 

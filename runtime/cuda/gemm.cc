@@ -28,18 +28,15 @@ Void* Offset(Void* address, int64_t bytes) {
 }
 
 // One library call for each trip, which a kernel of ours may follow.
-class GemmRoutine : public Routine {
+class GemmRoutine final : public Routine {
  public:
-  GemmRoutine(const Context& context, const proto::CublasPlan& plan, bool separate)
-      : context_(context), plan_(plan), separate_(separate) {}
+  // Without `lt` it calls classic cuBLAS. With an `epilogue` the library computes only the product.
+  GemmRoutine(const Context& context, const proto::CublasPlan& plan, std::optional<LtPlan> lt,
+              std::unique_ptr<Kernel> epilogue)
+      : context_(context), plan_(plan), lt_(std::move(lt)), epilogue_(std::move(epilogue)) {}
 
-  absl::Status FindEpilogue(const KernelLibrary& kernels) {
-    if (!separate_) return absl::OkStatus();
-    GS_ASSIGN_OR_RETURN(epilogue_, kernels.Find(plan_.epilogue()));
-    return absl::OkStatus();
-  }
-
-  absl::Status Run(Stream& stream, DeviceAddresses buffers, DeviceAddress workspace) const final {
+  absl::Status Run(Stream& any, DeviceAddresses buffers, DeviceAddress workspace) const override {
+    CudaStream& stream = CudaStream::From(any);
     const Context::Scope scope(context_);
     const GemmCall& call = plan_.call();
     for (int trip = 0; trip < call.d().trip_bytes_size(); ++trip) {
@@ -50,41 +47,28 @@ class GemmRoutine : public Routine {
       char* bias = call.has_bias_buffer() ? buffers[call.bias_buffer()].pointer() : nullptr;
       const bool staged = library_call().d().type() != call.d().type();
       char* product = staged ? workspace.pointer() + workspace_bytes() : at(call.d());
-      GS_RETURN_IF_ERROR(Multiply(CudaStream::From(stream),
-                                  {at(call.a()), at(call.b()), c, bias, product},
-                                  workspace.pointer()));
-      if (!separate_) continue;
+      GS_RETURN_IF_ERROR(
+          Multiply(stream, {at(call.a()), at(call.b()), c, bias, product}, workspace.pointer()));
+      if (epilogue_ == nullptr) continue;
       GS_RETURN_IF_ERROR(
           epilogue_->Launch(stream, std::array<DeviceAddress, 4>{product, c, bias, at(call.d())}));
     }
     return absl::OkStatus();
   }
 
- protected:
-  const Context& context() const { return context_; }
-  const GemmCall& library_call() const { return separate_ ? plan_.product() : plan_.call(); }
+ private:
+  const GemmCall& library_call() const { return epilogue_ ? plan_.product() : plan_.call(); }
   int64_t workspace_bytes() const { return plan_.algorithm().library_workspace_bytes(); }
 
- private:
-  virtual absl::Status Multiply(CudaStream& stream, const CallAddresses& addresses,
-                                void* workspace) const = 0;
-
-  const Context& context_;
-  proto::CublasPlan plan_;
-  bool separate_;
-  std::unique_ptr<Kernel> epilogue_;
-};
-
-class ClassicRoutine final : public GemmRoutine {
- public:
-  ClassicRoutine(const Context& context, const proto::CublasPlan& plan, int algorithm)
-      : GemmRoutine(context, plan, plan.has_product()), algorithm_(algorithm) {}
-
- private:
-  absl::Status Multiply(CudaStream& stream, const CallAddresses& at,
-                        void* workspace) const override {
-    const Blas& blas = context().blas();
+  absl::Status Multiply(CudaStream& stream, const CallAddresses& at, void* workspace) const {
+    if (lt_) {
+      const std::lock_guard lock(mutex_);
+      return lt_->matmul.Run(lt_->choice, at, workspace, workspace_bytes(), stream.handle());
+    }
+    const Blas& blas = context_.blas();
     const GemmCall& call = library_call();
+    const int algorithm =
+        plan_.algorithm().has_cublas() ? plan_.algorithm().cublas().algorithm() : kGemmDefault;
     GS_ASSIGN_OR_RETURN(Handle handle, stream.BlasHandle());
     GS_RETURN_IF_ERROR(blas.cublasSetWorkspace_v2(handle, workspace, workspace_bytes()));
 
@@ -105,37 +89,24 @@ class ClassicRoutine final : public GemmRoutine {
             handle, op(call.a()), op(call.b()), narrow(call.m()), narrow(call.n()),
             narrow(call.k()), alpha.address(), skip(at.a, call.a()), in, narrow(call.a().ld()),
             skip(at.b, call.b()), in, narrow(call.b().ld()), beta.address(), skip(at.d, call.d()),
-            out, narrow(call.d().ld()), ComputeTypeOf(call), algorithm_));
+            out, narrow(call.d().ld()), ComputeTypeOf(call), algorithm));
       } else {
         GS_RETURN_IF_ERROR(blas.cublasGemmStridedBatchedEx(
             handle, op(call.a()), op(call.b()), narrow(call.m()), narrow(call.n()),
             narrow(call.k()), alpha.address(), skip(at.a, call.a()), in, narrow(call.a().ld()),
             call.a().batch_stride(), skip(at.b, call.b()), in, narrow(call.b().ld()),
             call.b().batch_stride(), beta.address(), skip(at.d, call.d()), out,
-            narrow(call.d().ld()), call.d().batch_stride(), count, ComputeTypeOf(call),
-            algorithm_));
+            narrow(call.d().ld()), call.d().batch_stride(), count, ComputeTypeOf(call), algorithm));
       }
     }
     return absl::OkStatus();
   }
 
-  int algorithm_;
-};
-
-class LtRoutine final : public GemmRoutine {
- public:
-  LtRoutine(const Context& context, const proto::CublasPlan& plan, LtPlan lt)
-      : GemmRoutine(context, plan, lt.separate), lt_(std::move(lt)) {}
-
- private:
-  absl::Status Multiply(CudaStream& stream, const CallAddresses& addresses,
-                        void* workspace) const override {
-    const std::lock_guard lock(mutex_);
-    return lt_.matmul.Run(lt_.choice, addresses, workspace, workspace_bytes(), stream.handle());
-  }
-
-  LtPlan lt_;
-  mutable std::mutex mutex_;
+  const Context& context_;
+  proto::CublasPlan plan_;
+  std::optional<LtPlan> lt_;
+  std::unique_ptr<Kernel> epilogue_;
+  mutable std::mutex mutex_;  // For `lt_`.
 };
 
 // A ReLU must pass NaN on, and cuBLASLt does not say whether its own does. So we try it.
@@ -160,25 +131,22 @@ absl::Status CheckNanSurvives(const Context& context, const GemmCall& call, cons
   return absl::FailedPreconditionError("this algorithm's ReLU turns NaN into a number");
 }
 
-absl::StatusOr<std::unique_ptr<GemmRoutine>> MakeRoutine(const Context& context,
-                                                         const proto::CublasPlan& plan) {
+// Nothing if classic cuBLAS is to run.
+absl::StatusOr<std::optional<LtPlan>> LoadLt(const Context& context,
+                                             const proto::CublasPlan& plan) {
   const proto::CudaAlgorithm& algorithm = plan.algorithm();
+  if (algorithm.has_cublas()) return std::nullopt;
   const int64_t workspace = algorithm.library_workspace_bytes();
-  if (algorithm.has_cublas())
-    return std::make_unique<ClassicRoutine>(context, plan, algorithm.cublas().algorithm());
   const bool separate = algorithm.cublas_lt().separate_epilogue();
   if (!algorithm.cublas_lt().has_config()) {
-    std::optional<LtPlan> lt =
-        AskHeuristic(context, plan.call(), plan.product(), separate, workspace);
-    if (lt) return std::make_unique<LtRoutine>(context, plan, *std::move(lt));
-    return std::make_unique<ClassicRoutine>(context, plan, kGemmDefault);
+    return AskHeuristic(context, plan.call(), plan.product(), separate, workspace);
   }
   GS_ASSIGN_OR_RETURN(LtMatmul matmul,
                       LtMatmul::Create(context, separate ? plan.product() : plan.call()));
   GS_ASSIGN_OR_RETURN(LtChoice choice, matmul.Rebuild(algorithm.cublas_lt().config(), workspace));
   LtPlan lt = {std::move(matmul), std::move(choice), separate};
   GS_RETURN_IF_ERROR(CheckNanSurvives(context, plan.call(), lt));
-  return std::make_unique<LtRoutine>(context, plan, std::move(lt));
+  return lt;
 }
 
 }  // namespace
@@ -203,9 +171,12 @@ bool Broadcasts(const GemmCall& call) {
 absl::StatusOr<std::unique_ptr<Routine>> LoadGemm(const Context& context,
                                                   const proto::CublasPlan& plan,
                                                   const KernelLibrary& kernels) {
-  GS_ASSIGN_OR_RETURN(std::unique_ptr<GemmRoutine> routine, MakeRoutine(context, plan));
-  GS_RETURN_IF_ERROR(routine->FindEpilogue(kernels));
-  return routine;
+  GS_ASSIGN_OR_RETURN(std::optional<LtPlan> lt, LoadLt(context, plan));
+  std::unique_ptr<Kernel> epilogue;
+  if (lt ? lt->separate : plan.has_product()) {
+    GS_ASSIGN_OR_RETURN(epilogue, kernels.Find(plan.epilogue()));
+  }
+  return std::make_unique<GemmRoutine>(context, plan, std::move(lt), std::move(epilogue));
 }
 
 }  // namespace gemmsmith::cuda

@@ -6,13 +6,13 @@
 #include "base/status_macros.h"
 #include "compiler/backends/cuda/cuda_kernel_generator.h"
 #include "compiler/codegen/scalar_expression.h"
-#include "compiler/codegen/storage.h"
 #include "ir/types.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace gemmsmith::cuda {
 namespace {
 
+using gpu::Array;
 using gpu::Digits;
 using ThreadBody = std::function<void(Emitter&, Digits)>;
 
@@ -34,24 +34,11 @@ proto::KernelLaunch LaunchOf(const std::string& symbol, int64_t count) {
 }
 
 // One of a kernel's buffers.
-class Elements {
- public:
-  Elements(Emitter& emitter, int buffer, ElementType type, int64_t byte_offset = 0)
-      : code_(emitter.code()),
-        type_(FromElementType(code_.builder().getContext(), type)),
-        start_(code_.Address(emitter.buffer(buffer), code_.Int(8), byte_offset)) {}
-
-  Val Address(Val index) const { return code_.Address(start_, StorageType(type_), index); }
-  Val Get(Val index) const {
-    return FromStorage(code_.Load(StorageType(type_), Address(index)), type_);
-  }
-  void Set(Val index, Val value) const { code_.Store(ToStorage(value, type_), Address(index)); }
-
- private:
-  Code& code_;
-  mlir::Type type_;
-  Val start_;
-};
+Array Elements(Emitter& emitter, int buffer, ElementType type, int64_t byte_offset = 0) {
+  Code& code = emitter.code();
+  return {code.Address(emitter.buffer(buffer), code.Int(8), byte_offset),
+          FromElementType(code.builder().getContext(), type)};
+}
 
 void EmitEpilogue(const proto::CublasPlan& plan, const ScalarExpression& function, Emitter& emitter,
                   Digits digits) {
@@ -62,9 +49,9 @@ void EmitEpilogue(const proto::CublasPlan& plan, const ScalarExpression& functio
     return digits.rest() * matrix.batch_stride() + column * matrix.ld() + row;
   };
   const ElementType type = call.d().type();
-  const Elements d(emitter, 3, type);
+  const Array d = Elements(emitter, 3, type);
   // Buffers must not alias, so a product that lies in D is read through D.
-  const Elements product(emitter, type == call.accumulator() ? 3 : 0, call.accumulator());
+  const Array product = Elements(emitter, type == call.accumulator() ? 3 : 0, call.accumulator());
   Val value = product.Get(in(plan.product().d())) * call.alpha();
   if (call.adds_c()) value = Fma(Elements(emitter, 1, type).Get(in(call.c())), call.beta(), value);
   if (call.has_bias_buffer()) value = value + Elements(emitter, 2, type).Get(row);
@@ -85,7 +72,7 @@ class EighThread {
         column_(digits.Take(n_)),
         row_(digits.Take(n_)),
         matrix_(digits.rest()),
-        words_(emitter, 3, proto::I32, plan.peaks_offset()) {}
+        words_(Elements(emitter, 3, proto::I32, plan.peaks_offset())) {}
 
   // Raises the matrix's peak, from 0, to the greatest exponent field in its triangle.
   void Measure() {
@@ -114,7 +101,7 @@ class EighThread {
   }
 
  private:
-  Elements Buffer(int number) const { return {emitter_, number, problem_.type()}; }
+  Array Buffer(int number) const { return Elements(emitter_, number, problem_.type()); }
   Val Index(Val row, Val column) const { return (matrix_ * n_ + row) * n_ + column; }
 
   Val ReadSymmetric() const {
@@ -139,7 +126,7 @@ class EighThread {
   Emitter& emitter_;
   Code& code_;
   Val column_, row_, matrix_;
-  Elements words_;  // The peaks, and then the values of `info`.
+  Array words_;  // The peaks, and then the values of `info`.
 };
 
 }  // namespace

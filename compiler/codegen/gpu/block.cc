@@ -38,17 +38,16 @@ int64_t StoredBytes(mlir::Type element) { return StorageType(element).getIntOrFl
 
 int64_t Array::ElementBytes(mlir::Type element) { return StoredBytes(ComputeType(element)); }
 
-mlir::Type Array::Stored() const { return StorageType(ComputeType(element_)); }
+Val Array::Address(Val index) const {
+  return base_.code().Address(base_, StorageType(element_), index);
+}
 
 Val Array::Get(Val index) const {
-  Code& code = base_.code();
-  return FromStorage(code.Load(Stored(), code.Address(base_, Stored(), index)),
-                     ComputeType(element_));
+  return FromStorage(base_.code().Load(StorageType(element_), Address(index)), element_);
 }
 
 void Array::Set(Val index, Val value) const {
-  Code& code = base_.code();
-  code.Store(ToStorage(value, ComputeType(element_)), code.Address(base_, Stored(), index));
+  base_.code().Store(ToStorage(value, element_), Address(index));
 }
 
 Block::Block(Emitter& emitter, Val number, int threads, Val shared, Val scratch)
@@ -77,11 +76,11 @@ Val Block::Exchange(Val value, int mask) {
 Array Block::SharedArray(mlir::Type element, int64_t count) {
   const Val base = code().Address(shared_, code().Int(8), shared_bytes_);
   shared_bytes_ += static_cast<int64_t>(llvm::alignTo(count * Array::ElementBytes(element), 8));
-  return {base, element};
+  return {base, ComputeType(element)};
 }
 
 Array Block::ScratchArray(mlir::Type element, int64_t byte_offset) {
-  return {code().Address(scratch_, code().Int(8), byte_offset), element};
+  return {code().Address(scratch_, code().Int(8), byte_offset), ComputeType(element)};
 }
 
 int64_t ScratchSpace::Take(int64_t bytes) {

@@ -23,18 +23,18 @@ inline constexpr int kMostThreads = 512;
 // The widest load or store.
 inline constexpr int kVectorBytes = 16;
 
-// Shared memory or scratch memory, holding values in their ComputeType.
+// Elements in memory of any kind.
 class Array {
  public:
   Array(Val base, mlir::Type element) : base_(base), element_(element) {}
+  Val Address(Val index) const;
   Val Get(Val index) const;
   void Set(Val index, Val value) const;
 
+  // In shared memory and scratch memory, which hold values in their ComputeType.
   static int64_t ElementBytes(mlir::Type element);
 
  private:
-  mlir::Type Stored() const;
-
   Val base_;
   mlir::Type element_;
 };
