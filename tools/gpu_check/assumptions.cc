@@ -1,6 +1,5 @@
 #include "tools/gpu_check/assumptions.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>

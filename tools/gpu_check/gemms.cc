@@ -49,14 +49,6 @@ T Pick(std::mt19937& random, std::initializer_list<T> choices) {
 
 bool OneIn(std::mt19937& random, unsigned count) { return random() % count == 0; }
 
-void SetDense(proto::MatrixLayout& layout, ElementType type, int64_t rows, int64_t columns) {
-  layout.set_type(type);
-  layout.add_batch_strides(rows * columns);
-  layout.set_row_stride(columns);
-  layout.set_column_stride(1);
-  layout.set_alignment(kBufferAlignment);
-}
-
 // Stacks the dimensions in a random order, with gaps. A dimension of size 1 gets any stride.
 proto::MatrixLayout RandomLayout(std::mt19937& random, const Gemm& gemm, ElementType type,
                                  int64_t rows, int64_t columns, bool transposed, bool broadcasts) {
@@ -130,16 +122,13 @@ absl::StatusOr<DeviceAddress> Place(const Backend& backend, const Matrices& matr
 }  // namespace
 
 proto::Problem DenseGemm(ElementType type, int64_t batch, int64_t m, int64_t n, int64_t k) {
-  proto::Problem problem;
+  proto::Problem problem = PlainGemm(type, {m, n, k});
   Gemm& gemm = *problem.mutable_gemm();
   gemm.add_batch(batch);
-  gemm.set_m(m);
-  gemm.set_n(n);
-  gemm.set_k(k);
-  gemm.set_alpha(1);
-  SetDense(*gemm.mutable_a(), type, m, k);
-  SetDense(*gemm.mutable_b(), type, k, n);
-  SetDense(*gemm.mutable_d(), type, m, n);
+  gemm.mutable_a()->add_batch_strides(m * k);
+  gemm.mutable_b()->add_batch_strides(k * n);
+  gemm.mutable_d()->add_batch_strides(m * n);
+  gemm.mutable_b()->clear_constant();
   return problem;
 }
 
