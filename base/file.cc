@@ -71,6 +71,8 @@ absl::Status FileError(absl::string_view action, const std::string& path, int er
 
 absl::StatusOr<std::string> ReadFile(const std::string& path, int64_t max_bytes) {
   const OutsideScope may_wait_for_a_pipe;
+  // Standard input cannot be opened again when it is a socket, as Node.js makes it.
+  if (path == "/dev/stdin") return ReadToEnd(STDIN_FILENO, path, max_bytes);
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return FileError("read", path);
   const absl::Cleanup closer = [descriptor] { close(descriptor); };

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <memory>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -11,6 +9,7 @@
 #include "compiler/pipeline/pipeline.h"
 #include "llvm/Support/CommandLine.h"
 #include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassRegistry.h"
 #include "mlir/Support/Timing.h"
 
 namespace gemmsmith {
@@ -29,55 +28,42 @@ FlagReader ReadPasses(std::vector<std::string>& to) {
   };
 }
 
-// Null if it would choose no pass.
-std::function<bool(mlir::Pass*, mlir::Operation*)> Choose(bool all,
-                                                          const std::vector<std::string>& names) {
-  if (!all && names.empty()) return nullptr;
-  return [all, names](mlir::Pass* pass, mlir::Operation*) {
-    return all || std::ranges::count(names, pass->getArgument().str()) > 0;
-  };
+absl::Status CheckCount(absl::string_view value) {
+  int count = 0;
+  return ReadInteger(count, 0, std::numeric_limits<int>::max())(value);
+}
+
+absl::Status CheckDisplay(absl::string_view value) {
+  return value == "list" || value == "tree" ? absl::OkStatus()
+                                            : absl::InvalidArgumentError("list or tree");
 }
 
 }  // namespace
 
 void PassFlags::AddTo(FlagSet& flags) {
-  flags.Heading("MLIR's usual flags");
-  flags.Add("--mlir-print-ir-before=A,B", "Print the graph before these passes.",
-            ReadPasses(print_before_));
-  flags.Add("--mlir-print-ir-after=A,B", "Print it after these.", ReadPasses(print_after_));
-  flags.Add("--mlir-print-ir-before-all", "Before every pass.", ReadSwitch(print_before_all_));
-  flags.Add("--mlir-print-ir-after-all", "After every pass.", ReadSwitch(print_after_all_));
-  flags.Add("--mlir-print-ir-after-change", "Only after a pass that changed it.",
-            ReadSwitch(print_after_change_));
-  flags.Add("--mlir-print-ir-after-failure", "Only after a pass that failed.",
-            ReadSwitch(print_after_failure_));
-  flags.Add("--mlir-print-ir-module-scope", "Always print the whole module.",
-            ReadSwitch(print_module_scope_));
-  flags.Add("--mlir-print-ir-tree-dir=DIR", "Print to files in DIR, not to standard error.",
-            ReadText(print_folder_));
-  for (const auto& [name, help] : {std::pair{"--mlir-print-op-generic", "Print generic syntax."},
-                                   std::pair{"--mlir-print-debuginfo", "Print locations."}}) {
-    flags.Add(name, help, [this, name](absl::string_view) {
-      printer_words_.emplace_back(name);
-      return absl::OkStatus();
+  const auto add = [&](absl::string_view spelling, const char* help, FlagReader check = nullptr) {
+    flags.Add(spelling, help, [this, spelling, check](absl::string_view value) {
+      words_.push_back(absl::StrCat(spelling.substr(0, spelling.find('=')), "=", value));
+      return check ? check(value) : absl::OkStatus();
     });
-  }
-  flags.Add("--mlir-elide-elementsattrs-if-larger=N",
-            "Leave out constants of over N elements. Such output cannot be run.",
-            [this](absl::string_view value) {
-              int most = 0;
-              GS_RETURN_IF_ERROR(ReadInteger(most, 0, std::numeric_limits<int>::max())(value));
-              printer_words_.push_back(absl::StrCat("--mlir-elide-elementsattrs-if-larger=", most));
-              return absl::OkStatus();
-            });
-  flags.Add("--mlir-timing", "Print the time that each pass took.", ReadSwitch(timing_));
-  flags.Add("--mlir-timing-display=list|tree", "The slowest first, or in order (the default).",
-            [this](absl::string_view value) {
-              timing_as_list_ = value == "list";
-              return timing_as_list_ || value == "tree"
-                         ? absl::OkStatus()
-                         : absl::InvalidArgumentError("list or tree");
-            });
+  };
+  flags.Heading("MLIR's usual flags");
+  add("--mlir-print-ir-before=A,B", "Print the graph before these passes.",
+      ReadPasses(printed_passes_));
+  add("--mlir-print-ir-after=A,B", "Print it after these.", ReadPasses(printed_passes_));
+  add("--mlir-print-ir-before-all", "Before every pass.");
+  add("--mlir-print-ir-after-all", "After every pass.");
+  add("--mlir-print-ir-after-change", "Only after a pass that changed it.");
+  add("--mlir-print-ir-after-failure", "Only after a pass that failed.");
+  add("--mlir-print-ir-module-scope", "Always print the whole module.");
+  add("--mlir-print-ir-tree-dir=DIR", "Print to files in DIR, not to standard error.");
+  add("--mlir-print-op-generic", "Print generic syntax.");
+  add("--mlir-print-debuginfo", "Print locations.");
+  add("--mlir-elide-elementsattrs-if-larger=N",
+      "Leave out constants of over N elements. Such output cannot be run.", CheckCount);
+  add("--mlir-timing", "Print the time that each pass took.");
+  add("--mlir-timing-display=list|tree", "The slowest first, or in order (the default).",
+      CheckDisplay);
 }
 
 absl::Status PassFlags::Apply(CompileOptions& options) const {
@@ -90,45 +76,36 @@ absl::Status PassFlags::Apply(CompileOptions& options) const {
   pipeline.stop_early = options.stop_early;
   GS_RETURN_IF_ERROR(CheckPassNames(pipeline));
 
-  if (!printer_words_.empty()) {
-    mlir::registerAsmPrinterCLOptions();
-    std::vector<const char*> words = {"opt-tool"};
-    for (const std::string& word : printer_words_) words.push_back(word.c_str());
-    std::string error;
-    llvm::raw_string_ostream stream(error);
-    if (!llvm::cl::ParseCommandLineOptions(static_cast<int>(words.size()), words.data(), "",
-                                           &stream)) {
-      return absl::InvalidArgumentError(error);
-    }
+  if (words_.empty()) return absl::OkStatus();
+
+  // MLIR knows a pass by its name only if the registry has it.
+  for (const std::string& name : PassNames(/*only_optional=*/false)) {
+    mlir::registerPass([name] { return CreateFunctionPass(name, nullptr); });
   }
-  options.printed_passes = print_before_;
-  options.printed_passes.insert(options.printed_passes.end(), print_after_.begin(),
-                                print_after_.end());
-  options.configure_pass_manager = [flags = *this](mlir::PassManager& manager) {
-    flags.Configure(manager);
+  mlir::registerAsmPrinterCLOptions();
+  mlir::registerPassManagerCLOptions();
+  mlir::registerDefaultTimingManagerCLOptions();
+  std::vector<const char*> words = {"opt-tool"};
+  for (const std::string& word : words_) words.push_back(word.c_str());
+  const auto has = [&](const char* flag) {
+    return llvm::any_of(words_, [&](llvm::StringRef word) { return word.starts_with(flag); });
+  };
+  if (has("--mlir-print-ir-after-change") && !has("--mlir-print-ir-after=")) {
+    words.push_back("--mlir-print-ir-after-all");
+  }
+  std::string error;
+  llvm::raw_string_ostream stream(error);
+  if (!llvm::cl::ParseCommandLineOptions(static_cast<int>(words.size()), words.data(), "",
+                                         &stream)) {
+    return absl::InvalidArgumentError(error);
+  }
+  options.printed_passes = printed_passes_;
+  options.configure_pass_manager = [](mlir::PassManager& manager) {
+    // It fails only with threads, and our contexts have none.
+    static_cast<void>(mlir::applyPassManagerCLOptions(manager));
+    mlir::applyDefaultTimingPassManagerCLOptions(manager);
   };
   return absl::OkStatus();
-}
-
-void PassFlags::Configure(mlir::PassManager& manager) const {
-  const bool after_any = print_after_.empty() && (print_after_change_ || print_after_failure_);
-  auto before = Choose(print_before_all_, print_before_);
-  auto after = Choose(print_after_all_ || after_any, print_after_);
-  const bool on_change = print_after_change_ && !print_after_failure_;
-  if ((before || after) && print_folder_.empty()) {
-    manager.enableIRPrinting(std::move(before), std::move(after), print_module_scope_, on_change,
-                             print_after_failure_);
-  } else if (before || after) {
-    manager.enableIRPrintingToFileTree(std::move(before), std::move(after), print_module_scope_,
-                                       on_change, print_after_failure_, print_folder_);
-  }
-  if (timing_) {
-    auto timer = std::make_unique<mlir::DefaultTimingManager>();
-    timer->setEnabled(true);
-    using Display = mlir::DefaultTimingManager::DisplayMode;
-    timer->setDisplayMode(timing_as_list_ ? Display::List : Display::Tree);
-    manager.enableTiming(std::move(timer));
-  }
 }
 
 }  // namespace gemmsmith

@@ -12,8 +12,7 @@
 
 namespace gemmsmith {
 
-// MLIR's own flags of these names know only the passes in its global registry, so they are read
-// here, with the same meanings.
+// MLIR's own flags. They get their help and their errors here, and MLIR then applies them.
 class PassFlags {
  public:
   // This object must outlive `flags`.
@@ -23,19 +22,8 @@ class PassFlags {
   absl::Status Apply(CompileOptions& options) const;
 
  private:
-  void Configure(mlir::PassManager& manager) const;
-
-  std::vector<std::string> print_before_;
-  std::vector<std::string> print_after_;
-  bool print_before_all_ = false;
-  bool print_after_all_ = false;
-  bool print_after_change_ = false;
-  bool print_after_failure_ = false;
-  bool print_module_scope_ = false;
-  std::string print_folder_;
-  bool timing_ = false;
-  bool timing_as_list_ = false;
-  std::vector<std::string> printer_words_;  // For MLIR to read.
+  std::vector<std::string> printed_passes_;
+  std::vector<std::string> words_;  // For MLIR to read.
 };
 
 }  // namespace gemmsmith

@@ -1,6 +1,5 @@
 #include "compiler/import/import.h"
 
-#include <array>
 #include <cstdio>
 #include <utility>
 
@@ -32,21 +31,6 @@ using mlir::Operation;
 using mlir::Value;
 using mlir::func::FuncOp;
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
-
-// Not through /dev/stdin, which cannot be opened when it is a socket, as Node.js makes it.
-absl::StatusOr<std::string> ReadStandardInput() {
-  std::string bytes;
-  std::array<char, 1 << 16> chunk;
-  while (std::feof(stdin) == 0 && std::ferror(stdin) == 0) {
-    bytes.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), stdin));
-    if (std::ssize(bytes) > kMaxModelBytes) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("standard input is larger than the limit of ", kMaxModelBytes, " bytes"));
-    }
-  }
-  if (std::ferror(stdin) != 0) return absl::UnavailableError("cannot read standard input");
-  return bytes;
-}
 
 void NameArguments(FuncOp function, const std::map<Place, std::string>& names) {
   if (function.isExternal() || names.empty()) return;
@@ -296,8 +280,7 @@ absl::StatusOr<Module> ParseModule(mlir::MLIRContext& context, std::string text,
 }
 
 absl::StatusOr<std::string> ReadModel(const std::string& path) {
-  absl::StatusOr<std::string> bytes =
-      path == "-" ? ReadStandardInput() : ReadFile(path, kMaxModelBytes);
+  absl::StatusOr<std::string> bytes = ReadFile(path == "-" ? "/dev/stdin" : path, kMaxModelBytes);
   if (!absl::IsResourceExhausted(bytes.status())) return bytes;
   return absl::ResourceExhaustedError(absl::StrCat(
       bytes.status().message(), ". Pass the weights as arguments, not as constants in the model"));

@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <cstring>
 #include <optional>
-#include <system_error>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -30,12 +29,6 @@ constexpr uint64_t kMaxAlignment = 4096;  // What any mapping has.
 
 absl::Status Require(bool condition, absl::string_view fault) {
   return condition ? absl::OkStatus() : absl::InvalidArgumentError(fault);
-}
-
-absl::Status SystemError(absl::string_view action) {
-  const int error = errno;
-  return {absl::ErrnoToStatusCode(error),
-          absl::StrCat(action, ": ", std::generic_category().message(error))};
 }
 
 absl::StatusOr<absl::string_view> Part(absl::string_view file, uint64_t offset, uint64_t bytes) {
@@ -61,7 +54,7 @@ class Linker {
     GS_RETURN_IF_ERROR(ReadTables());
     GS_ASSIGN_OR_RETURN(const size_t bytes, LayOut());
     void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) return SystemError("cannot map memory");
+    if (mapped == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map memory");
     std::shared_ptr<void> image(mapped, [bytes](void* data) { munmap(data, bytes); });
     image_ = static_cast<std::byte*>(mapped);
     for (size_t i = 0; i < sections_.size(); ++i) {
@@ -75,7 +68,8 @@ class Linker {
     }
     __builtin___clear_cache(static_cast<char*>(mapped), static_cast<char*>(mapped) + bytes);
     if (mprotect(mapped, bytes, PROT_READ | PROT_EXEC) != 0) {
-      return SystemError("the system does not let this process make memory executable");
+      return absl::ErrnoToStatus(errno,
+                                 "the system does not let this process make memory executable");
     }
     return image;
   }

@@ -1,7 +1,6 @@
 // NumPy's .npy format: a magic string, a version, a Python dictionary, and the elements.
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,24 +18,13 @@
 namespace gemmsmith {
 namespace {
 
-struct TypeCode {
-  absl::string_view code;
-  ElementType type;
-};
-// NumPy has no code for bfloat16, and saves ml_dtypes' arrays of it as two opaque bytes.
-constexpr std::array<TypeCode, 13> kTypeCodes = {{{"b1", proto::I1},
-                                                  {"i1", proto::I8},
-                                                  {"i2", proto::I16},
-                                                  {"i4", proto::I32},
-                                                  {"i8", proto::I64},
-                                                  {"u1", proto::U8},
-                                                  {"u2", proto::U16},
-                                                  {"u4", proto::U32},
-                                                  {"u8", proto::U64},
-                                                  {"f2", proto::F16},
-                                                  {"V2", proto::BF16},
-                                                  {"f4", proto::F32},
-                                                  {"f8", proto::F64}}};
+// A letter for the kind of number, and its bytes. NumPy has no code for bfloat16, and saves
+// ml_dtypes' arrays of it as two opaque bytes.
+std::string TypeCode(ElementType type) {
+  if (type == proto::I1) return "b1";
+  if (type == proto::BF16) return "V2";
+  return absl::StrCat(ElementTypeName(type).substr(0, 1), ByteWidth(type));
+}
 
 struct Header {
   TensorSpec spec;
@@ -66,11 +54,10 @@ absl::Status ParseType(absl::string_view value, Header& header) {
   std::optional<absl::string_view> code = Between(value, '\'', '\'');
   if (!code) code = Between(value, '"', '"');
   if (code && !code->empty() && absl::StrContains("<>|=", code->front())) {
-    const auto* found = std::ranges::find(kTypeCodes, code->substr(1), &TypeCode::code);
-    if (found != kTypeCodes.end()) {
-      header.spec.type = found->type;
+    for (int type = proto::I1; type <= proto::ElementType_MAX; ++type) {
+      header.spec.type = static_cast<ElementType>(type);
       header.big_endian = code->front() == '>';
-      return absl::OkStatus();
+      if (code->substr(1) == TypeCode(header.spec.type)) return absl::OkStatus();
     }
   }
   return absl::InvalidArgumentError(

@@ -2,7 +2,6 @@
 // with no gaps between them.
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -25,23 +24,10 @@ using Json = nlohmann::json;
 constexpr size_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The limit of the format's own library.
 
-struct TypeName {
-  ElementType type;
-  const char* name;
-};
-constexpr std::array<TypeName, 13> kTypeNames = {{{proto::I1, "BOOL"},
-                                                  {proto::I8, "I8"},
-                                                  {proto::I16, "I16"},
-                                                  {proto::I32, "I32"},
-                                                  {proto::I64, "I64"},
-                                                  {proto::U8, "U8"},
-                                                  {proto::U16, "U16"},
-                                                  {proto::U32, "U32"},
-                                                  {proto::U64, "U64"},
-                                                  {proto::F16, "F16"},
-                                                  {proto::BF16, "BF16"},
-                                                  {proto::F32, "F32"},
-                                                  {proto::F64, "F64"}}};
+// The format spells the others as our enum does.
+std::string TypeName(ElementType type) {
+  return type == proto::I1 ? "BOOL" : proto::ElementType_Name(type);
+}
 
 struct Entry {
   std::string name;
@@ -73,12 +59,13 @@ absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& object) {
         "its header needs a dtype, a shape of whole numbers, and two ascending data_offsets");
   }
   const auto& spelling = dtype->get_ref<const std::string&>();
-  const auto* type = std::ranges::find(kTypeNames, spelling, &TypeName::name);
-  if (type == kTypeNames.end()) {
+  ElementType type = proto::I1;
+  proto::ElementType_Parse(spelling, &type);
+  if (ByteWidth(type) == 0 || spelling != TypeName(type)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the type ", Quote(spelling), " is not supported; convert it to F32, F16 or BF16"));
   }
-  return Entry{name, {type->type, *shape}, offsets->front(), offsets->back()};
+  return Entry{name, {type, *shape}, offsets->front(), offsets->back()};
 }
 
 // In the order in which they are stored.
@@ -135,8 +122,8 @@ absl::Status CheckEntry(const Entry& entry, int64_t previous_end, int64_t data_b
 std::string HeaderEntry(const std::string& name, const TensorSpec& spec, int64_t offset) {
   return absl::StrFormat(R"(%s:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})",
                          Json(name).dump(-1, ' ', false, Json::error_handler_t::replace),
-                         std::ranges::find(kTypeNames, spec.type, &TypeName::type)->name,
-                         absl::StrJoin(spec.shape, ","), offset, offset + spec.bytes());
+                         TypeName(spec.type), absl::StrJoin(spec.shape, ","), offset,
+                         offset + spec.bytes());
 }
 
 }  // namespace

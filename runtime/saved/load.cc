@@ -1,6 +1,5 @@
 #include "runtime/saved/load.h"
 
-#include <algorithm>
 #include <memory>
 #include <set>
 #include <utility>

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -52,6 +53,30 @@ def test_prints_annotated_mlir_for_standard_input() -> None:
     assert "gemmsmith.gemm" in done.stdout
     assert "selected_algorithm" in done.stdout
     assert "no weights are declared" in done.stderr
+
+
+def test_standard_input_may_be_a_socket() -> None:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(DOT.encode())
+        ours.shutdown(socket.SHUT_WR)
+        words = [TOOLS / "opt-tool", "--autotune-level=0", "--device=cpu", "/dev/stdin"]
+        assert b"gemmsmith.gemm" in subprocess.check_output(words, stdin=theirs)
+
+
+def test_prints_the_graph_around_the_passes_that_are_named() -> None:
+    def dumps(*words: Word) -> list[str]:
+        printed = opt_tool("dot.mlir", *words).stderr
+        return re.findall(r"IR Dump (\w+ [a-z-]+)", printed)
+
+    named = dumps("--mlir-print-ir-before=legalize,normalise", "--mlir-print-ir-after=fuse-loops")
+    assert named == ["Before legalize", "Before normalise", "After fuse-loops"]
+    changed = dumps("--mlir-print-ir-after-change")
+    assert "After normalise" in changed
+    assert "After share-beams" not in changed
+    assert "After share-beams" in dumps("--mlir-print-ir-after-all")
+    assert "share-beams" in opt_tool("dot.mlir", "--mlir-timing").stderr
+    assert "some of legalize" in opt_tool("dot.mlir", "--mlir-print-ir-after=x", status=2).stderr
 
 
 def test_takes_tensors_by_position_by_name_and_from_npy() -> None:
