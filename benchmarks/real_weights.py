@@ -90,7 +90,7 @@ def t5(options: gemmsmith.Options) -> bool:
 
 
 def minilm(options: gemmsmith.Options) -> bool:
-    embedder = embedding_service.Embedder((16, 128), **options)
+    embedder = embedding_service.Embedder(**options)
     client = TestClient(embedding_service.create_app(embedder))
     texts = ["", *SENTENCES, " ".join(SENTENCES)]
 
@@ -99,14 +99,14 @@ def minilm(options: gemmsmith.Options) -> bool:
 
     def unpadded(text: str) -> Any:
         tokens = torch.tensor([embedder.tokenizer.encode(text).ids])
-        return embedder.module(tokens, torch.ones_like(tokens))
+        return embedder.module(tokens)
 
     with ThreadPoolExecutor(4) as pool:
         answers = torch.tensor(list(pool.map(served, texts)))
     close, verdict = _judge(answers, torch.stack(list(map(unpadded, texts))))
-    for length in embedder.buckets:
-        inputs = embedder.pad(embedder.tokenizer.encode(texts[-1]).ids[:length])
-        ours, theirs = (partial(m, *inputs) for m in (embedder.compiled, embedder.module))
+    for length in (16, 128):
+        tokens = torch.tensor([embedder.tokenizer.encode(texts[-1]).ids[:length]])
+        ours, theirs = (partial(m, tokens) for m in (embedder.compiled, embedder.module))
         _report(f"MiniLM, {length} tokens", verdict, ours, theirs)
     return close
 

@@ -2,12 +2,11 @@
 
     curl localhost:8000/embed -H 'Content-Type: application/json' -d '{"texts": ["Hello."]}'
 
-Each text is padded to the next of a few lengths, and each of those is compiled before the service
-starts. Requests run on several threads at once, and share the compiled models.
+The model is traced once, and takes texts of any length with no padding. Requests run on several
+threads at once, and share it. Set GEMMSMITH_CACHE to a folder to make later starts quick.
 """
 
 import argparse
-from collections.abc import Sequence
 from typing import Annotated, Any, Unpack
 
 import fastapi
@@ -18,7 +17,7 @@ import transformers
 import gemmsmith
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-BUCKETS = (16, 32, 64, 128, 256)  # Longer texts are cut, as the model's authors do.
+MOST_TOKENS = 256  # Longer texts are cut, as the model's authors do.
 
 
 class MeanPooled(torch.nn.Module):
@@ -26,31 +25,23 @@ class MeanPooled(torch.nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        states = self.encoder(tokens, mask).last_hidden_state
-        return torch.nn.functional.normalize((states * mask[..., None]).sum(1))
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.normalize(self.encoder(tokens).last_hidden_state.mean(1))
 
 
 class Embedder:
-    def __init__(self, buckets: Sequence[int] = BUCKETS, **options: Unpack[gemmsmith.Options]):
-        self.buckets = sorted(buckets)
+    def __init__(self, **options: Unpack[gemmsmith.Options]) -> None:
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(MODEL)
         # Set up once, since changing a tokenizer's settings is not safe among threads.
-        self.tokenizer, self.pad_token = tokenizer.backend_tokenizer, tokenizer.pad_token_id
+        self.tokenizer = tokenizer.backend_tokenizer
         self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(self.buckets[-1])
+        self.tokenizer.enable_truncation(MOST_TOKENS)
         self.module = MeanPooled(transformers.AutoModel.from_pretrained(MODEL)).eval()
-        self.compiled = gemmsmith.from_torch(self.module, **options)
-        for length in self.buckets:
-            self.compiled(*self.pad([self.pad_token] * length))
-
-    def pad(self, tokens: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        spare = next(length for length in self.buckets if length >= len(tokens)) - len(tokens)
-        mask = [1] * len(tokens) + [0] * spare
-        return torch.tensor([tokens + [self.pad_token] * spare]), torch.tensor([mask])
+        self.compiled = gemmsmith.optimize(self.module, **options)
+        self.embed("The first call traces the model, so it comes before any request.")
 
     def embed(self, text: str) -> list[float]:
-        return list(self.compiled(*self.pad(self.tokenizer.encode(text).ids))[0].tolist())
+        return list(self.compiled(torch.tensor([self.tokenizer.encode(text).ids]))[0].tolist())
 
 
 class Request(pydantic.BaseModel):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from gemmsmith import _native
 from gemmsmith._arrays import TensorInfo
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from gemmsmith._jax import Function
     from gemmsmith._torch.frontend import Module
 
+_Module = TypeVar("_Module", bound="torch.nn.Module")
+
 __version__ = _native.version()
 __all__ = [
     "CheckFailedError",
@@ -40,6 +42,7 @@ __all__ = [
     "from_torch",
     "jit",
     "load",
+    "optimize",
 ]
 
 
@@ -86,11 +89,24 @@ def from_torch(
     as torch.export's would. `context` lists the positional arguments that `bind` takes.
     """
     from gemmsmith._torch.frontend import Module
+    from gemmsmith._torch.trace import Settings
 
-    compiled = Module(module, context, options, dynamic_shapes)
+    compiled = Module(module, Settings(tuple(sorted(set(context))), dynamic_shapes), options)
     if example_inputs is not None:
         compiled.specialize(*_as_call(example_inputs))
     return compiled
+
+
+def optimize(module: _Module, **options: Unpack[Options]) -> _Module:
+    """A module that stands wherever `module` did, and runs compiled for any batch and length.
+
+    It is an instance of the module's class, and shares all its state. On the CPU, a module with
+    16-bit weights keeps them so, but computes and answers as `module.float()` would.
+    """
+    from gemmsmith._torch import optimized
+
+    twin: _Module = optimized.optimize(module, options)
+    return twin
 
 
 def export(

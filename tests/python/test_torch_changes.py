@@ -156,7 +156,7 @@ def test_unchanged_weights_are_packed_once(compiles, monkeypatch):
     monkeypatch.delattr(gemmsmith.Model, "with_weights")
     module = Network()
     compiled = gemmsmith.from_torch(module, torch.arange(4), **CPU)
-    monkeypatch.delattr("gemmsmith._torch.frontend.Capture")
+    monkeypatch.delattr("gemmsmith._torch.capture.capture")
     for mode in MODES:
         with mode():
             assert_close(compiled(torch.arange(4)), module(torch.arange(4)))
@@ -329,3 +329,14 @@ def test_dropping_the_wrapper_frees_the_module_and_its_models():
     del module, compiled
     gc.collect()
     assert [each() for each in held] == [None] * 3
+
+
+def test_an_argument_that_is_a_parameter():
+    class Tied(nn.Linear):
+        def forward(self, x):
+            return x + (1 if x is self.bias else 2) * self.bias
+
+    module = Tied(4, 4)
+    compiled = from_torch(module)
+    for x in (nn.Parameter(torch.ones(4)), module.bias, nn.Parameter(torch.ones(4))):
+        assert_close(compiled(x), module(x))

@@ -148,7 +148,9 @@ def test_guards_keep_answers_right(name, sizes):
 
 def test_the_guard_that_failed_is_logged(traces):
     assert_agrees(symbolic(GUARDED["branch"]), GUARDED["branch"], [(2, 5), (3, 6), (2, 3)])
-    assert traces()[1:] == ["a guard of the last trace failed: 4 <= L['args'][0].size()[1]"]
+    assert traces()[1:] == [
+        "since the last trace, 4 <= L['args'][0].size()[1] is now False, not True"
+    ]
 
 
 def test_an_empty_tensor_has_its_own_trace():
@@ -165,7 +167,7 @@ def test_a_size_varies_once_a_second_value_comes(traces):
         x = torch.randn(2, length, 6)
         assert_close(compiled(x), module(x))
     assert [model.parameters[0].shape for model in compiled.models] == [(2, 3, 6), (2, -1, 6)]
-    assert "size mismatch at index 1" in traces()[1]
+    assert "is now torch.float32 [2, 4, 6]" in traces()[1]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ AOTAutograd turns it into ATen ops with no mutation, and remakes the results tha
 import functools
 import operator
 import re
+import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -22,9 +23,12 @@ from gemmsmith._errors import Error
 from gemmsmith._torch.aliasing import find_overlap
 from gemmsmith._torch.convert import empty_like
 from gemmsmith._torch.decompositions import whole_ops_kept
+from gemmsmith._torch.fingerprint import DoubtError, is_pytorchs
 from gemmsmith._torch.partition import Partitioner
 from gemmsmith._torch.segment import MakeSegment
 from gemmsmith._torch.symbols import replace_ones
+
+_LIBRARIES = ("_operator", "builtins", "math", "operator", "torch", "None")
 
 
 def _refuse_backward(*_: object) -> NoReturn:
@@ -70,6 +74,36 @@ def _origin(node: Node) -> tuple[int, list[str]]:
     return getattr(description, "idx", -1), path
 
 
+def _needs_wrapper(aten: torch.fx.GraphModule, effects: Any, inputs: int) -> bool:
+    """Whether AOTAutograd has work to do around each call of a graph that is only segments."""
+    origins = list(map(_origin, aten.graph.find_nodes(op="placeholder")))
+    return bool(
+        origins != [(i, []) for i in range(inputs)]
+        or effects.num_mutated_inp_runtime_indices
+        or effects.num_outputs_aliased
+        or effects.num_intermediate_bases
+        or effects.tokens
+        or effects.grad_enabled_mutation is not None
+    )
+
+
+def _foreign_calls(graph: torch.fx.GraphModule) -> Iterator[str]:
+    """The functions in Dynamo's graph that are not PyTorch's, and that it has not looked inside."""
+    for node in graph.graph.nodes:
+        if isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            is_foreign = not str(node.target).startswith(("aten.", "prims."))
+        elif isinstance(node.target, types.FunctionType):
+            is_foreign = not is_pytorchs(node.target.__code__)
+        else:
+            module = str(getattr(node.target, "__module__", "torch")).partition(".")[0]
+            is_foreign = callable(node.target) and module not in _LIBRARIES
+        if is_foreign or node.op == "call_module":
+            yield str(getattr(node.target, "__name__", node.target))
+        elif node.op == "get_attr":
+            inner = operator.attrgetter(node.target)(graph)
+            yield from _foreign_calls(inner) if isinstance(inner, torch.fx.GraphModule) else ()
+
+
 def describe_input(node: Node, example: object) -> tuple[str, Role]:
     """A name such as norm.bias, and a role. A module's own tensors are weights."""
     source = node._dynamo_source
@@ -102,6 +136,9 @@ class CompiledGraph:
         self._grad_enabled = torch.is_grad_enabled()
         self._described = list(map(describe, inputs, examples))
         self._dense = [i for i, example in enumerate(examples) if _is_dense(example)]
+        self._widened = {
+            i for i in self._dense if examples[i].dtype != inputs[i].meta["example_value"].dtype
+        }
         self._written: set[int] = set()
         self._viewed: dict[int, int] = {}  # The input that a result is a view of.
 
@@ -116,6 +153,9 @@ class CompiledGraph:
             for node in aten.graph.find_nodes(op="placeholder"):
                 if (index := _origin(node)[0]) >= 0:
                     node.meta["argument"] = self._described[index]
+                    if index in self._widened:
+                        node.meta["stored_as"] = examples[index].dtype
+            self._needs_wrapper = _needs_wrapper(aten, effects, len(inputs))
             self._aten = aten
             return make_boxed_func(lambda *inputs: self._forward(*inputs))
 
@@ -133,7 +173,10 @@ class CompiledGraph:
         if env := TracingContext.get().fake_mode.shape_env:
             replace_ones(env)
         partitioner = Partitioner(self._aten, make_segment, whole)
-        self._forward: Callable[..., Any] = partitioner.run().forward
+        self._divided = partitioner.run()
+        self._forward: Callable[..., Any] = self._divided.forward
+        if whole and not self._needs_wrapper and not self._written:
+            self._run = self._forward
         self._segments = partitioner.calls
 
         # Dynamo's own tensors say what autograd would record.
@@ -158,15 +201,30 @@ class CompiledGraph:
         for segment, nodes in self._segments:
             segment.prepare(list(map(value_of, nodes)))
 
+    def as_function(self) -> Any:
+        """A method that does all that a call does, and never uses `self`. Or raises DoubtError."""
+        if name := next(_foreign_calls(self._graph), None):
+            raise DoubtError(f"no guard would notice a change to {name}")
+        if self._run is not self._forward or self._tracked_results:
+            raise DoubtError("it changes a tensor that it is given, or returns a view of one")
+        if self._divided.graph.find_nodes(op="get_attr"):
+            raise DoubtError("it holds a large constant")
+        return type(self._divided).forward
+
     def __call__(self, *inputs: Any) -> Any:
         if self._written and self._writes_shared_memory(inputs):
             with torch.set_grad_enabled(self._grad_enabled):
-                return self._graph(*inputs)
+                return self._graph(*self._widen(inputs))
         results = self._run(*inputs)
         if self._tracked_results or self._tracked_updates:
             with torch.enable_grad():
                 return self._track(inputs, list(results))
         return results
+
+    def _widen(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        if self._widened & self._written:
+            raise Error("a 16-bit tensor that the module changes must not overlap another input")
+        return [x.float() if i in self._widened else x for i, x in enumerate(inputs)]
 
     def _track(self, inputs: Sequence[Any], results: list[Any]) -> list[Any]:
         sources = [inputs[i] for i in self._sources]

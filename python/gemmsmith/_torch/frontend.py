@@ -1,4 +1,7 @@
-"""The two front doors for PyTorch: from_torch's Module, and the backend for torch.compile."""
+"""The two front doors for PyTorch: from_torch's Module, and the backend for torch.compile.
+
+PyTorch's tracers take seconds to import, so that waits until something has to be traced.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +11,22 @@ import logging
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from gemmsmith import _cache
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._model import Model, Options, check_options
-from gemmsmith._torch.capture import Capture, ModuleFailsError, NotOneGraphError, capture_in_pieces
-from gemmsmith._torch.compiled_graph import CompiledGraph
 from gemmsmith._torch.segment import BOUND_CONTEXT, Segment, Signature
-from gemmsmith._torch.symbols import Generality, Symbols, allow_fixing_marked_sizes
-from gemmsmith._torch.tracing import LOCK
-from gemmsmith._torch.varying import VaryingSizes, read_dynamic_shapes
+from gemmsmith._torch.trace import History, Settings, Trace
+from gemmsmith._torch.trace_cache import TraceCache
 
-# For one set of arguments. A module that counts its calls needs a new capture for each, and this
+# For one set of arguments. A module that counts its calls needs a new trace for each, and this
 # bounds their memory. It is torch.compile's own limit on the variants of a function.
-_MOST_CAPTURES = 8
-
+_MOST_TRACES = 8
 
 _log = logging.getLogger("gemmsmith")
 
@@ -70,23 +70,16 @@ class _Segments:
 class Module:
     """A PyTorch module that is traced again whenever anything that it reads has changed."""
 
-    def __init__(
-        self,
-        module: torch.nn.Module,
-        context: Iterable[int],
-        options: Options,
-        dynamic_shapes: object = None,
-        leading: int = 0,
-    ) -> None:
-        """The first `leading` sizes of each argument are symbols from the first trace."""
+    def __init__(self, module: torch.nn.Module, settings: Settings, options: Options) -> None:
         self._module = module
-        self._context = sorted(set(context))
-        self._dynamic_shapes, self._leading = dynamic_shapes, leading
-        self._varying = VaryingSizes(leading)
-        # By the kinds of the arguments, the newest first, each with the shapes that it traced.
-        self._captures: dict[Hashable, list[tuple[Capture, object]]] = {}
-        self._newest: Capture | None = None
-        self._last: Capture | None = None
+        self._settings = settings
+        self._context = settings.context
+        self._history: History = {}
+        # By the kinds of the arguments, the newest first, each with its own call's shapes.
+        self._traces: dict[Hashable, list[tuple[Trace, object]]] = {}
+        self._newest: Trace | None = None
+        self._last: Trace | None = None
+        self._cache = _cache.choose(options.get("cache"))
         self._segments = _Segments(options)
         self._broken: set[Hashable] = set()  # The arguments for which there is no one graph.
 
@@ -96,19 +89,19 @@ class Module:
         return self._segments.models()
 
     def __reduce__(self) -> tuple[object, ...]:
-        options = self._segments.options
-        return Module, (self._module, self._context, options, self._dynamic_shapes, self._leading)
+        return Module, (self._module, self._settings, self._segments.options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _is_transforming():
-            return self._module(*args, **kwargs)
+            return self._settings.callee(self._module)(*args, **kwargs)
         return self.specialize(args, kwargs)(self._module, args, kwargs)
 
     def bind(self, *context: Any) -> Callable[..., Any]:
         """A function of the other arguments, which does the work on these ones only once."""
         if len(context) != len(self._context):
             raise InvalidArgumentError(
-                f"bind takes the arguments at positions {self._context}, not {len(context)} values"
+                f"bind takes the arguments at positions {list(self._context)}, "
+                f"not {len(context)} values"
             )
         context = pytree.tree_map(_copy, context)
         bound: weakref.WeakKeyDictionary[Segment, Any] = weakref.WeakKeyDictionary()
@@ -128,73 +121,87 @@ class Module:
     def specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         """The function that does this call, given the module, `args` and `kwargs`."""
         call = {"module": self._module, "args": args, "kwargs": kwargs}
-        capture = self._last
-        if capture is None or not capture.holds(call):
-            capture = self._last = self._capture(call, grad_enabled=False)
-        if capture and capture.needs_gradients and torch.is_grad_enabled():
-            capture = self._capture(call, grad_enabled=True)
-        return capture.run if capture else self._in_pieces
+        trace = self._last
+        if trace is None or not trace.guards.hold(call):
+            trace = self._last = self._trace_for(call, grad_enabled=False)
+        if trace and trace.needs_gradients and torch.is_grad_enabled():
+            trace = self._trace_for(call, grad_enabled=True)
+        return trace.run if trace else self._in_pieces
 
     @functools.cached_property
     def _in_pieces(self) -> Callable[..., Any]:
-        return capture_in_pieces(self._segments.get)
+        from gemmsmith._torch.capture import capture_in_pieces
 
-    def _capture(self, call: dict[str, Any], grad_enabled: bool) -> Capture | None:
+        return capture_in_pieces(self._settings, self._segments.get)
+
+    def _trace_for(self, call: dict[str, Any], grad_enabled: bool) -> Trace | None:
         """An earlier one that holds, or else a new one. None if the call is not one graph."""
-        leaves = pytree.tree_leaves((call["args"], call["kwargs"]))
-        key = grad_enabled, *map(_kind, leaves)
-
-        def find() -> Capture | None:
-            return next((each for each, _ in self._captures.get(key, ()) if each.holds(call)), None)
-
-        if (capture := find()) or key in self._broken:
-            return capture
+        key = grad_enabled, *map(_kind, pytree.tree_leaves((call["args"], call["kwargs"])))
+        if (trace := self._find(key, call)) or key in self._broken:
+            return trace
         if any(not 0 <= position < len(call["args"]) for position in self._context):
             raise InvalidArgumentError(
-                f"context is {self._context}, but {len(call['args'])} arguments are positional"
+                f"context is {list(self._context)}, "
+                f"but {len(call['args'])} arguments are positional"
             )
+        start, cache = time.perf_counter(), None
+        if self._cache and not grad_enabled:
+            cache = TraceCache(self._cache, self._settings, call, key)
+        if cache and (found := cache.find(self._segments.get)):
+            self._history = found[1] | self._history
+            return self._keep(key, call, found[0], "loading the cached trace of", start)
+        return self._capture(key, call, grad_enabled, cache)
+
+    def _capture(
+        self, key: Hashable, call: dict[str, Any], grad_enabled: bool, cache: TraceCache | None
+    ) -> Trace | None:
+        from gemmsmith._torch.capture import ModuleFailsError, NotOneGraphError, capture
+        from gemmsmith._torch.tracing import LOCK
+
         with LOCK:
-            if capture := find():
-                return capture
+            if trace := self._find(key, call):
+                return trace
+            start, make_segment = time.perf_counter(), self._segments.get
             try:
-                capture = self._trace(call, grad_enabled)
-                shapes = [leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor)]
-                kept = [(capture, shapes), *self._captures.get(key, ())]
-                alike = [each for each in kept if each[1] == shapes]
-                self._captures[key] = [each for each in kept if each not in alike[_MOST_CAPTURES:]]
-                return capture
+                trace, codes = capture(
+                    call, self._settings, self._history, make_segment, grad_enabled
+                )
+                if cache:
+                    cache.add(trace, self._history, codes)
+                return self._keep(key, call, trace, "tracing", start)
             except (ModuleFailsError, NotOneGraphError) as error:
                 failure = error
         name = type(self._module).__name__
         if isinstance(failure, ModuleFailsError):
-            self._module(*call["args"], **call["kwargs"])  # Raises PyTorch's own exception.
+            # This raises PyTorch's own exception.
+            self._settings.callee(self._module)(*call["args"], **call["kwargs"])
             raise Error(f"cannot trace {name}, although PyTorch can run it: {failure}")
         if not self._broken:
-            warnings.warn(f"Gemmsmith compiles {name} in pieces: {failure}", RuntimeWarning, 4)
+            warnings.warn(f"Gemmsmith compiles {name} in pieces: {failure}", RuntimeWarning, 5)
         self._broken.add(key)
         return None
 
-    def _trace(self, call: dict[str, Any], grad_enabled: bool) -> Capture:
-        """With as many sizes left open as PyTorch and the lowerings allow."""
-        start, name = time.perf_counter(), type(self._module).__name__
-        declared = read_dynamic_shapes(self._dynamic_shapes, **call)
-        choose = functools.partial(self._varying.choose, declared=declared)
-        for generality in Generality:
-            symbols = Symbols(choose, generality)
-            try:
-                capture = Capture(call, self._context, self._segments.get, grad_enabled, symbols)
-                break
-            except Error as error:
-                if not symbols.any:
-                    raise
-                _log.info("%s is traced again with more of its sizes fixed: %s", name, error)
-        self._varying.record(symbols.shapes)
+    def _find(self, key: Hashable, call: dict[str, Any]) -> Trace | None:
+        return next((each for each, _ in self._traces.get(key, ()) if each.guards.hold(call)), None)
+
+    def _keep(
+        self, key: Hashable, call: dict[str, Any], trace: Trace, work: str, start: float
+    ) -> Trace:
         cause = "it had no trace yet"
         if self._newest is not None:
-            cause = f"a guard of the last trace failed: {self._newest.why_not(call)}"
-        _log.info("tracing %s took %.2f s: %s", name, time.perf_counter() - start, cause)
-        self._newest = capture
-        return capture
+            failure = (
+                self._newest.guards.first_failure(call) or "gradients are wanted, or no longer"
+            )
+            cause = f"since the last trace, {failure}"
+        name = type(self._module).__name__
+        _log.info("%s %s took %.2f s: %s", work, name, time.perf_counter() - start, cause)
+        leaves = pytree.tree_leaves((call["args"], call["kwargs"]))
+        shapes = [leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        kept = [(trace, shapes), *self._traces.get(key, ())]
+        surplus = [id(each) for each in kept if each[1] == shapes][_MOST_TRACES:]
+        self._traces[key] = [each for each in kept if id(each) not in surplus]
+        self._newest = trace
+        return trace
 
 
 def backend(
@@ -204,6 +211,9 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """For torch.compile. Each `mode` asks for tuning or for replay, and both are the default."""
+    from gemmsmith._torch.compiled_graph import CompiledGraph
+    from gemmsmith._torch.symbols import allow_fixing_marked_sizes
+
     if mode is not None and mode not in (modes := torch._inductor.list_mode_options()):
         raise InvalidArgumentError(f"there is no mode {mode!r}; the modes are {', '.join(modes)}")
     segments = _Segments(options or {})

@@ -1,40 +1,71 @@
-"""Dynamo's guards, with a short cut for the many that read a module's own attributes.
+"""The conditions under which a trace does what its module would, in a form that can be stored.
 
-Checking them all takes a millisecond for GPT-2, a fifteenth of its decoding step. A guard on an
-attribute holds for as long as the module's dicts hold the same objects, which is quick to see.
+They are checks on values that Python expressions read from the call and from global variables. A
+large model has thousands, so most calls take a short cut: whatever follows only from the objects
+that the module's dicts hold is unchanged while they hold the same ones, which is quick to see.
 """
 
-import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from types import CodeType
-from typing import Any, TypeVar
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
-from torch._C._dynamo.guards import TensorGuards
-from torch._dynamo.guards import CheckFunctionManager, GuardBuilder
-from torch._guards import Guard
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+import torch.utils._device  # One guard reads the default device from it.
+from torch._C._dynamo.guards import GlobalStateGuard, TensorGuards
 
 from gemmsmith import _native
+from gemmsmith._torch.fingerprint import Fingerprint
 
+# In an expression these stand for its operands. No literal has them, since `repr` escapes them.
+A, B = "\0", "\1"
+MODULE = "L['module']"
+# What any expression may use, besides Python's builtins. `L` has the call's variables by name.
+LIBRARIES = {"math": math, "torch": torch}
+
+Variables = Mapping[str, Any]
 _T = TypeVar("_T")
-_CHILDREN = ("_modules", "_parameters", "_buffers")
-# No backward pass runs, and the others only say how the forward hooks are called.
-_NO_BEARING = ("._backward_hooks", "._backward_pre_hooks", "_hooks_with_kwargs")
-# These read no more of such an object than an _Attributes does.
-_SHALLOW = {
-    torch.nn.Module: ("TYPE_MATCH", "NOT_PRESENT_IN_GENERIC_DICT"),
-    torch.nn.Parameter: ("TENSOR_MATCH",),
-    dict: ("TYPE_MATCH", "EMPTY_NN_MODULE_HOOKS_DICT"),
-    type: ("CLASS_MATCH",),
-}
+
+_SCALARS = (bool, int, float, str, type(None))
+_ATTRIBUTE = re.compile(rf"{A}\.(\w+)")
+_ENTRIES = re.compile(rf"{A}\[('[^']*'|\d+)\]|'[^']*' in {A}|(len|frozenset)\({A}\)")
 
 
-# Dynamo has no guards on these.
-_GLOBAL_HOOKS = [
-    torch.nn.modules.module._global_forward_hooks,
-    torch.nn.modules.module._global_forward_pre_hooks,
-]
+class Read(NamedTuple):
+    expression: str
+    operands: tuple[int, ...] = ()  # The positions of earlier reads.
+
+
+class Check(NamedTuple):
+    """A read must give the same object as it did for the trace, an equal one, or a like tensor."""
+
+    read: int
+    test: Literal["same", "equal", "tensor"]
+    free_sizes: tuple[int, ...] = ()  # The dimensions in which a tensor may differ.
+    free_strides: tuple[int, ...] = ()
+
+    def view(self, tensor: torch.Tensor) -> list[list[int | None]]:
+        both = (tensor.shape, self.free_sizes), (tensor.stride(), self.free_strides)
+        return [[None if d in free else n for d, n in enumerate(each)] for each, free in both]
+
+
+class Conditions:
+    """A list of reads, and of checks on them, that grows with no repeats."""
+
+    def __init__(self) -> None:
+        self.reads: dict[Read, int] = {}
+        self.checks: dict[Check, None] = {}
+
+    def read(self, expression: str, *operands: int) -> int:
+        return self.reads.setdefault(Read(expression, operands), len(self.reads))
+
+    def check(self, *fields: Any) -> None:
+        self.checks[Check(*fields)] = None
 
 
 def same_views_as(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
@@ -44,132 +75,228 @@ def same_views_as(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     return check
 
 
-def _attributes(name: str, module: torch.nn.Module) -> Iterator[tuple[str, object]]:
-    """All that the module and its submodules hold, by the names that Dynamo gives them."""
-    yield name, module
-    yield f"{name}.__class__", type(module)
-    yield from ((f"{name}.{key}", value) for key, value in vars(module).items())
-    for kind in _CHILDREN:
-        for key, child in vars(module).get(kind, {}).items():
-            if isinstance(child, torch.nn.Module):
-                yield from _attributes(f"{name}.{kind}[{key!r}]", child)
-            else:
-                yield f"{name}.{kind}[{key!r}]", child
+def _spell(expression: str, operands: Iterable[str]) -> str:
+    for placeholder, operand in zip((A, B), operands, strict=False):
+        expression = expression.replace(placeholder, operand)
+    return expression
 
 
-def _all_attributes(roots: Mapping[str, torch.nn.Module]) -> dict[str, object]:
-    return {name: value for root in roots.items() for name, value in _attributes(*root)}
+def _is_equal(value: object, expected: object) -> bool:
+    return value is expected or (type(value) is type(expected) and value == expected)
 
 
-def _is_shallow(guard: Guard, value: object) -> bool:
-    parts = value if type(value) is tuple else [value]
-    if all(part is None or type(part) in (bool, int, float, str) for part in parts):
-        return True
-    kind = guard.create_fn_name()
-    return any(isinstance(value, each) and kind in kinds for each, kinds in _SHALLOW.items())
+def _sharing(tensors: Iterable[object], known: Mapping[int, int]) -> list[int]:
+    """Numbers that are equal for the same object. `known` has negative ones, by address."""
+    seen: dict[int, int] = {}
+    return [known.get(id(each)) or seen.setdefault(id(each), len(seen)) for each in tensors]
 
 
-class _Attributes:
-    """Which objects some modules hold, and the types and shapes of their tensors."""
+def _follows_from_entries(expression: str, operand: Any, value: object) -> bool:
+    """Whether a read is decided by which object its operand is, and by which ones that holds."""
+    if isinstance(operand, torch.nn.Module) and (attribute := _ATTRIBUTE.fullmatch(expression)):
+        name = attribute[1]
+        return name in ("__class__", "__dict__") or vars(operand).get(name, vars) is value
+    is_container = type(operand) in (dict, OrderedDict, tuple)
+    if expression == f"type({A})":
+        return is_container or type(operand) in _SCALARS or isinstance(operand, torch.nn.Module)
+    if expression == f"tuple({A})":  # An OrderedDict can change its order and not its entries.
+        return type(operand) is dict
+    return is_container and _ENTRIES.fullmatch(expression) is not None
 
-    def __init__(self, roots: Mapping[str, torch.nn.Module], names: Collection[str]) -> None:
-        found = _all_attributes(roots)
-        modules = [value for value in found.values() if isinstance(value, torch.nn.Module)]
-        named = [found.get(name) for name in names]
-        dicts = [
-            *map(vars, modules),
-            *(vars(module).get(kind, {}) for module in modules for kind in _CHILDREN),
-            *(value for value in named if isinstance(value, dict)),
-        ]
-        self._objects = tuple({id(each): each for each in (*modules, *dicts)}.values())
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_immutable, value))
+    return type(value) in _SCALARS
+
+
+class _Snapshot:
+    """Which objects some modules and dicts hold, and the types and shapes of some tensors."""
+
+    def __init__(self, holders: Iterable[Any], tensors: Iterable[torch.Tensor]) -> None:
+        objects = list(holders)
+        objects += [vars(each) for each in objects if isinstance(each, torch.nn.Module)]
+        self._objects = tuple({id(each): each for each in objects}.values())
         self._parts = _native.list_parts(self._objects)
-        self._tensors = tuple({id(x): x for x in named if isinstance(x, torch.Tensor)}.values())
+        self._tensors = tuple({id(each): each for each in tensors}.values())
         self._same_views = same_views_as(self._tensors)
+        self.addresses = {id(each): -1 - i for i, each in enumerate(self._tensors)}
 
     def unchanged(self) -> bool:
         return _native.has_parts(self._objects, self._parts) and self._same_views(*self._tensors)
 
 
-class _Checker(CheckFunctionManager):
-    """With `short`, leaves out the guards named in `skipped`, on attributes under `roots`."""
-
-    def __init__(self, code: CodeType, graph: Any, short: bool) -> None:
-        self.roots: dict[str, torch.nn.Module] = {}
-        self.skipped: set[str] = set()
-        self._short = short
-        self._known: list[object] = []
-        super().__init__(code, graph)
-
-    def id_ref(self, known: object, _description: str) -> int:
-        """Keeps alive what a guard knows by its address, so that nothing else can take that."""
-        self._known.append(known)
-        return id(known)
-
-    def build_guards(self, guards: list[Guard], *args: Any, **kwargs: Any) -> Any:
-        if self._short:
-            guards = self._shorten(guards, super().build_guards([], *args, **kwargs)[0])
-        return super().build_guards(guards, *args, **kwargs)
-
-    def _shorten(self, guards: list[Guard], reader: GuardBuilder) -> list[Guard]:
-        kept, found = [], dict[str, object]()
-        for guard in sorted(guards, key=lambda guard: len(guard.name)):
-            is_root = guard.name not in found and guard.create_fn_name() == "TYPE_MATCH"
-            if is_root and isinstance(module := reader.get(guard), torch.nn.Module):
-                self.roots[guard.name] = module
-                found.update(_attributes(guard.name, module))
-                kept.append(guard.originating_source.make_guard(GuardBuilder.ID_MATCH))
-        for guard in guards:
-            if guard.name not in found or not _is_shallow(guard, found[guard.name]):
-                kept.append(guard)
-            elif not guard.name.endswith(_NO_BEARING):
-                self.skipped.add(guard.name)
-        return sorted(kept, key=Guard.sort_key)
-
-
 class Guards:
-    """The conditions under which a trace does what its function would.
+    """The checks expect what the reads give for `variables`.
 
-    They are made and checked in the trace's own mode of autograd, whatever the caller's is, so that
-    no_grad, inference_mode and neither of them share one trace.
+    They are made and checked in one mode of autograd, whatever the caller's is, so that no_grad,
+    inference_mode and neither of them share one trace. `scope` has the expressions' other names.
     """
 
-    def __init__(self, code: CodeType, graph: Any) -> None:
-        self._grad_enabled = torch.is_grad_enabled()
-        self._global_hooks = [hooks.copy() for hooks in _GLOBAL_HOOKS]
-        with torch._C._AutoDispatchBelowADInplaceOrView():
-            self._whole, self._short = _Checker(code, graph, False), _Checker(code, graph, True)
-            self._attributes = _Attributes(self._short.roots, self._short.skipped)
+    def __init__(
+        self,
+        reads: Iterable[Read],
+        checks: Iterable[Check],
+        scope: dict[str, Any],
+        variables: Variables,
+        grad_enabled: bool = False,
+    ) -> None:
+        self.reads, self.checks, self.scope = list(reads), list(checks), scope
+        self._grad_enabled = grad_enabled
+        self._names = LIBRARIES | scope
+        expressions = {read.expression for read in self.reads}
+        functions = {
+            each: eval(f"lambda L, a=None, b=None: {_spell(each, 'ab')}", self._names)
+            for each in expressions
+        }
+        self._readers = [(functions[read.expression], read.operands) for read in self.reads]
+        self._as_traced(self._learn, variables)
 
-    def hold(self, variables: Mapping[str, object]) -> bool:
-        """`variables` has the function's arguments, by name."""
-        return self._global_hooks == _GLOBAL_HOOKS and self._as_traced(self._hold, variables)
+    def hold(self, variables: Variables) -> bool:
+        return self._as_traced(self._hold, variables)
 
-    def first_failure(self, variables: Mapping[str, object]) -> str:
-        """The guard that does not hold."""
-        failed = self._as_traced(self._whole.guard_manager.root.check_verbose, variables)
-        parts = [str(part).partition("  #")[0].strip() for part in failed.verbose_code_parts]
-        if len(parts) > 1:  # The guards on sizes fail together, and each is an expression.
-            with contextlib.suppress(Exception):
-                return next(
-                    part for part in parts if not eval(part, SYMPY_INTERP | {"L": variables})
-                )
-        return parts[0] if parts else "the global hooks have changed"
+    def first_failure(self, variables: Variables) -> str | None:
+        return self._as_traced(lambda variables: self._examine(variables)[0], variables)
 
-    def _as_traced(self, check: Callable[[Any], _T], variables: Mapping[str, object]) -> _T:
+    def fingerprint(self, variables: Variables) -> Fingerprint:
+        """Of all that is checked. Processes that get equal ones can use each other's trace."""
+        values, result = self._read(variables, []), Fingerprint()
+        result.add(self._global_state.__getstate__())
+        result.add(self._sharing)
+        for check in self.checks:
+            value = values[check.read]
+            if check.test == "tensor":
+                flags = value.requires_grad, value.is_neg(), value.is_conj()
+                value = type(value), value.dtype, value.device, flags, check.view(value)
+            result.add(value)
+        return result
+
+    def _as_traced(self, work: Callable[[Variables], _T], variables: Variables) -> _T:
         callers = torch.is_grad_enabled()
         torch._C._set_grad_enabled(self._grad_enabled)  # The public form is many times slower.
         try:
             with torch._C._AutoDispatchBelowADInplaceOrView():
-                return check(variables)
+                return work(variables)
         finally:
             torch._C._set_grad_enabled(callers)
 
-    def _hold(self, variables: Mapping[str, object]) -> bool:
-        if not self._short.guard_manager.root.check(variables):
-            return bool(self._whole.guard_manager.root.check(variables))
-        if not self._attributes.unchanged():
-            attributes = _Attributes(self._short.roots, self._short.skipped)
-            if not self._whole.guard_manager.root.check(variables):
-                return False
-            self._attributes = attributes
-        return True
+    def _read(self, variables: Variables, values: list[Any], end: int | None = None) -> list[Any]:
+        """Carries on from the `values` that have been read."""
+        for function, operands in self._readers[len(values) : end]:
+            values.append(function(variables, *[values[i] for i in operands]))
+        return values
+
+    def _tensors(self, values: Sequence[Any], where: Callable[[int], bool]) -> list[Any]:
+        return [values[c.read] for c in self.checks if c.test == "tensor" and where(c.read)]
+
+    def _learn(self, variables: Variables) -> None:
+        values = self._read(variables, [])
+        self._global_state = GlobalStateGuard()
+        self._expected = [self._expect(check, values[check.read]) for check in self.checks]
+        self._sharing = _sharing(self._tensors(values, lambda _: True), {})
+
+        self._covered: set[int] = set()  # The reads for which the snapshot answers.
+        self._holders: set[int] = set()
+        for i, (expression, operands) in enumerate(self.reads):
+            is_open = len(operands) != 1 or operands[0] not in self._covered
+            if expression == MODULE:
+                self._covered.add(i)
+            elif not is_open and _follows_from_entries(expression, values[operands[0]], values[i]):
+                self._covered.add(i)
+                if isinstance(values[operands[0]], dict | torch.nn.Module):
+                    self._holders.add(operands[0])
+        self._snapshot = self._take_snapshot(values)
+        others = self._tensors(values, lambda read: read not in self._covered)
+        self._other_sharing = _sharing(others, self._snapshot.addresses)
+
+    @staticmethod
+    def _expect(check: Check, value: Any) -> Any:
+        if check.test == "tensor":
+            sizes, strides = check.view(value)
+            return TensorGuards(value, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides])
+        is_mutable = check.test == "equal" and type(value) in (list, set)
+        return copy.deepcopy(value) if is_mutable else value
+
+    def _take_snapshot(self, values: Sequence[Any]) -> _Snapshot:
+        holders = (values[i] for i in sorted(self._holders))
+        return _Snapshot(holders, self._tensors(values, self._covered.__contains__))
+
+    def _hold(self, variables: Variables) -> bool:
+        try:
+            others = self._check_the_rest(variables)
+        except Exception:  # What the trace read is no longer there.
+            return False
+        if others is None or not self._global_state.check():
+            return False
+        if self._snapshot.unchanged():
+            return _sharing(others, self._snapshot.addresses) == self._other_sharing
+        failure, values = self._examine(variables)
+        if failure is None:
+            self._snapshot = self._take_snapshot(values)
+        return failure is None
+
+    def _examine(self, variables: Variables) -> tuple[str | None, list[Any]]:
+        """Does every check, with no short cut. Gives the first failure, and what it has read."""
+        values: list[Any] = []
+        if not self._global_state.check():
+            return f"PyTorch's {self._global_state.reason().strip()} has changed", values
+        for check, expected in zip(self.checks, self._expected, strict=True):
+            try:
+                value = self._read(variables, values, check.read + 1)[check.read]
+                if check.test == "tensor" and not expected.check(value):
+                    found = f"{value.dtype} {list(value.shape)}, with strides {value.stride()}"
+                    return f"{self._name(check.read)} is now {found}", values
+                if check.test == "same" and value is not expected:
+                    return f"{self._name(check.read)} is another object", values
+                if check.test == "equal" and not _is_equal(value, expected):
+                    return f"{self._name(check.read)} is now {value!r}, not {expected!r}", values
+            except Exception:
+                return f"{self._name(check.read)} cannot be read as before", values
+        self._read(variables, values)
+        if _sharing(self._tensors(values, lambda _: True), {}) != self._sharing:
+            return "other tensors are the same object", values
+        return None, values
+
+    def _name(self, read: int) -> str:
+        expression, operands = self.reads[read]
+        return _spell(expression, map(self._name, operands))
+
+    @functools.cached_property
+    def _check_the_rest(self) -> Callable[[Variables], list[Any] | None]:
+        """Does the checks that the snapshot does not. If they pass it gives their tensors."""
+        scope: dict[str, Any] = self._names | {"_is_equal": _is_equal}
+        lines: dict[str, None] = {}
+        variables: dict[str, str] = {}
+        pairs = list(zip(self.checks, self._expected, strict=True))
+        # Each layer of a kind reads the same things from its class, which need be read only once.
+        pinned = {check.read: expected for check, expected in pairs if check.test == "same"}
+
+        def constant(value: object) -> str:
+            scope[name := f"_c{id(value)}"] = value
+            return name
+
+        def evaluate(read: int) -> str:
+            expression, operands = self.reads[read]
+            spelt = (constant(pinned[i]) if i in pinned else evaluate(i) for i in operands)
+            if (text := _spell(expression, spelt)) not in variables:
+                variables[text] = f"_v{len(variables)}"
+                lines[f"{variables[text]} = {text}"] = None
+            return variables[text]
+
+        tensors = []
+        for check, expected in pairs:
+            if check.read in self._covered and (check.test != "equal" or _is_immutable(expected)):
+                continue
+            value = evaluate(check.read)
+            if check.test == "tensor":
+                tensors.append(value)
+                failed = f"not {constant(expected)}.check({value})"
+            else:
+                failed = f"{value} is not {constant(expected)}"
+                failed += f" and not _is_equal({value}, {constant(expected)})" * (
+                    check.test == "equal"
+                )
+            lines[f"if {failed}: return None"] = None
+        exec("\n    ".join(["def check(L):", *lines, f"return [{', '.join(tensors)}]"]), scope)
+        function: Callable[[Variables], list[Any] | None] = scope.pop("check")
+        return function

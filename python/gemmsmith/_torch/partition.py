@@ -52,7 +52,7 @@ def _argument(graph: Graph, node: Node) -> Any:
     if _is_size(node):
         return node.meta["val"]
     convert.check_tensor(tensor := node.meta.get("val"))
-    return graph.new_value(tensor.shape, tensor.dtype)
+    return graph.new_value(tensor.shape, node.meta.get("stored_as", tensor.dtype))
 
 
 def _left_to_pytorch(nodes: Sequence[Node]) -> set[Node]:
@@ -114,7 +114,8 @@ def _spell_shapes(arguments: Sequence[Value]) -> tuple[tuple[int, str], ...]:
 class Partitioner:
     """Writes a graph that takes and returns what `source` does, and calls segments.
 
-    A placeholder's meta["argument"] holds its name and its role.
+    A placeholder's meta["argument"] holds its name and its role. If it will be given a narrower
+    tensor than was traced, meta["stored_as"] holds that type.
     """
 
     def __init__(
@@ -156,13 +157,13 @@ class Partitioner:
         self.calls: list[tuple[Segment, list[Node]]] = []  # Each segment, and its tensors.
         run: list[Node] = []
         for node in self._source.graph.nodes:
-            if node.op in ("placeholder", "get_attr"):
+            if node.op == "placeholder":
                 self._in_pytorch(node)
             elif node.op == "output" or node in self._left:
                 self._add_segment(run)
                 self._in_pytorch(node)
                 run = []
-            elif not self._is_lazy(node):
+            elif node.op != "get_attr" and not self._is_lazy(node):
                 run.append(node)
         return self._graph
 
@@ -230,6 +231,8 @@ class Partitioner:
                 values[node] = graph.constant(constant)
             else:
                 values[node] = arguments[node] = _argument(graph, node)
+                if "stored_as" in node.meta:
+                    values[node] = arguments[node].to(node.meta["val"].dtype)
             return values[node]
 
         for node in run:
@@ -263,7 +266,7 @@ class Partitioner:
         signature = Signature(
             mlir=graph.finish(
                 dict(zip(distinct(name for name, _ in described), taken, strict=True)),
-                [*results, *map(lookup, updates)],
+                [*results, *(lookup(node).to(arguments[node.args[0]].dtype) for node in updates)],
                 scalars,
             ),
             roles=tuple(role for _, role in described),
@@ -278,6 +281,7 @@ class Partitioner:
         def run_segment(*arguments: Any) -> Any:
             return segment.run(*arguments)
 
+        vars(run_segment)["segment"] = segment  # For the cache.
         shapes = [list(map(self._number, value.shape)) for value in results if signature.gpu]
         call = self._graph.call_function(run_segment, (given, shapes))
         for i, (node, tensor, order) in enumerate(zip(escaping, tensors, orders, strict=True)):

@@ -13,10 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gemmsmith._arrays import BFLOAT16, Role
+from gemmsmith._arrays import Role
 from gemmsmith._model import Model, Options, compile
-from gemmsmith._torch.tracing import LOCK
-from gemmsmith._torch.watch import Snapshot, alias_for_reading, count_users, start_watching
+from gemmsmith._torch.watch import LOCK, Snapshot, alias_for_reading, count_users, start_watching
 
 # While it is set, keeps each segment's work on the context from one call to the next.
 BOUND_CONTEXT: contextvars.ContextVar[MutableMapping[Segment, tuple[Model, Snapshot, Model]]]
@@ -64,8 +63,8 @@ def restride(
     return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=device).copy_(tensor)
 
 
-def _from_numpy(array: Any) -> Tensor:
-    if array.dtype == BFLOAT16:
+def _from_numpy(array: Any, dtype: torch.dtype) -> Tensor:
+    if dtype == torch.bfloat16:
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -131,7 +130,7 @@ class Segment:
     """A run of ops with no part left to PyTorch. It compiles when it first gets its tensors."""
 
     def __init__(self, signature: Signature, options: Options) -> None:
-        self._signature = signature
+        self.signature = signature
         self._options = options
         self._executable: _Executable | None = None
 
@@ -144,7 +143,7 @@ class Segment:
         if executable and (model := executable.find(inputs)[0]):
             return executable, model
         with LOCK:
-            weights = [i for i, role in enumerate(self._signature.roles) if role == "weight"]
+            weights = [i for i, role in enumerate(self.signature.roles) if role == "weight"]
             state: Collection[int] = ()
             if executable := self._executable:
                 model, changed = executable.find(inputs)
@@ -161,7 +160,7 @@ class Segment:
                 logging.getLogger("gemmsmith").info(
                     "%d of the module's tensors may change at any time, and are not packed", unfit
                 )
-            self._executable = _Executable(self._signature, fit, inputs, self._options)
+            self._executable = _Executable(self.signature, fit, inputs, self._options)
             return self._executable, self._executable.model
 
     def _with_context(self, model: Model, context: list[Tensor], stream: int | None) -> Model:
@@ -177,7 +176,7 @@ class Segment:
 
     def run(self, inputs: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> Sequence[Tensor]:
         """`shapes` are those of the results, which only a GPU's need to be given."""
-        signature, gpu = self._signature, self._signature.gpu
+        signature, gpu = self.signature, self.signature.gpu
         stream = torch.cuda.current_stream(gpu).cuda_stream if gpu else None
         executable, model = self.prepare(inputs)
         if executable.context:
@@ -196,7 +195,7 @@ class Segment:
         for tensor, new in zip(changed, dense, strict=True):
             if new is not tensor:
                 tensor.copy_(new)
-        return results if gpu else list(map(_from_numpy, results))
+        return results if gpu else list(map(_from_numpy, results, signature.results))
 
 
 # Gives a segment for the signature, which may be one that is compiled already.

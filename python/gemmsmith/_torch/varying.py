@@ -9,6 +9,7 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 from gemmsmith._errors import InvalidArgumentError
+from gemmsmith._torch.trace import History
 
 # What `dynamic_shapes` says of each tensor's dimensions, by the tensor's id.
 Declared = dict[int, dict[int, Any]]
@@ -72,33 +73,24 @@ def read_dynamic_shapes(
     return dict(_match(dict(enumerate(spec)), dict(enumerate(in_order)), ""))
 
 
-class VaryingSizes:
-    """A size varies if it is declared to, or once two traces have seen different values of it.
+def choose(
+    history: History, declared: Declared, leading: int, source: str, tensor: torch.Tensor
+) -> dict[int, Hashable]:
+    """A label for each dimension that varies. Those with equal labels are taken to be equal.
 
-    Without being declared, so do the first `leading` dimensions of every tensor that a call brings.
+    A size varies if it is declared to, or once two traces have seen different values of it. So do
+    the first `leading` dimensions of every tensor that a call brings.
     """
-
-    def __init__(self, leading: int) -> None:
-        self._leading = leading
-        self._seen: dict[tuple[str, int], list[torch.Size]] = {}  # By source and rank.
-
-    def choose(self, source: str, tensor: torch.Tensor, declared: Declared) -> dict[int, Hashable]:
-        """A label for each dimension that varies. Those with equal labels are taken to be equal."""
-        earlier = self._seen.get((source, tensor.ndim), [])
-        leading = self._leading if "L['args']" in source or "L['kwargs']" in source else 0
-        labels: dict[int, Hashable] = {}
-        for dim, size in enumerate(tensor.shape):
-            values = (*(shape[dim] for shape in earlier), size)
-            declaration = declared.get(id(tensor), {}).get(dim)
-            if _is_fixed(declaration) or dim in getattr(tensor, "_dynamo_static_indices", ()):
-                continue
-            if isinstance(declaration, Dim | str):
-                labels[dim] = getattr(declaration, "__name__", declaration), values
-            elif declaration is not None or dim < leading or len(set(values)) > 1:
-                labels[dim] = dim, values
-        return labels
-
-    def record(self, shapes: Mapping[str, torch.Size]) -> None:
-        """Takes the shapes of the tensors that a trace read, by their sources."""
-        for source, shape in shapes.items():
-            self._seen.setdefault((source, len(shape)), []).append(shape)
+    earlier = [shape for shape in history.get(source, ()) if len(shape) == tensor.ndim]
+    leading *= "L['args']" in source or "L['kwargs']" in source
+    labels: dict[int, Hashable] = {}
+    for dim, size in enumerate(tensor.shape):
+        values = (*(shape[dim] for shape in earlier), size)
+        declaration = declared.get(id(tensor), {}).get(dim)
+        if _is_fixed(declaration) or dim in getattr(tensor, "_dynamo_static_indices", ()):
+            continue
+        if isinstance(declaration, Dim | str):
+            labels[dim] = getattr(declaration, "__name__", declaration), values
+        elif declaration is not None or dim < leading or len(set(values)) > 1:
+            labels[dim] = dim, values
+    return labels

@@ -7,16 +7,22 @@ time, such as a NumPy array or another process, cannot be watched.
 """
 
 import contextlib
+import functools
 import gc
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from gemmsmith._locks import hold_during_fork
 from gemmsmith._torch.guards import same_views_as
+
+# For starting to watch, and for binding what is watched. Its holder never starts a trace.
+LOCK = hold_during_fork(threading.RLock())
 
 _is_marked = torch._C._is_cow_tensor
 
@@ -61,17 +67,17 @@ def _exported_storages(tensors: Sequence[Tensor]) -> set[int]:
     return {t.untyped_storage()._cdata for t in held if t not in _readers(t.untyped_storage())}
 
 
-def _is_checkpoint(tensor: Tensor) -> bool:
-    """Whether the memory is a private map of a file, as PyTorch's and safetensors' loaders make.
+def _checkpoints() -> list[range]:
+    """The addresses of private maps of files, as PyTorch's and safetensors' loaders make.
 
     They close the file. Python's mmap keeps it open, and its owner may write through the map.
     """
+    maps, still_open = [], set(_open_inodes())
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         span, access, _offset, _device, inode, *_ = line.split()
-        begin, end = (int(address, 16) for address in span.split(b"-"))
-        if begin <= tensor.const_data_ptr() < end and access.endswith(b"p") and int(inode):
-            return int(inode) not in _open_inodes()
-    return False
+        if access.endswith(b"p") and int(inode) and int(inode) not in still_open:
+            maps.append(range(*(int(address, 16) for address in span.split(b"-"))))
+    return maps
 
 
 def _open_inodes() -> Iterator[int]:
@@ -94,7 +100,9 @@ def _is_watched(tensor: Tensor) -> bool:
     return _is_marked(tensor) and _number(tensor) is not None
 
 
-def _start(tensor: Tensor, exported: Collection[int]) -> bool:
+def _start(
+    tensor: Tensor, exported: Collection[int], checkpoints: Callable[[], list[range]]
+) -> bool:
     storage = tensor.untyped_storage()
     # A storage stops being resizable when NumPy gets a view of it, and a foreign one never is.
     shared = not storage.resizable() and count_users(storage) > 1
@@ -102,7 +110,8 @@ def _start(tensor: Tensor, exported: Collection[int]) -> bool:
         return False
     if _mark(tensor):
         return True
-    if not _is_checkpoint(tensor):
+    address = tensor.const_data_ptr()
+    if not any(address in each for each in checkpoints()):
         return False
     with torch.inference_mode(tensor.is_inference()):
         tensor.data = tensor.detach().clone()
@@ -110,9 +119,10 @@ def _start(tensor: Tensor, exported: Collection[int]) -> bool:
 
 
 def start_watching(tensors: Sequence[Tensor]) -> list[bool]:
-    """Returns whether each can be watched. For one thread at a time."""
+    """Returns whether each can be watched. For the holder of the lock."""
     exported = _exported_storages([tensor for tensor in tensors if not _is_watched(tensor)])
-    return [_is_watched(tensor) or _start(tensor, exported) for tensor in tensors]
+    checkpoints = functools.cache(_checkpoints)
+    return [_is_watched(tensor) or _start(tensor, exported, checkpoints) for tensor in tensors]
 
 
 def _state(tensor: Tensor) -> object:
