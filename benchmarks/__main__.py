@@ -10,7 +10,6 @@ import platform
 import re
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,12 +20,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import report, workloads
-from benchmarks.engines import Array, Setup
+from benchmarks.engines import Array
+from benchmarks.harness import FOLDER, add_timing_options, difference, progress, take_turns
 from benchmarks.report import Measurement, Row
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workloads import (
     ENGINES,
-    INFORMATIONAL,
     ONE_THREAD,
     REWRITES,
     WITHOUT,
@@ -95,20 +94,6 @@ def comparable(workload: Workload, results: list[Array]) -> list[Array]:
     return [values, (vectors * values[..., None, :]) @ vectors.swapaxes(-1, -2)]
 
 
-def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
-    """Empty if there is none."""
-    if [x.shape for x in actual] != [x.shape for x in expected]:
-        return "its results have other shapes"
-    for i, (a, e) in enumerate(zip(actual, expected, strict=True)):
-        exact = ~np.isfinite(e) if e.dtype.kind == "f" else np.ones(e.shape, bool)
-        if not np.array_equal(a[exact], e[exact], equal_nan=True):
-            return f"result {i} differs"
-        a, e = a[~exact].astype(np.float64), e[~exact].astype(np.float64)
-        if not (error := np.linalg.norm(a - e)) <= tolerance * np.linalg.norm(e):
-            return f"result {i} has a relative error of {error / np.linalg.norm(e):.2g}"
-    return ""
-
-
 def check(row: Row, answers: dict[str, list[Array]], tolerance: float) -> None:
     """The reference is PyTorch's answer, or else another peer's, or else our own."""
     reference = next(
@@ -124,15 +109,16 @@ def measure(workload: Workload, options: argparse.Namespace) -> tuple[Row, int, 
     engines = [name for name in workload.engines if name in options.engines]
     engines += [WITHOUT + rewrite for rewrite in REWRITES if options.rewrites]
     engines += [ONE_THREAD] * options.scaling
-    row = Row(workload.name, workload.title, workload.target)
+    row = Row(workload.name, workload.title)
     progress(f"{workload.name}: exporting")
     folder = prepare(workload, engines, options)
-    setup = Setup(workload.name, folder, options.threads, options.autotune_level)
+    setup = workload.name, folder, options.threads, options.autotune_level
     with contextlib.ExitStack() as stack:
         workers, answers, written = {}, {}, 0
         for name in engines:
             progress(f"{workload.name}: starting {name}")
-            workers[name] = stack.enter_context(contextlib.closing(Worker(name, setup)))
+            worker = Worker(name, folder, ["benchmarks.worker", name, *setup])
+            workers[name] = stack.enter_context(contextlib.closing(worker))
             try:
                 facts, results = workers[name].start()
             except WorkerError as error:
@@ -147,31 +133,12 @@ def measure(workload: Workload, options: argparse.Namespace) -> tuple[Row, int, 
         check(row, answers, options.tolerance)
 
         progress(f"{workload.name}: timing")
-        for turn in range(options.rounds):
-            for name in engines[:: -1 if turn % 2 else 1]:
-                if not (measurement := row.engines[name]).failure:
-                    time_round(workers[name], measurement, options.seconds)
-    if set(workload.engines) - {INFORMATIONAL} - row.timed().keys():
-        row.target = None  # The fastest peer may be one that did not run.
+        take_turns(workers, row.engines, options)
     moved = int((folder / "bytes.txt").read_text()) + written
     flops = row.flops
     if "stablehlo.while" in (folder / "model.mlir").read_text():
         row.flops = 0  # A loop's body was counted once.
     return row, flops, moved
-
-
-def time_round(worker: Worker, measurement: Measurement, seconds: float) -> None:
-    try:
-        reply = worker.time_calls(seconds)
-    except WorkerError as error:
-        measurement.failure = str(error)
-        return
-    measurement.rounds.append(statistics.median(reply["times"]))
-    measurement.peak_bytes = reply["peak_bytes"]
-
-
-def progress(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def describe_machine(threads: int, peak: Peak) -> str:
@@ -191,8 +158,8 @@ def workload_named(name: str) -> Workload:
 
 
 def parse_options() -> argparse.Namespace:
-    cache = Path(os.environ.get("GEMMSMITH_DEV_CACHE", Path.home() / ".cache/gemmsmith"))
-    parser = argparse.ArgumentParser("./dev benchmark", description=__doc__)
+    others = "See also ./dev benchmark serving --help."
+    parser = argparse.ArgumentParser("./dev benchmark", description=__doc__, epilog=others)
     add = parser.add_argument
     add(
         "workloads",
@@ -206,12 +173,10 @@ def parse_options() -> argparse.Namespace:
     add("--engines", type=lambda text: text.split(","), default=ENGINES, help=",".join(ENGINES))
     add("--rewrites", action="store_true", help="also time Gemmsmith without each rewrite")
     add("--scaling", action="store_true", help="also time Gemmsmith on one thread")
-    add("--threads", type=int, default=2, help="default %(default)s")
-    add("--rounds", type=int, default=7, help="turns for each engine; default %(default)s")
-    add("--seconds", type=float, default=0.5, help="of a turn; default %(default)s")
+    add_timing_options(parser, rounds=7)
     add("--autotune-level", type=int, choices=range(5), default=4)
     add("--tolerance", type=float, default=2e-4, help="relative; default %(default)s")
-    add("--folder", type=Path, default=cache / "benchmark", help="keeps the exported models")
+    add("--folder", type=Path, default=FOLDER, help="keeps the exported models")
     add("--reuse-inductor", action="store_true", help="keep torch.compile's slow-to-build kernels")
     add("--json", type=Path, help="write the measurements there, after each workload")
     add("--chart", type=Path, help="draw them there, as .svg or .png")
@@ -219,10 +184,6 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := set(options.engines) - set(ENGINES):
         parser.error(f"there is no engine {unknown.pop()!r}")
-    if not 1 <= options.threads <= (cores := len(os.sched_getaffinity(0))):
-        parser.error(f"--threads must be from 1 to {cores}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
     return options
 
 
@@ -231,6 +192,7 @@ def load(paths: Sequence[Path]) -> tuple[str, list[Row]]:
     runs = [json.loads(path.read_text()) for path in paths]
     rows = {row["name"]: row for run in runs for row in run["rows"]}
     for row in rows.values():
+        row.pop("target", None)  # Version 1 has it.
         row["engines"] = {name: Measurement(**fields) for name, fields in row["engines"].items()}
     return runs[-1]["machine"], [Row(**row) for row in rows.values()]
 
@@ -246,7 +208,7 @@ def run(options: argparse.Namespace) -> tuple[str, list[Row]]:
             row.roofline_seconds = max(flops / peak.flops_per_second, moved / peak.bytes_per_second)
         machine, rows = describe_machine(options.threads, peak), [row for row, _, _ in measured]
         if options.json:
-            saved = {"version": 1, "machine": machine, "rows": [*map(dataclasses.asdict, rows)]}
+            saved = {"version": 2, "machine": machine, "rows": [*map(dataclasses.asdict, rows)]}
             scratch = options.json.with_name(f".{options.json.name}.part")
             scratch.write_text(json.dumps(saved, indent=1) + "\n")
             scratch.replace(options.json)

@@ -53,6 +53,7 @@ def _gemmsmith(setup: Setup) -> Engine:
     model = gemmsmith.compile(
         setup.folder / "model.mlir",
         setup.folder / "weights.safetensors",
+        cache="",
         device="cpu",
         threads=setup.threads,
         autotune_level=setup.autotune_level,
@@ -122,8 +123,10 @@ def _torch(setup: Setup, compiled: bool = False) -> Engine:
 
 
 def _onnxruntime(setup: Setup) -> Engine:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     started = time.perf_counter()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = setup.threads

@@ -15,6 +15,8 @@ LABELS = {
     "torch.compile": "torch.compile",
     "onnxruntime": "ONNX Runtime",
     "ctranslate2": "CTranslate2",
+    "openvino": "OpenVINO",
+    "llama.cpp": "llama.cpp",
 }
 _COLOURS = ("#d1495b", "#00798c", "#edae49", "#8d6a9f", "#66a182", "#9aa0a6")
 
@@ -45,7 +47,6 @@ class Measurement:
 class Row:
     name: str
     title: str
-    target: float | None
     engines: dict[str, Measurement] = field(default_factory=dict)
     flops: int = 0
     roofline_seconds: float = 0
@@ -59,38 +60,36 @@ class Row:
         return min(peers, key=lambda name: peers[name].seconds, default=None)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _milliseconds(seconds: float) -> str:
+def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
 
 
-def _times(ratio: float) -> str:
-    """Rounds down, so that a ratio never reads as a target that it missed."""
+def times(ratio: float) -> str:
+    """Rounds down, so that a ratio never reads as more than it is."""
     return f"{math.floor(ratio * 100) / 100:.2f}x"
 
 
 def _summary(row: Row) -> list[str]:
     if (ours := row.timed().get("gemmsmith")) is None:
-        return [row.title, *[""] * 7]
-    cells = [row.title, _milliseconds(ours.seconds), "", "", ""]
+        return [row.title, *[""] * 6]
+    cells = [row.title, milliseconds(ours.seconds), "", ""]
     if name := row.fastest_peer():
         ratio = row.engines[name].seconds / ours.seconds
-        cells[2:4] = f"{LABELS[name]} {_milliseconds(row.engines[name].seconds)}", _times(ratio)
-        if row.target:
-            cells[4] = f"{row.target:g}x, {'met' if ratio >= row.target else 'missed'}"
+        cells[2:4] = f"{LABELS[name]} {milliseconds(row.engines[name].seconds)}", times(ratio)
     rate = f"{row.flops / ours.seconds / 1e9:.0f}" if row.flops else ""
     share = f"{row.roofline_seconds / ours.seconds:.0%}"
-    return [*cells, _milliseconds(row.roofline_seconds), share, rate]
+    return [*cells, milliseconds(row.roofline_seconds), share, rate]
 
 
-def _details(row: Row, engine: str) -> str:
-    if (m := row.timed().get(engine)) is None:
-        return "failed" if engine in row.engines else ""
-    time = f"{_milliseconds(m.seconds)} ms ±{m.spread / 2:.0%}"
+def details(m: Measurement | None) -> str:
+    if m is None or m.failure or not m.rounds:
+        return "failed" if m else ""
+    time = f"{milliseconds(m.seconds)} ms ±{m.spread / 2:.0%}"
     return f"{time}, {m.compile_seconds:.1f} s{' cached' * m.cached}, {m.peak_bytes >> 20} MiB"
 
 
@@ -106,18 +105,18 @@ def _gains(rows: Sequence[Row]) -> str:
         if WITHOUT + REWRITES[0] in row.engines
     ]
     caption = "\nTime without each rewrite, over the time with all of them:\n\n"
-    return caption + _table(["Workload", *REWRITES], cells) if cells else ""
+    return caption + table(["Workload", *REWRITES], cells) if cells else ""
 
 
 def _scaling(rows: Sequence[Row]) -> str:
     cells = [[row.title, _gain(row, ONE_THREAD)] for row in rows if ONE_THREAD in row.engines]
-    return "\n" + _table(["Workload", "Speed over one thread's"], cells) if cells else ""
+    return "\n" + table(["Workload", "Speed over one thread's"], cells) if cells else ""
 
 
 def tables(rows: Sequence[Row]) -> str:
     engines = [name for name in ENGINES if any(name in row.engines for row in rows)]
     versions = {name: m.version for row in rows for name, m in row.timed().items()}
-    columns = ["Workload", "Gemmsmith, ms", "Fastest peer, ms", "Ratio", "Target", "Roofline, ms"]
+    columns = ["Workload", "Gemmsmith, ms", "Fastest peer, ms", "Ratio", "Roofline, ms"]
     header = ["Workload", *(f"{LABELS[name]} {versions.get(name, '')}" for name in engines)]
     failures = [
         f"\n{row.name}, {LABELS.get(name, name)}: {m.failure}\n"
@@ -126,9 +125,11 @@ def tables(rows: Sequence[Row]) -> str:
         if m.failure
     ]
     return (
-        _table([*columns, "Of roofline", "GFLOP/s"], map(_summary, rows))
+        table([*columns, "Of roofline", "GFLOP/s"], map(_summary, rows))
         + "\nMedian time and half its interquartile range, compile time, and peak memory:\n\n"
-        + _table(header, ([row.title, *(_details(row, e) for e in engines)] for row in rows))
+        + table(
+            header, ([row.title, *(details(row.engines.get(e)) for e in engines)] for row in rows)
+        )
         + _gains(rows)
         + _scaling(rows)
         + "".join(failures)
@@ -147,14 +148,14 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
     figure = Figure(figsize=(3.9 * columns, 0.4 + 1.45 * lines), layout="constrained")
     for index, row in enumerate(rows):
         axes, timed = figure.add_subplot(lines, columns, index + 1), row.timed()
-        times = [m.seconds for m in timed.values()]
+        lengths = [m.seconds for m in timed.values()]
         colours = [_COLOURS[ENGINES.index(name)] for name in timed]
-        bars = axes.barh([LABELS[name] for name in timed], times, color=colours)
-        labels = list(map(_milliseconds, times))
+        bars = axes.barh([LABELS[name] for name in timed], lengths, color=colours)
+        labels = list(map(milliseconds, lengths))
         if (peer := row.fastest_peer()) and "gemmsmith" in timed:
-            labels[0] += f"  ({_times(timed[peer].seconds / times[0])})"
+            labels[0] += f"  ({times(timed[peer].seconds / lengths[0])})"
         axes.bar_label(bars, labels, padding=3)
-        axes.set(xticks=[], xlim=(0, 1.5 * max(times)), ylim=(4.5, -0.5))
+        axes.set(xticks=[], xlim=(0, 1.5 * max(lengths)), ylim=(4.5, -0.5))
         axes.set_title(row.title, loc="left", x=-0.3, fontsize=9, fontweight="bold")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -7,13 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.engines import SET_UP, Array, Setup, load_inputs
+from benchmarks.engines import SET_UP, Array, Call, Setup, load_inputs
 from benchmarks.workloads import ONE_THREAD, WITHOUT
 
 
@@ -22,13 +23,14 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, engine: str, setup: Setup) -> None:
-        self._results = setup.folder / f"{engine}.npz"
-        self._log = setup.folder / f"{engine}.log"
-        words = [engine, setup.workload, setup.folder, setup.threads, setup.autotune_level]
+    """`words` are a module that calls `serve`, and its arguments."""
+
+    def __init__(self, engine: str, folder: Path, words: Sequence[object]) -> None:
+        self._results = folder / f"{engine}.npz"
+        self._log = folder / f"{engine}.log"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.worker", *map(str, words)],
+                [sys.executable, "-m", *map(str, words)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -65,11 +67,7 @@ def _peak_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _serve(name: str, setup: Setup) -> None:
-    """Answers each line of standard input with one of JSON. Libraries print to standard error."""
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    sys.stdin.readline()
+def _start(name: str, setup: Setup) -> tuple[Call, dict[str, Any], list[Array]]:
     if name.startswith(WITHOUT):
         engine = SET_UP["gemmsmith"](replace(setup, disabled_passes=(name.removeprefix(WITHOUT),)))
     elif name == ONE_THREAD:
@@ -85,23 +83,35 @@ def _serve(name: str, setup: Setup) -> None:
         "compile_seconds": ready - engine.started + time.perf_counter() - bound,
         "flops": engine.flops,
     }
-    # bf16 has no name in this format.
-    results = [x.astype(np.float32) if x.dtype.kind == "V" else x for x in results]
-    np.savez(setup.folder / f"{name}.npz", *results)
+    # bf16 has no name in the format of the results' file.
+    return call, facts, [x.astype(np.float32) if x.dtype.kind == "V" else x for x in results]
+
+
+def serve(path: Path, start: Callable[[], tuple[Call, dict[str, Any], list[Array]]]) -> None:
+    """Answers each line of standard input with one of JSON. Libraries print to standard error.
+
+    `start` gives the call to time, facts about the engine, and the results that go to `path`.
+    """
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    sys.stdin.readline()
+    call, facts, results = start()
+    np.savez(path, *results)
     del results
-    print(json.dumps(facts), file=replies)
+    print(json.dumps(facts | {"peak_bytes": _peak_bytes()}), file=replies)
 
     for line in sys.stdin:
         call()  # The others have had the caches.
         times: list[float] = []
         deadline = time.perf_counter() + float(line)
         while not times or time.perf_counter() < deadline:
-            start = time.perf_counter()
+            began = time.perf_counter()
             call()
-            times.append(time.perf_counter() - start)
+            times.append(time.perf_counter() - began)
         print(json.dumps({"times": times, "peak_bytes": _peak_bytes()}), file=replies)
 
 
 if __name__ == "__main__":
     _, engine_name, workload, folder, threads, level = sys.argv
-    _serve(engine_name, Setup(workload, Path(folder), int(threads), int(level)))
+    chosen = Setup(workload, Path(folder), int(threads), int(level))
+    serve(chosen.folder / f"{engine_name}.npz", lambda: _start(engine_name, chosen))

@@ -29,22 +29,21 @@ GENERATED_LENGTH = 16
 class Workload:
     name: str
     title: str
-    target: float | None = None  # The speed that we aim for, over the fastest peer's.
     engines: tuple[str, ...] = ENGINES[:5]
 
 
 WORKLOADS = (
-    Workload("sd_bmm", "Stable Diffusion P.V, 16x4096x4096x40", 1.4),
-    Workload("sd_attention", "Stable Diffusion attention, 16x4096x40", 1.5),
-    Workload("beam_attention", "Cross-attention, 8 sources x 4 beams", 1.5),
-    Workload("bart_step", "BART-base beam step, 2x512, 4 beams", 8),
-    Workload("bart_generate", "BART-base beam search, 16 tokens", 2, (*ENGINES[:3], INFORMATIONAL)),
-    Workload("bert", "BERT-base, 1x128", 1.15),
-    Workload("t5", "T5-small, 128 to 32", 1.15),
-    Workload("gpt2_decode", "GPT-2 decode step, 128 cached", 1.15),
-    Workload("eigh_100000x2", "eigh, 100000 of 2x2", 20, ENGINES[:3]),
-    Workload("eigh_100000x3", "eigh, 100000 of 3x3", 20, ENGINES[:3]),
-    Workload("eigh_128x32", "eigh, 128 of 32x32", 1.5, ENGINES[:3]),
+    Workload("sd_bmm", "Stable Diffusion P.V, 16x4096x4096x40"),
+    Workload("sd_attention", "Stable Diffusion attention, 16x4096x40"),
+    Workload("beam_attention", "Cross-attention, 8 sources x 4 beams"),
+    Workload("bart_step", "BART-base beam step, 2x512, 4 beams"),
+    Workload("bart_generate", "BART-base beam search, 16 tokens", (*ENGINES[:3], INFORMATIONAL)),
+    Workload("bert", "BERT-base, 1x128"),
+    Workload("t5", "T5-small, 128 to 32"),
+    Workload("gpt2_decode", "GPT-2 decode step, 128 cached"),
+    Workload("eigh_100000x2", "eigh, 100000 of 2x2", ENGINES[:3]),
+    Workload("eigh_100000x3", "eigh, 100000 of 3x3", ENGINES[:3]),
+    Workload("eigh_128x32", "eigh, 128 of 32x32", ENGINES[:3]),
 )
 
 

@@ -1,0 +1,64 @@
+"""What the benchmarks share: their options, their check of answers, and their turns."""
+
+import argparse
+import os
+import statistics
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.engines import Array
+from benchmarks.report import Measurement
+from benchmarks.worker import Worker, WorkerError
+
+FOLDER = Path(os.environ.get("GEMMSMITH_DEV_CACHE", Path.home() / ".cache/gemmsmith")) / "benchmark"
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def add_timing_options(parser: argparse.ArgumentParser, rounds: int) -> None:
+    add, cores = parser.add_argument, range(1, len(os.sched_getaffinity(0)) + 1)
+    add("--threads", type=int, choices=cores, default=min(2, len(cores)), metavar="N")
+    add("--rounds", type=_positive, default=rounds, help="turns for each; default %(default)s")
+    add("--seconds", type=float, default=0.5, help="of a turn; default %(default)s")
+
+
+def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
+    """Empty if there is none."""
+    if [x.shape for x in actual] != [x.shape for x in expected]:
+        return "its results have other shapes"
+    for i, (a, e) in enumerate(zip(actual, expected, strict=True)):
+        exact = ~np.isfinite(e) if e.dtype.kind == "f" else np.ones(e.shape, bool)
+        if not np.array_equal(a[exact], e[exact], equal_nan=True):
+            return f"result {i} differs"
+        a, e = a[~exact].astype(np.float64), e[~exact].astype(np.float64)
+        if not (error := np.linalg.norm(a - e)) <= tolerance * np.linalg.norm(e):
+            return f"result {i} has a relative error of {error / np.linalg.norm(e):.2g}"
+    return ""
+
+
+def take_turns(
+    workers: Mapping[str, Worker], measured: Mapping[str, Measurement], options: argparse.Namespace
+) -> None:
+    """Times the engines that have not failed, in an order that reverses every round."""
+    for turn in range(options.rounds):
+        for name in list(workers)[:: -1 if turn % 2 else 1]:
+            if (measurement := measured[name]).failure:
+                continue
+            try:
+                reply = workers[name].time_calls(options.seconds)
+            except WorkerError as error:
+                measurement.failure = str(error)
+            else:
+                measurement.rounds.append(statistics.median(reply["times"]))
+                measurement.peak_bytes = reply["peak_bytes"]
