@@ -110,18 +110,28 @@ def optimize(module: _Module, **options: Unpack[Options]) -> _Module:
 
 
 def export(
-    model: Callable[..., Any], example_inputs: object, *, weight_argnums: int | Iterable[int] = ()
+    model: Callable[..., Any],
+    example_inputs: object,
+    *,
+    weight_argnums: int | Iterable[int] = (),
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
 ) -> Exported:
     """Turns a PyTorch module or a JAX function into StableHLO, for opt-tool or `compile`.
 
-    `example_inputs` is as for `from_torch`, and `weight_argnums` as for `jit`.
+    `example_inputs` and `dynamic_shapes` are as in `from_torch`, and `weight_argnums` as in `jit`.
     """
     if (loaded := sys.modules.get("torch")) and isinstance(model, loaded.nn.Module):
-        from gemmsmith._torch.export import export as export_module
+        from gemmsmith._torch.export import Export
+        from gemmsmith._torch.optimized import original
 
         if weight_argnums != ():
             raise InvalidArgumentError("weight_argnums is for JAX; a module's weights are its own")
-        return export_module(model, *_as_call(example_inputs))
+        module = original(model)
+        return Export(
+            module, *_as_call(example_inputs), dynamic_shapes, module is not model
+        ).exported
+    if dynamic_shapes is not None:
+        raise InvalidArgumentError("dynamic_shapes is for PyTorch; for JAX, use jax.export")
     from gemmsmith import _jax
 
     return _jax.export(model, *_as_call(example_inputs), weight_argnums)

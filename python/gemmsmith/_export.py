@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +40,16 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True, repr=False)
 class Exported:
-    """A StableHLO module, with its weights and its example inputs by argument name."""
+    """A StableHLO module, with its weights and its example inputs by argument name.
+
+    `shapes` names the sizes that vary, and `ranges` has the bounded ones, as `compile` takes them.
+    """
 
     mlir: str
     weights: Mapping[str, Array]
     inputs: Mapping[str, Array]
+    shapes: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes model.mlir, weights.safetensors and inputs.safetensors."""

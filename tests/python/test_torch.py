@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from safetensors.numpy import load_file
+from torch.export import Dim
 from torch.testing import assert_close
 from torch_harness import CPU
 
@@ -141,6 +142,18 @@ def test_transformers(kind: str) -> None:
 def test_an_unsupported_op_is_named() -> None:
     with pytest.raises(gemmsmith.Error, match=r"cannot convert aten\.native_dropout.*eval"):
         gemmsmith.from_torch(torch.nn.Dropout(), torch.ones(3), **CPU)
+
+
+def test_a_symbolic_export_of_a_transformer_takes_a_single_token() -> None:
+    module, sizes = small_transformer("bert"), {0: Dim("batch", max=4), 1: Dim("length")}
+    inputs = {"input_ids": torch.randint(50, (1, 6)), "attention_mask": torch.ones(1, 6).long()}
+    found = gemmsmith.export(module, inputs, dynamic_shapes=dict.fromkeys(inputs, sizes))
+    assert found.shapes == dict.fromkeys(inputs, "batch,length")
+    assert found.ranges == {"batch": (1, 4), "length": (1, 512)}
+    model = gemmsmith.compile(found.mlir, found.weights, shapes=found.shapes, **CPU)
+    for shape in ((3, 9), (2, 1), (1, 1)):
+        ids, mask = torch.randint(50, shape), torch.ones(shape).long()
+        assert_close(torch.from_numpy(model(ids, mask)[0]), module(ids, mask).last_hidden_state)
 
 
 def test_export_command(tmp_path: Path) -> None:

@@ -284,6 +284,20 @@ def test_pytorchs_own_transformer_is_compiled(door, padded, compiles):
     assert len(compiles) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize(("check", "norm"), [(True, False), (True, True), (False, True)])
+def test_an_encoders_padded_places_are_as_in_eager_mode(check, norm):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    last = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 8)) if norm else None
+    module = nn.TransformerEncoder(layer, 1, last, mask_check=check).eval()
+    compiled, x = from_torch(module), torch.randn(2, 4, 8)
+    for rows in ([[0, 0, 0, 0], [0, 0, 1, 1]], [[0, 0, 0, 1], [0, 1, 0, 1]], None):
+        padding = rows and torch.tensor(rows, dtype=torch.bool)
+        with torch.no_grad():
+            expected = module(x, src_key_padding_mask=padding)
+        assert_close(compiled(x, src_key_padding_mask=padding), expected)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_waits_for_another_threads_trace():
     held, forked = threading.Event(), threading.Event()

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
+from torch.utils import _pytree as pytree
 from torch_harness import CPU, Function, both_doors, from_torch, torch_compile
 
 import gemmsmith
@@ -144,6 +145,46 @@ def test_one_trace_serves_random_sizes(name, traces):
 @pytest.mark.parametrize("sizes", [[(3, 5), (1, 5), (2, 1)], [(1, 1), (2, 4), (1, 3)]])
 def test_guards_keep_answers_right(name, sizes):
     assert_agrees(symbolic(GUARDED[name]), GUARDED[name], sizes)
+
+
+def exported(function, b, s, length=None):
+    sizes = {0: Dim("b"), 1: length or Dim("s")}
+    found = gemmsmith.export(Case(function), draw(b, s), dynamic_shapes=(sizes, sizes, None))
+    model = gemmsmith.compile(found.mlir, found.weights, shapes=found.shapes, **CPU)
+    return lambda *inputs: [torch.from_numpy(each) for each in model(*inputs)]
+
+
+@pytest.mark.parametrize("name", ["reductions", "attention", "moves", "slices", *GUARDED])
+def test_an_export_is_right_or_refuses_the_sizes(name):
+    function = (FROM_ONE | FROM_FOUR | GUARDED)[name]
+    model, served = exported(function, 3, 5, Dim.AUTO if name in GUARDED else None), []
+    for sizes in ((3, 5), (2, 7), (1, 5), (2, 1), (2, 3)):
+        inputs = draw(*sizes)
+        try:
+            actual = model(*inputs)
+        except gemmsmith.InvalidArgumentError:
+            continue
+        assert_close(actual, pytree.tree_leaves(function(*inputs)), atol=1e-4, rtol=1e-4)
+        served.append(sizes)
+    assert len(served) >= (5 if name in FROM_ONE else 3 if name in FROM_FOUR else 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (GUARDED["resize"], "fixes s at 5"),
+        (lambda x, i, w: x + 1 if x.shape[1] < 8 else x, "same steps only up to 7"),
+    ],
+)
+def test_an_export_that_cannot_vary_as_declared(function, cause):
+    with pytest.raises(gemmsmith.InvalidArgumentError, match=cause):
+        exported(function, 3, 5, Dim("s", max=9))
+
+
+def test_an_export_asserts_its_guards():
+    model = exported(GUARDED["branch"], 3, 5)
+    with pytest.raises(gemmsmith.InvalidArgumentError, match=r"traced for s >=? [34]"):
+        model(*draw(3, 2))
 
 
 def test_the_guard_that_failed_is_logged(traces):

@@ -28,9 +28,10 @@ from gemmsmith._errors import Error
 from gemmsmith._export import positional_names
 from gemmsmith._torch import dynamo_guards, varying
 from gemmsmith._torch.compiled_graph import CompiledGraph, describe_input
+from gemmsmith._torch.fast_paths import following_eager_fast_paths
 from gemmsmith._torch.segment import MakeSegment
 from gemmsmith._torch.symbols import Generality, Symbols, allow_fixing_marked_sizes
-from gemmsmith._torch.trace import History, Settings, Trace
+from gemmsmith._torch.trace import History, Settings, Trace, is_narrow, wide_stand_in
 from gemmsmith._torch.tracing import summary, tracing
 
 _SETTINGS = {
@@ -90,26 +91,13 @@ def _private_call(settings: Settings) -> types.FunctionType:
     return types.FunctionType(code.replace(), scope)
 
 
-def _is_narrow(tensor: Any) -> bool:
-    is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return is_dense and tensor.is_cpu and tensor.dtype in (torch.float16, torch.bfloat16)
-
-
 @contextlib.contextmanager
 def _narrow_tensors_as_f32() -> Iterator[None]:
     """Dynamo then traces what `module.float()` would do, but its guards are on the true tensors."""
     original = builder.wrap_to_fake_tensor_and_record
 
     def wrap(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_narrow(tensor):
-            # Its memory is never touched.
-            wide = torch.empty_strided(
-                tensor.shape, tensor.stride(), dtype=torch.float32, device="cpu"
-            )
-            wide = torch.Tensor._make_subclass(type(tensor), wide, tensor.requires_grad)
-            vars(wide).update(vars(tensor))
-            tensor = wide
-        return original(tensor, *args, **kwargs)
+        return original(wide_stand_in(tensor) if is_narrow(tensor) else tensor, *args, **kwargs)
 
     with mock.patch.object(builder, "wrap_to_fake_tensor_and_record", wrap):
         yield
@@ -129,7 +117,7 @@ def capture(
     """
     declared = varying.read_dynamic_shapes(settings.dynamic_shapes, **call)
     choose = functools.partial(varying.choose, history, declared, settings.leading)
-    widen = settings.widen and any(map(_is_narrow, call["module"].parameters()))
+    widen = settings.widen and any(map(is_narrow, call["module"].parameters()))
     generality = Generality.FROM_ONE
     while True:
         symbols = Symbols(choose, generality)
@@ -164,6 +152,7 @@ def _capture(
         tracing(call["module"]),
         _progress.step(f"tracing {type(call['module']).__name__}"),
         symbols.tracing(),
+        following_eager_fast_paths(),
         _narrow_tensors_as_f32() if widen else contextlib.nullcontext(),
         torch.set_grad_enabled(grad_enabled),
         torch._dynamo.config.patch(_SETTINGS | _UNBROKEN),

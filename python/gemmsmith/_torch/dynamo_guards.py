@@ -79,6 +79,9 @@ class _Translator:
     def _find(self, source: Source) -> tuple[int, Any]:
         if (name := source.name) in self._sources:
             return self._sources[name]
+        # Dynamo names the globals of a function that is in no module by their address.
+        if other := self._graph.unnamed_scope_sources.get(getattr(source, "global_name", None)):
+            return self._sources.setdefault(name, self._find(other))
         if not isinstance(source, ChainedSource) or source.base.name not in name:
             value = eval(name, self._names)
             return self._sources.setdefault(name, (self.conditions.read(name), value))

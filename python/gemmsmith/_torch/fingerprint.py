@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ _BY_REPR = (
 # Python fills these in as they are first used, or they say nothing of what a class does.
 _IDLE_ATTRIBUTES = frozenset({"__doc__", "__slotnames__", "__annotations__"})
 _TORCH_FOLDER = torch.__path__[0] + "/"
+_OUR_FOLDER = f"{Path(__file__).parent}/"
 _PYTHON_FOLDER = sysconfig.get_path("stdlib") + "/"
 
 
@@ -29,8 +31,8 @@ class DoubtError(Exception):
 
 
 def is_pytorchs(code: types.CodeType) -> bool:
-    """Then PyTorch's version stands for it."""
-    return code.co_filename.startswith(_TORCH_FOLDER)
+    """Then the versions stand for it. So they do for what Gemmsmith puts in PyTorch's place."""
+    return code.co_filename.startswith((_TORCH_FOLDER, _OUR_FOLDER))
 
 
 def is_pythons(code: types.CodeType) -> bool:

@@ -88,8 +88,13 @@ class Module:
         """What has been compiled so far, oldest first."""
         return self._segments.models()
 
+    @property
+    def recipe(self) -> tuple[torch.nn.Module, Settings, Options]:
+        """What it was made from."""
+        return self._module, self._settings, self._segments.options
+
     def __reduce__(self) -> tuple[object, ...]:
-        return Module, (self._module, self._settings, self._segments.options)
+        return Module, self.recipe
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _is_transforming():

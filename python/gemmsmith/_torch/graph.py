@@ -225,8 +225,13 @@ class Graph:
         arguments: Mapping[str, Value],
         results: Sequence[Value],
         symbols: Mapping[Any, Value] | None = None,
+        guards: Mapping[Any, str] | None = None,
     ) -> str:
-        """`arguments` are the values that no op defines, by name. Some scalars bring `symbols`."""
+        """`arguments` are the values that no op defines, by name. Some scalars bring `symbols`.
+
+        With `guards`, which map conditions to messages, the function checks its own sizes.
+        """
+        count = self._values
         with self._writing([]) as first:
             arithmetic = SizeArithmetic(self, arguments.values(), dict(symbols or {}))
             for expression, number in self._numbers.items():
@@ -236,6 +241,9 @@ class Graph:
                     f": ({value.type}) -> {number.type}"
                 )
             arithmetic.assert_relations()
+            if guards is not None:
+                arithmetic.assert_guards(guards)
+        self._values = count  # So that finishing again gives the same text.
         taken = (f"{v.name}: {v.type} loc({quoted(name)})" for name, v in arguments.items())
         header = f"func.func @main({', '.join(taken)}) -> ({_types(results)}) {{"
         last = f'  "func.return"({_names(results)}) : ({_types(results)}) -> ()'

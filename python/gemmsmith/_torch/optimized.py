@@ -16,6 +16,13 @@ from gemmsmith._torch.trace import Settings
 _LEADING_SIZES = 2
 
 
+def _is_being_traced() -> bool:
+    """Whether the call is part of a larger trace. Any thread's trace makes `is_compiling` true."""
+    return bool(torch.compiler.is_dynamo_compiling()) or bool(
+        torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
 class _State:
     """What a twin has of its own."""
 
@@ -26,7 +33,7 @@ class _State:
 
         @functools.wraps(module.forward)  # Libraries read its signature.
         def forward(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling():  # It is part of a larger trace.
+            if _is_being_traced():
                 return module.forward(*args, **kwargs)
             return compiled(*args, **kwargs)
 
@@ -66,14 +73,18 @@ def _twin_class(kind: type[torch.nn.Module]) -> Any:
     return type(kind)(kind.__name__, (Optimized, kind), names | {"__doc__": kind.__doc__})  # type: ignore[misc]
 
 
+def original(module: torch.nn.Module) -> torch.nn.Module:
+    """The module of a twin, or else the module itself."""
+    return module._gemmsmith.module if isinstance(module, Optimized) else module
+
+
 def optimize(module: torch.nn.Module, options: Options) -> Any:
     if not isinstance(module, torch.nn.Module):
         raise InvalidArgumentError(
             f"optimize takes a torch.nn.Module, not a {type(module).__name__}; for a pipeline, "
             "write pipe.model = gemmsmith.optimize(pipe.model)"
         )
-    if isinstance(module, Optimized):
-        module = module._gemmsmith.module
+    module = original(module)
     twin = object.__new__(_twin_class(type(module)))
     object.__setattr__(twin, "__dict__", vars(module))
     object.__setattr__(twin, "_gemmsmith", _State(module, options))

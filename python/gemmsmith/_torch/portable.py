@@ -10,7 +10,7 @@ import importlib
 import marshal
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -29,8 +29,11 @@ def _name(value: Any) -> list[str]:
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", "")
     if isinstance(value, types.ModuleType):
         module, name = value.__name__, ""
-    elif value is vars(builtins):
-        module, name = "builtins", "__dict__"
+    elif type(value) is dict:  # Only a module's globals have a name.
+        owners = (
+            k for k, each in list(sys.modules.items()) if getattr(each, "__dict__", 0) is value
+        )
+        module, name = next(owners, None), "__dict__"
     elif isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         module, _, name = str(value).partition(".")
     elif isinstance(value, enum.Enum):
@@ -64,12 +67,24 @@ def encode(value: Any, special: Callable[[Any], Any] = lambda _: None) -> Any:
     return ["name", *_name(value)]
 
 
+def encode_globals(
+    scope: Mapping[str, Any], names: Iterable[str], special: Callable[[Any], Any] = lambda _: None
+) -> dict[str, Any]:
+    encoded = {}
+    for name in sorted(names):
+        try:
+            encoded[name] = encode(scope[name], special)
+        except DoubtError as doubt:
+            raise DoubtError(f"{doubt}, in {name}") from None
+    return encoded
+
+
 def encode_function(function: Any, special: Callable[[Any], Any]) -> Any:
     """For a generated function, which has no name to go by. It takes its globals along."""
     if function.__closure__ or function.__defaults__:
         raise DoubtError("it needs a function with state of its own")
-    used = sorted(_names_in(function.__code__) & function.__globals__.keys())
-    scope = {name: encode(function.__globals__[name], special) for name in used}
+    used = _names_in(function.__code__) & function.__globals__.keys()
+    scope = encode_globals(function.__globals__, used, special)
     return ["function", encode(function.__code__, special), scope]
 
 

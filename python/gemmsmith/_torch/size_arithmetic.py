@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import sympy
 import torch
 from torch.utils._sympy import functions
 
+from gemmsmith._export import quoted
 from gemmsmith._torch.sizes import formula
 
 if TYPE_CHECKING:
     from gemmsmith._torch.graph import Graph, Value
+
+_DISAGREE = "the sizes of the arguments do not agree"
 
 
 def _floored_remainder(a: Value, b: Value) -> Value:
@@ -36,6 +39,13 @@ def _folded(op: str) -> Callable[..., Value]:
     return fold
 
 
+def _compared(direction: str) -> Callable[[Value, Value], Value]:
+    def compare(a: Value, b: Value) -> Value:
+        return a.to(torch.promote_types(a.dtype, b.dtype)).compare(direction, b)
+
+    return compare
+
+
 _RULES: dict[type, Callable[..., Value]] = {
     sympy.Add: _folded("add"),
     sympy.Mul: _folded("multiply"),
@@ -53,6 +63,12 @@ _RULES: dict[type, Callable[..., Value]] = {
     functions.CeilToInt: _rounded("ceil"),
     functions.FloorToInt: _rounded("floor"),
     functions.TruncToInt: lambda a: a.to(torch.int64),
+    **{
+        getattr(sympy, name): _compared(name.upper())
+        for name in ("Eq", "Ne", "Lt", "Le", "Gt", "Ge")
+    },
+    sympy.And: lambda *parts: functools.reduce(lambda a, b: a.select(b, False), parts),
+    sympy.Or: lambda *parts: functools.reduce(lambda a, b: a.select(a, b), parts),
 }
 
 
@@ -75,11 +91,12 @@ class SizeArithmetic:
     def __init__(self, graph: Graph, arguments: Iterable[Value], given: dict[Any, Value]) -> None:
         self._graph = graph
         self._values: dict[Any, Value] = dict(given)
-        self._places: dict[Any, tuple[Value, int]] = {}  # Where the arguments have each size.
+        # Where the arguments have each size.
+        self._places: dict[Any, list[tuple[Value, int]]] = {}
         for argument in arguments:
             for dim, size in enumerate(argument.shape):
                 if isinstance(size, torch.SymInt):
-                    self._places.setdefault(formula(size), (argument, dim))
+                    self._places.setdefault(formula(size), []).append((argument, dim))
 
     def missing_symbols(self, expression: Any) -> set[Any]:
         if expression in self._places or expression in self._values:
@@ -90,7 +107,10 @@ class SizeArithmetic:
 
     def value(self, expression: Any) -> Value:
         if expression not in self._values:
-            self._values[expression] = self._read(expression) or self._compute(expression)
+            places = self._places.get(expression)
+            self._values[expression] = (
+                self._read(*places[0]) if places else self._compute(expression)
+            )
         return self._values[expression]
 
     def assert_relations(self) -> None:
@@ -98,19 +118,27 @@ class SizeArithmetic:
         for size in self._places:
             if size.is_Symbol or not can_compute(size) or any(map(self.missing_symbols, size.args)):
                 continue
-            self._graph.emit_many(
-                "custom_call",
-                [self.value(size).compare("EQ", self._compute(size))],
-                [],
-                call_target_name='"shape_assertion"',
-                error_message='"the sizes of the arguments do not agree"',
-                has_side_effect="true",
-            )
+            self._require(self.value(size).compare("EQ", self._compute(size)), _DISAGREE)
 
-    def _read(self, expression: Any) -> Value | None:
-        if expression not in self._places:
-            return None
-        argument, dim = self._places[expression]
+    def assert_guards(self, guards: Mapping[Any, str]) -> None:
+        """For a function that nothing else guards. Each condition has its message."""
+        for size, places in self._places.items():
+            for place in places[1:]:
+                self._require(self._read(*place).compare("EQ", self.value(size)), _DISAGREE)
+        for condition, message in guards.items():
+            self._require(self.value(condition), message)
+
+    def _require(self, condition: Value, message: str) -> None:
+        self._graph.emit_many(
+            "custom_call",
+            [condition],
+            [],
+            call_target_name='"shape_assertion"',
+            error_message=quoted(message),
+            has_side_effect="true",
+        )
+
+    def _read(self, argument: Value, dim: int) -> Value:
         return self._graph.emit(
             "get_dimension_size", [argument], (), torch.int32, dimension=f"{dim} : i64"
         ).to(torch.int64)

@@ -2,13 +2,14 @@
 
 PyTorch takes a symbol to be at least 2, so that a batch of one needs a trace of its own. Its option
 `backed_size_oblivious` lifts that: where an op has a short cut for a size of 1, the trace takes the
-general way with no guard. That gives the same values, except in the cases that `settle` guards.
+general way with no guard. That gives the same values, except in two cases that get guards here.
 """
 
 import contextlib
 import dataclasses
 import enum
-from collections.abc import Callable, Hashable, Iterator
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -18,11 +19,13 @@ from torch._dynamo.variables import builder
 from torch._guards import TracingContext
 from torch.fx import Node
 from torch.fx.experimental import _config, symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from gemmsmith._errors import Error
+from gemmsmith._torch.fingerprint import is_pytorchs
 from gemmsmith._torch.sizes import is_static
 
 _SQUEEZES = ("squeeze", "squeeze_", "squeeze_copy")
@@ -38,6 +41,17 @@ class Generality(enum.IntEnum):
     FIXED = 3
 
 
+def _above_one(node: SymNode) -> Any:
+    """The value of a condition if none of its symbols is 1, or None if that does not decide it."""
+    env = node.shape_env
+    spans = ((symbol, env.var_to_range[symbol]) for symbol in node.expr.free_symbols)
+    ranges = tuple(
+        (symbol, ValueRanges(2, span.upper) if span.lower == 1 < span.upper else span)
+        for symbol, span in spans
+    )
+    return env._maybe_evaluate_static(node.expr, var_to_range=ranges)
+
+
 def _guard_unless_one(condition: Any, default: bool) -> bool:
     """PyTorch's option drops the guard of every short cut. This drops it only for sizes of 1."""
     if isinstance(condition, bool):
@@ -45,24 +59,48 @@ def _guard_unless_one(condition: Any, default: bool) -> bool:
     node, env = condition.node, condition.node.shape_env
     if (answer := env._maybe_evaluate_static(node.expr)) is not None:
         return bool(answer)
-    ranges = {symbol: env.var_to_range[symbol] for symbol in node.expr.free_symbols}
-    above_one = tuple(
-        (symbol, ValueRanges(2, span.upper) if span.lower == 1 < span.upper else span)
-        for symbol, span in ranges.items()
-    )
-    if env._maybe_evaluate_static(node.expr, var_to_range=above_one) is not None:
+    if _above_one(node) is not None:
         return default
     return bool(env.evaluate_sym_node(node, fallback_value=default))
+
+
+@contextlib.contextmanager
+def branching_as_for_one(symbols: Collection[Any]) -> Iterator[None]:
+    """Within `from_one`, a model that asks whether these symbols are 1 is told so, with no guard.
+
+    The trace then holds only where they are, but PyTorch's ops still take their general ways.
+    """
+
+    def deciding(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def compare(a: Any, b: Any) -> Any:
+            condition = original(a, b)
+            if isinstance(condition, torch.SymBool) and not is_pytorchs(sys._getframe(1).f_code):
+                at_one = condition.node.expr.xreplace(dict.fromkeys(symbols, sympy.S.One))
+                if at_one in (sympy.true, sympy.false) and _above_one(condition.node) is not None:
+                    return bool(at_one)
+            return condition
+
+        return compare
+
+    names = (f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
+    patched: dict[str, Any] = {name: deciding(getattr(torch.SymInt, name)) for name in names}
+    with mock.patch.multiple(torch.SymInt, **patched):
+        yield
 
 
 def _name(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
-def _sizes_where_one_matters(node: Node) -> list[Any]:
+def _example(node: Node) -> Any:
+    """For Dynamo's graphs, and for torch.export's."""
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _sizes_where_one_matters(node: Node, written: set[int]) -> list[Any]:
     if node.op not in ("call_function", "call_method") or not node.all_input_nodes:
         return []
-    given, result = (each.meta.get("example_value") for each in (node.all_input_nodes[0], node))
+    given, result = _example(node.all_input_nodes[0]), _example(node)
     if not isinstance(given, torch.Tensor) or not isinstance(result, torch.Tensor):
         return []
     if _name(node) in _SQUEEZES:
@@ -70,10 +108,49 @@ def _sizes_where_one_matters(node: Node) -> list[Any]:
         if given.ndim and dims and given is not result and all(isinstance(d, int) for d in dims):
             return [given.shape[dim] for dim in dims]
         return list(given.shape)
-    is_written = given._version or result._version
-    if _name(node) in _VIEW_OR_COPY and is_written and not torch._C._is_alias_of(given, result):
-        return list(given.shape)
-    return []
+    if _name(node) not in _VIEW_OR_COPY or torch._C._is_alias_of(given, result):
+        return []
+    is_written = given._version or result._version or written & set(map(_storage, (given, result)))
+    return list(given.shape) if is_written else []
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else 0
+
+
+def guard_where_one_matters(graph: torch.fx.Graph) -> None:
+    """For a trace `from_one`. Raises an Error if it does not fit its own call."""
+    # torch.export's tensors do not count their writes, but its ops say what they write.
+    writes = (n for n in graph.nodes if getattr(getattr(n.target, "_schema", 0), "is_mutable", 0))
+    tensors = (_example(each) for node in writes for each in node.all_input_nodes[:1])
+    written = {_storage(each) for each in tensors if isinstance(each, torch.Tensor)}
+    for node in graph.nodes:
+        for size in _sizes_where_one_matters(node, written):
+            if isinstance(size, torch.SymInt) and size == 1:
+                raise Error(f"{_name(node)} needs to know whether a size is 1")
+
+
+@contextlib.contextmanager
+def from_one() -> Iterator[None]:
+    """Lets new symbols stand for 1. It is for the holder of the tracers' lock."""
+    span, original = ValueRanges(1, int_oo), SymNode.guard_bool
+
+    def guard(node: SymNode, *place: Any) -> bool:
+        """A reshape guards its choice of a view or a copy even with the option."""
+        caller = sys._getframe(1)
+        op = caller.f_locals.get("self") if caller.f_code.co_name == "__call__" else None
+        answer = _above_one(node) if op is torch.ops.aten.reshape.default else None
+        if answer is not None and bool(answer) == node.hint:
+            return bool(answer)
+        return bool(original(node, *place))
+
+    with (
+        _config.patch(backed_size_oblivious=True),
+        mock.patch.object(symbolic_shapes, "_guard_or", _guard_unless_one),
+        mock.patch.object(SymNode, "guard_bool", guard),
+        mock.patch.object(ShapeEnv, "_default_value_range", lambda *_, **__: span),
+    ):
+        yield
 
 
 class Symbols:
@@ -99,16 +176,10 @@ class Symbols:
                 self._mark(source.name, tensor, context.dynamic_sizes)
             return context
 
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(mock.patch.object(builder, "_automatic_dynamic", describe))
-            if self._generality == Generality.FROM_ONE:
-                from_one = ValueRanges(1, int_oo)
-                for patch in (
-                    _config.patch(backed_size_oblivious=True),
-                    mock.patch.object(symbolic_shapes, "_guard_or", _guard_unless_one),
-                    mock.patch.object(ShapeEnv, "_default_value_range", lambda *_, **__: from_one),
-                ):
-                    stack.enter_context(patch)
+        with (
+            mock.patch.object(builder, "_automatic_dynamic", describe),
+            from_one() if self._generality == Generality.FROM_ONE else contextlib.nullcontext(),
+        ):
             yield
 
     def _mark(self, source: str, tensor: torch.Tensor, kinds: list[DimDynamic]) -> None:
@@ -130,12 +201,8 @@ class Symbols:
                 size = node.meta["example_value"].shape[dim]
                 if isinstance(size, torch.SymInt):
                     bool(first.setdefault(label, size) == size)
-        if self._generality != Generality.FROM_ONE:
-            return
-        for node in graph.nodes:
-            for size in _sizes_where_one_matters(node):
-                if isinstance(size, torch.SymInt) and size == 1:
-                    raise Error(f"{_name(node)} needs to know whether a size is 1")
+        if self._generality == Generality.FROM_ONE:
+            guard_where_one_matters(graph)
 
 
 def replace_ones(env: ShapeEnv) -> None:

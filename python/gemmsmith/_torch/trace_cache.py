@@ -47,7 +47,7 @@ def _encode_scope(guards: Guards) -> dict[str, Any]:
     if unknown := names - {"L", "G", *LIBRARIES, *vars(builtins)}:
         raise DoubtError(f"it needs Dynamo's {min(unknown)}")
     used = set(re.findall(r"\bG\['([^']*)'\]", text))
-    return {name: portable.encode(guards.scope["G"][name]) for name in sorted(used)}
+    return portable.encode_globals(guards.scope["G"], used)
 
 
 def _encode_run(trace: Trace) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from gemmsmith._torch.trace import History
 Declared = dict[int, dict[int, Any]]
 
 
-def _is_fixed(declaration: object) -> bool:
+def is_fixed(declaration: object) -> bool:
     return isinstance(declaration, int) or declaration == Dim.STATIC
 
 
@@ -87,7 +87,7 @@ def choose(
     for dim, size in enumerate(tensor.shape):
         values = (*(shape[dim] for shape in earlier), size)
         declaration = declared.get(id(tensor), {}).get(dim)
-        if _is_fixed(declaration) or dim in getattr(tensor, "_dynamo_static_indices", ()):
+        if is_fixed(declaration) or dim in getattr(tensor, "_dynamo_static_indices", ()):
             continue
         if isinstance(declaration, Dim | str):
             labels[dim] = getattr(declaration, "__name__", declaration), values
