@@ -64,27 +64,46 @@ absl::Status Load(absl::string_view bytes, const std::string& file,
   return absl::OkStatus();
 }
 
-absl::Status AllocateResult(const gemmsmith_executable& executable, size_t index, int32_t memory,
-                            gemmsmith_tensor& tensor) {
-  const std::vector<TensorSpec>& results = executable.executable.signature().results;
-  if (index >= results.size()) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("there is no result%d; the model has %d results", index, results.size()));
+absl::StatusOr<TensorSpec> ResultAt(std::span<const TensorSpec> results, size_t index) {
+  if (index < results.size()) return results[index];
+  return absl::InvalidArgumentError(
+      absl::StrFormat("there is no result%d; the model has %d results", index, results.size()));
+}
+
+absl::StatusOr<TensorSpec> ResultFor(const gemmsmith_model& model, Tensors arguments,
+                                     size_t index) {
+  const Signature& signature = model.executable.signature();
+  const std::vector<int>& wanted = model.bound.parameters();
+  GS_RETURN_IF_ERROR(signature.CheckCount(wanted, arguments.size()));
+  Buffers shapes;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    GS_RETURN_IF_ERROR(CheckShape(signature, wanted[i], arguments[i]));
+    shapes.push_back({.shape = {arguments[i].shape, static_cast<size_t>(arguments[i].rank)}});
   }
+  GS_ASSIGN_OR_RETURN(const std::vector<TensorSpec> results, model.bound.ResultsFor(shapes));
+  return ResultAt(results, index);
+}
+
+// `holder` is an executable or a model.
+template <typename Holder>
+absl::Status AllocateResult(const Holder& holder, size_t index,
+                            const absl::StatusOr<TensorSpec>& spec, int32_t memory,
+                            gemmsmith_tensor& tensor) {
+  GS_RETURN_IF_ERROR(spec.status());
   if (memory != GEMMSMITH_HOST && memory != GEMMSMITH_CUDA) {
     return absl::InvalidArgumentError(absl::StrFormat("%d is no kind of memory", memory));
   }
   const bool on_device = memory == GEMMSMITH_CUDA;
   GS_ASSIGN_OR_RETURN(Buffer buffer,
-                      executable.executable.AllocateResult(static_cast<int>(index), on_device));
-  auto* owner = new ResultMemory{std::move(buffer.owner), results[index].shape};
+                      holder.executable.AllocateResult(static_cast<int>(index), on_device, &*spec));
+  auto* owner = new ResultMemory{std::move(buffer.owner), spec->shape};
   tensor = {.data = buffer.data,
-            .type = results[index].type,
+            .type = spec->type,
             .rank = static_cast<int32_t>(owner->shape.size()),
             .shape = owner->shape.data(),
             .strides = nullptr,
             .memory = memory,
-            .ordinal = on_device ? executable.ordinal : 0,
+            .ordinal = on_device ? holder.ordinal : 0,
             .release = [](void* held) { Free(static_cast<ResultMemory*>(held)); },
             .owner = owner};
   return absl::OkStatus();
@@ -97,7 +116,8 @@ absl::StatusOr<Model> BindWeights(const gemmsmith_executable& executable, Tensor
   GS_RETURN_IF_ERROR(CheckArguments(signature, wanted, executable.ordinal, weights));
   return executable.executable.BindWeightBuffers([&](int argument) {
     const ptrdiff_t i = std::ranges::lower_bound(wanted, argument) - wanted.begin();
-    return ToBuffer(weights[i], std::move(owners[i]));
+    // The entries of a range may each ask.
+    return ToBuffer(weights[i], signature.sizes.empty() ? std::move(owners[i]) : owners[i]);
   });
 }
 
@@ -193,8 +213,11 @@ const char* gemmsmith_executable_device(const gemmsmith_executable* executable) 
 gemmsmith_error* gemmsmith_executable_allocate_result(const gemmsmith_executable* executable,
                                                       size_t index, int32_t memory,
                                                       gemmsmith_tensor* tensor) {
-  return Guard({{executable, "executable"}, {tensor, "tensor"}},
-               [&] { return gemmsmith::AllocateResult(*executable, index, memory, *tensor); });
+  return Guard({{executable, "executable"}, {tensor, "tensor"}}, [&] {
+    return gemmsmith::AllocateResult(
+        *executable, index, gemmsmith::ResultAt(executable->executable.signature().results, index),
+        memory, *tensor);
+  });
 }
 
 gemmsmith_error* gemmsmith_executable_bind_weights(const gemmsmith_executable* executable,
@@ -240,6 +263,30 @@ gemmsmith_error* gemmsmith_model_bind_context(const gemmsmith_model* model,
     return gemmsmith::Wrap(
         *model, gemmsmith::BindContext(*model, {context, count}, std::move(owners), stream), bound);
   });
+}
+
+gemmsmith_error* gemmsmith_model_result_shape(const gemmsmith_model* model,
+                                              const gemmsmith_tensor* arguments,
+                                              size_t argument_count, size_t index, int64_t* shape) {
+  return Guard({{model, "model"}, {Array(arguments, argument_count), "arguments"}}, [&] {
+    GS_ASSIGN_OR_RETURN(const gemmsmith::TensorSpec spec,
+                        gemmsmith::ResultFor(*model, {arguments, argument_count}, index));
+    GS_RETURN_IF_ERROR(gemmsmith::CheckGiven({{Array(shape, spec.shape.size()), "shape"}}));
+    std::ranges::copy(spec.shape, shape);
+    return absl::OkStatus();
+  });
+}
+
+gemmsmith_error* gemmsmith_model_allocate_result(const gemmsmith_model* model,
+                                                 const gemmsmith_tensor* arguments,
+                                                 size_t argument_count, size_t index,
+                                                 int32_t memory, gemmsmith_tensor* tensor) {
+  return Guard(
+      {{model, "model"}, {Array(arguments, argument_count), "arguments"}, {tensor, "tensor"}}, [&] {
+        return gemmsmith::AllocateResult(
+            *model, index, gemmsmith::ResultFor(*model, {arguments, argument_count}, index), memory,
+            *tensor);
+      });
 }
 
 gemmsmith_error* gemmsmith_model_run(const gemmsmith_model* model,

@@ -66,7 +66,9 @@ gemmsmith_value ValueOf(const std::string& name, const TensorSpec& spec) {
           .bytes = std::ranges::count(spec.shape, -1) > 0 ? -1 : spec.bytes(),
           .role = GEMMSMITH_CALL,
           .donor = 0,
-          .updates = -1};
+          .updates = -1,
+          .least_shape = spec.shape.data(),
+          .most_shape = spec.shape.data()};
 }
 
 }  // namespace
@@ -108,12 +110,18 @@ std::function<void(const std::string&)> LoggerOf(const gemmsmith_options* option
 
 gemmsmith_signature::gemmsmith_signature(gemmsmith::Signature described)
     : source(std::move(described)) {
+  std::vector<int64_t> sizes;
+  for (const gemmsmith::Signature::Size& size : source.sizes) sizes.push_back(size.least);
+  least.FixSizes(sizes);
+  most.FixSizes(std::vector(sizes.size(), gemmsmith::kUnknownSize));
   names.reserve(source.arguments.size() + source.results.size());
   for (const gemmsmith::Signature::Argument& argument : source.arguments) {
     names.push_back(argument.name.empty() ? absl::StrCat("arg", arguments.size()) : argument.name);
     arguments.push_back(gemmsmith::ValueOf(names.back(), argument.spec));
     arguments.back().role = static_cast<int32_t>(argument.role);
     arguments.back().donor = argument.donor;
+    arguments.back().least_shape = least.arguments[arguments.size() - 1].spec.shape.data();
+    arguments.back().most_shape = most.arguments[arguments.size() - 1].spec.shape.data();
   }
   for (const gemmsmith::TensorSpec& result : source.results) {
     names.push_back(absl::StrCat("result", results.size()));

@@ -35,6 +35,8 @@ struct gemmsmith_signature {
   gemmsmith_signature& operator=(const gemmsmith_signature&) = delete;
 
   gemmsmith::Signature source;
+  gemmsmith::Signature least = source;  // With each varying size at one end of its range.
+  gemmsmith::Signature most = source;
   std::vector<std::string> names;
   std::vector<gemmsmith_value> arguments;
   std::vector<gemmsmith_value> results;

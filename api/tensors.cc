@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/checkpoint.h"
@@ -25,7 +26,10 @@ TensorSpec SpecOf(const gemmsmith_tensor& tensor) {
 }
 
 bool Matches(const gemmsmith_tensor& tensor, const TensorSpec& spec) {
-  return tensor.type == spec.type && std::ranges::equal(ShapeOf(tensor), spec.shape);
+  return tensor.type == spec.type &&
+         std::ranges::equal(ShapeOf(tensor), spec.shape, [](int64_t given, int64_t wanted) {
+           return given >= 0 && (given == wanted || wanted == kUnknownSize);
+         });
 }
 
 // How many dimensions come before those whose elements lie side by side.
@@ -39,14 +43,19 @@ int StridedRank(const gemmsmith_tensor& tensor) {
   return 0;
 }
 
-// What is wrong with the tensor's own fields, to follow its name. Empty if nothing is.
-std::string FaultOf(const gemmsmith_tensor& tensor, int ordinal) {
+// Both say what is wrong with the tensor's own fields, to follow its name. Empty if nothing is.
+std::string FaultOfShape(const gemmsmith_tensor& tensor) {
   if (tensor.type < GEMMSMITH_BOOL || tensor.type > GEMMSMITH_F64) {
     return absl::StrCat(" has the unknown element type ", tensor.type);
   }
   if (tensor.rank < 0 || tensor.rank > kMaxRank || (tensor.rank > 0 && tensor.shape == nullptr)) {
     return " has an invalid rank, shape or number of strides";
   }
+  return "";
+}
+
+std::string FaultOf(const gemmsmith_tensor& tensor, int ordinal) {
+  if (std::string fault = FaultOfShape(tensor); !fault.empty()) return fault;
   if (tensor.memory != GEMMSMITH_HOST && tensor.memory != GEMMSMITH_CUDA) {
     return absl::StrCat(" is in the unknown kind of memory ", tensor.memory);
   }
@@ -83,13 +92,20 @@ std::byte* Gather(const std::byte* from, std::span<const int64_t> shape, const i
 
 }  // namespace
 
+absl::Status CheckShape(const Signature& signature, int argument, const gemmsmith_tensor& tensor) {
+  if (const std::string fault = FaultOfShape(tensor); !fault.empty())
+    return absl::InvalidArgumentError(signature.Describe(argument) + fault);
+  if (!Matches(tensor, signature.arguments[argument].spec))
+    return signature.Check(argument, SpecOf(tensor));
+  absl::InlinedVector<int64_t, 8> sizes(signature.sizes.size(), kUnknownSize);
+  return signature.ReadSizes(argument, ShapeOf(tensor), sizes);
+}
+
 absl::Status CheckArgument(const Signature& signature, int argument, int ordinal,
                            const gemmsmith_tensor& tensor) {
   std::string fault = FaultOf(tensor, ordinal);
   if (fault.empty()) {
-    if (!Matches(tensor, signature.arguments[argument].spec)) {
-      return signature.Check(argument, SpecOf(tensor));
-    }
+    GS_RETURN_IF_ERROR(CheckShape(signature, argument, tensor));
     if (tensor.memory == GEMMSMITH_HOST || StridedRank(tensor) == 0) return absl::OkStatus();
     fault = " is on a GPU and is not dense; make a row-major copy of it";
   }
@@ -115,14 +131,19 @@ absl::Status CheckResult(const Signature& signature, int result, int ordinal,
 
 absl::StatusOr<Buffer> ToBuffer(const gemmsmith_tensor& tensor, std::shared_ptr<void> owner) {
   const int strided = StridedRank(tensor);
-  if (strided == 0) return Buffer{tensor.data, tensor.memory == GEMMSMITH_CUDA, std::move(owner)};
+  if (strided == 0) {
+    return Buffer{.data = tensor.data,
+                  .on_device = tensor.memory == GEMMSMITH_CUDA,
+                  .owner = std::move(owner),
+                  .shape = ShapeOf(tensor)};
+  }
   GS_ASSIGN_OR_RETURN(const Tensor dense, Tensor::Allocate(SpecOf(tensor)));
   const int64_t width = ByteWidth(dense.spec().type);
   int64_t run_bytes = width;
   for (const int64_t size : ShapeOf(tensor).subspan(strided)) run_bytes *= size;
   Gather(static_cast<const std::byte*>(tensor.data), ShapeOf(tensor).first(strided), tensor.strides,
          width, run_bytes, static_cast<std::byte*>(dense.data()));
-  return Buffer{.data = dense.data(), .owner = dense.shared_data()};
+  return Buffer{.data = dense.data(), .owner = dense.shared_data(), .shape = ShapeOf(tensor)};
 }
 
 std::vector<std::shared_ptr<void>> TakeOwners(std::span<const gemmsmith_tensor> tensors) {

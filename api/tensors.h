@@ -17,6 +17,9 @@
 
 namespace gemmsmith {
 
+// Looks only at the type and the shape.
+absl::Status CheckShape(const Signature& signature, int argument, const gemmsmith_tensor& tensor);
+
 // `ordinal` is the GPU that the model runs on, if it runs on one.
 absl::Status CheckArgument(const Signature& signature, int argument, int ordinal,
                            const gemmsmith_tensor& tensor);

@@ -19,15 +19,29 @@
 #include "compiler/sizes.h"
 #include "ir/entry.h"
 #include "ir/evaluator/evaluator.h"
+#include "ir/padding.h"
 #include "ir/stages.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
 #include "runtime/saved/format.h"
+#include "runtime/size_rules.h"
 
 namespace gemmsmith {
 namespace {
 
 constexpr char kPickerName[] = "gemm-algorithm-picker";
+
+// Sizes beyond this many move with an earlier one, so that a bad model fails within seconds.
+constexpr size_t kSizesInCorners = 4;
+
+size_t RankOfSpec(const TensorSpec& spec) { return spec.shape.size(); }
+
+std::vector<std::vector<int64_t>> ShapesOf(const Signature& signature) {
+  std::vector<std::vector<int64_t>> shapes;
+  for (const Signature::Argument& argument : signature.arguments)
+    shapes.push_back(argument.spec.shape);
+  return shapes;
+}
 
 const char* NameOf(Stage role) {
   if (role == proto::WEIGHT_STAGE) return "a weight";
@@ -69,6 +83,7 @@ absl::Status CheckOptionsForAnnotated(const CompileOptions& options, const std::
   if (names_rewrite(options.printed_passes))
     refused.emplace_back("--mlir-print-ir-before or -after");
   if (options.fast_math) refused.emplace_back("--fast-math");
+  if (!options.ranges.empty()) refused.emplace_back("--range");
   if (options.explain) refused.emplace_back("--explain");
   if (refused.empty()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
@@ -122,20 +137,100 @@ struct Compilation::State {
     return absl::OkStatus();
   }
 
+  absl::Status ReadSignature() {
+    signature = SignatureOf(EntryFunction(*module));
+    for (mlir::func::FuncOp function : Functions()) {
+      if (!IsPadded(function)) continue;
+      GS_ASSIGN_OR_RETURN(const proto::SizeRules rules, SizeRulesOf(function));
+      const Signature own = SignatureOf(function);
+      if (own.arguments.size() != signature.arguments.size() ||
+          !std::ranges::equal(own.results, signature.results, {}, RankOfSpec, RankOfSpec) ||
+          !std::ranges::equal(own.arguments, signature.arguments, [](const auto& a, const auto& b) {
+            return RankOfSpec(a.spec) == RankOfSpec(b.spec);
+          })) {
+        return absl::InvalidArgumentError(
+            "the functions of a range differ in their signatures; compile the original model "
+            "again");
+      }
+      AddToSignature(rules, own, signature);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status DeclareSizes() {
+    for (const std::string& shape : options.shapes)
+      GS_RETURN_IF_ERROR(sizes.Declare(shape, signature));
+    for (const std::string& range : options.ranges)
+      GS_RETURN_IF_ERROR(sizes.DeclareRange(range, signature));
+    bounds = Bounds(backend->capabilities());
+    for (const std::string& list : options.bounds) {
+      GS_ASSIGN_OR_RETURN(const std::string name, bounds.Declare(list));
+      if (sizes.HasName(name)) continue;
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "the bounds '%s' name no size; name it in a shape, as in --shape=arg0=%s,48", list,
+          name));
+    }
+    GS_ASSIGN_OR_RETURN(examples, sizes.DeclareNear(options.near_shapes, bounds, signature));
+    return RefineIfSized();
+  }
+
   absl::Status RefineIfSized() {
-    if (refined || !CheckSizesKnown(signature).ok()) return refined.value_or(absl::OkStatus());
-    std::vector<std::vector<int64_t>> shapes;
-    for (const Signature::Argument& argument : signature.arguments)
-      shapes.push_back(argument.spec.shape);
-    refined = RefineModule(*module, shapes);
+    if (refined || !signature.sizes.empty() || !CheckSizesKnown(signature).ok())
+      return refined.value_or(absl::OkStatus());
+    refined = RefineModule(*module, ShapesOf(signature));
     if (refined->ok()) signature = SignatureOf(EntryFunction(*module));
     return *refined;
   }
 
-  absl::Status CheckStatic() const { return refined ? *refined : CheckSizesKnown(signature); }
+  // The first error, unless the model can be refined at some corner of its ranges.
+  absl::Status TryCorners() const {
+    absl::Status first;
+    for (size_t corner = 0; corner < size_t{1} << std::min(examples.size(), kSizesInCorners);
+         ++corner) {
+      std::vector<int64_t> values = examples;
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (values[i] == kUnknownSize && (corner >> i % kSizesInCorners) % 2 == 1)
+          values[i] = signature.sizes[i].least;
+      }
+      if (corner > 0 && values == examples) continue;
+      Signature fixed = signature;
+      fixed.FixSizes(values);
+      const mlir::OwningOpRef<mlir::ModuleOp> copy = module.get().clone();
+      const absl::Status status = RefineModule(*copy, ShapesOf(fixed));
+      if (status.ok()) return status;
+      first.Update(status);
+    }
+    return first;
+  }
+
+  // This waits for the arguments' roles, which decide when each size is known.
+  absl::Status PadToRanges() {
+    GS_ASSIGN_OR_RETURN(std::vector<proto::SizeRules> entries, bounds.Entries(signature));
+    GS_RETURN_IF_ERROR(TryCorners());
+    const std::vector<Signature::Size> asked = signature.sizes;
+    GS_RETURN_IF_ERROR(PadModule(*module, ShapesOf(signature), std::move(entries)));
+    GS_RETURN_IF_ERROR(ReadSignature());
+    for (auto [wanted, served, example] : llvm::zip(asked, signature.sizes, examples)) {
+      if (served.most == wanted.most || example != kUnknownSize || !options.warn) continue;
+      options.warn(
+          absl::StrFormat("the model takes the size %s only up to %d", served.name, served.most));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckSized() const { return refined ? *refined : CheckSizesKnown(signature); }
+
+  std::vector<mlir::func::FuncOp> Functions() const {
+    std::vector<mlir::func::FuncOp> functions;
+    for (mlir::func::FuncOp function : module.get().getOps<mlir::func::FuncOp>()) {
+      if (function.isPublic()) functions.push_back(function);
+    }
+    return functions;
+  }
 
   absl::Status RunPasses() {
     if (options.keep_original) original = module->clone();
+    if (!refined) GS_RETURN_IF_ERROR(*(refined = PadToRanges()));
     PipelineOptions pipeline = Pipeline();
     pipeline.environment.target = backend.get();
     AutotuneOptions autotune = options.autotune;
@@ -149,19 +244,27 @@ struct Compilation::State {
     return mlir::succeeded(result) ? absl::OkStatus() : errors.ToStatus();
   }
 
+  absl::Status LowerInto(ProgramBuilder& builder) const {
+    const std::string name = EntryFunction(*module).getName().str();
+    if (std::ranges::count(builder.program().entries(), name, &proto::Entry::name) > 0)
+      return absl::InvalidArgumentError("two entries are called @" + name + "; name each once");
+    for (mlir::func::FuncOp function : Functions())
+      GS_RETURN_IF_ERROR(LowerFunction(function, builder, kMaxPlannedBytes));
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<proto::Executable> Lower(std::span<Compilation> others = {}) const {
     if (options.stop_early) {
       return absl::FailedPreconditionError(
           "the passes stopped early, so the model can only be printed");
     }
     ProgramBuilder builder(*backend);
-    GS_RETURN_IF_ERROR(LowerFunction(EntryFunction(*module), builder, kMaxPlannedBytes));
+    GS_RETURN_IF_ERROR(LowerInto(builder));
     for (Compilation& other : others) {
       GS_RETURN_IF_ERROR(other.Optimize());
       if (other.target().description().DebugString() != backend->description().DebugString())
         return absl::InvalidArgumentError("the entries of an executable must have one target");
-      GS_RETURN_IF_ERROR(
-          LowerFunction(EntryFunction(*other.state_->module), builder, kMaxPlannedBytes));
+      GS_RETURN_IF_ERROR(other.state_->LowerInto(builder));
     }
     return builder.Finish();
   }
@@ -174,6 +277,8 @@ struct Compilation::State {
   bool annotated = false;
   Signature signature;
   ArgumentSizes sizes;
+  Bounds bounds;
+  std::vector<int64_t> examples;  // Of the signature's sizes, from --shape-near.
   std::shared_ptr<CodegenBackend> backend;
   AutotuneOutcome outcome;
 
@@ -209,19 +314,16 @@ absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::str
       state.module, ImportSymbolicText(*state.context, std::move(text), name, state.options.entry));
   state.annotated = IsAnnotated(*state.module);
   if (state.annotated) GS_RETURN_IF_ERROR(CheckOptionsForAnnotated(state.options, name));
-  state.signature = SignatureOf(EntryFunction(*state.module));
-  state.options.autotune.by_buckets = IsSymbolic(*state.module);
+  GS_RETURN_IF_ERROR(state.ReadSignature());
+  state.options.autotune.by_buckets = IsSymbolic(*state.module) || !state.signature.sizes.empty();
   if (!IsSymbolic(*state.module)) state.refined = absl::OkStatus();
-  for (const std::string& shape : state.options.shapes) {
-    GS_RETURN_IF_ERROR(state.sizes.Declare(shape, state.signature));
-  }
-  GS_RETURN_IF_ERROR(state.RefineIfSized());
+  GS_RETURN_IF_ERROR(state.ChooseDevice());
+  GS_RETURN_IF_ERROR(state.DeclareSizes());
   for (const auto& [list, role] : {std::pair(state.options.weights, proto::WEIGHT_STAGE),
                                    std::pair(state.options.context, proto::CONTEXT_STAGE)}) {
     GS_ASSIGN_OR_RETURN(const std::vector<int> arguments, state.signature.Select(list));
     GS_RETURN_IF_ERROR(compilation.MarkArguments(arguments, role));
   }
-  GS_RETURN_IF_ERROR(state.ChooseDevice());
   return compilation;
 }
 
@@ -265,7 +367,7 @@ absl::Status Compilation::SetShapes(const std::map<int, std::vector<int64_t>>& s
 }
 
 absl::Status Compilation::Optimize() {
-  GS_RETURN_IF_ERROR(state_->CheckStatic());
+  GS_RETURN_IF_ERROR(state_->CheckSized());
   if (!state_->optimized) state_->optimized = state_->RunPasses();
   return *state_->optimized;
 }
@@ -290,7 +392,7 @@ absl::StatusOr<const proto::Executable*> Compilation::Lower() {
 
 absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statistics() {
   GS_RETURN_IF_ERROR(Optimize());
-  const GraphStatistics graph = CollectStatistics(*state_->module);
+  const GraphStatistics graph = CollectStatistics(state_->Functions().back());
   const AutotuneOutcome& tuning = autotuning();
   std::vector<std::pair<std::string, int64_t>> entries = {
       {"gemms", graph.gemms},
@@ -307,7 +409,7 @@ absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statis
   };
   if (state_->options.stop_early) return entries;
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
-  const proto::Entry& entry = program->entries(0);
+  const proto::Entry& entry = *program->entries().rbegin();
   const proto::StageProgram& context = entry.stages(proto::CONTEXT_STAGE);
   entries.emplace_back("arena_bytes", std::max(context.arena_bytes(),
                                                entry.stages(proto::CALL_STAGE).arena_bytes()));
@@ -345,12 +447,23 @@ absl::StatusOr<std::string> Compilation::Serialize(std::span<Compilation> others
 }
 
 absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments) {
-  GS_RETURN_IF_ERROR(state_->CheckStatic());
+  GS_RETURN_IF_ERROR(state_->CheckSized());
   if (state_->optimized && !state_->original) {
     return absl::FailedPreconditionError("the original graph was not kept; set keep_original");
   }
-  return EvaluateFunction(EntryFunction(state_->original ? *state_->original : *state_->module),
-                          {arguments.data(), arguments.size()});
+  mlir::ModuleOp graph = state_->original ? *state_->original : *state_->module;
+  if (IsPadded(EntryFunction(graph))) {
+    return absl::FailedPreconditionError(
+        "an annotated range cannot be evaluated; verify the original model instead");
+  }
+  mlir::OwningOpRef<mlir::ModuleOp> refined;
+  if (IsSymbolic(graph) && arguments.size() == signature().arguments.size()) {
+    std::vector<std::vector<int64_t>> shapes;
+    for (const Tensor& argument : arguments) shapes.push_back(argument.spec().shape);
+    refined = graph = graph.clone();
+    GS_RETURN_IF_ERROR(RefineModule(graph, shapes));
+  }
+  return EvaluateFunction(EntryFunction(graph), {arguments.data(), arguments.size()});
 }
 
 }  // namespace gemmsmith

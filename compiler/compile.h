@@ -45,10 +45,13 @@ struct CompileOptions {
   std::shared_ptr<CodegenBackend> backend;  // If set, it is used instead of opening `device`.
   std::string target;                       // --target: an absent GPU, such as "sm_90".
 
-  std::string entry;                // --entry. If empty, @main or the only public function.
-  std::string weights;              // --weight-args, as Signature::Select takes them.
-  std::string context;              // --context.
-  std::vector<std::string> shapes;  // --shape.
+  std::string entry;                     // --entry. If empty, @main or the only public function.
+  std::string weights;                   // --weight-args, as Signature::Select takes them.
+  std::string context;                   // --context.
+  std::vector<std::string> shapes;       // --shape.
+  std::vector<std::string> ranges;       // --range.
+  std::vector<std::string> near_shapes;  // --shape-near.
+  std::vector<std::string> bounds;       // --bounds.
 
   std::vector<std::string> passes;  // --passes. If empty, the whole pipeline.
   std::vector<std::string> disabled_passes;
@@ -81,7 +84,8 @@ class Compilation {
   Compilation& operator=(Compilation&&) noexcept;
   ~Compilation();
 
-  // A symbolic model has sizes of -1 here until those of all its arguments are known.
+  // A symbolic model has sizes of -1 here until those of all its arguments are known, and for good
+  // where they have a range.
   const Signature& signature() const;
   const Target& target() const;
 
@@ -93,8 +97,8 @@ class Compilation {
   // it is an error to change a role.
   absl::Status MarkArguments(std::span<const int> arguments, Stage role);
 
-  // Gives some arguments their shapes. Once all have one, a symbolic model is refined to a static
-  // one, which the steps below need.
+  // Gives some arguments their shapes. The steps below need every size to be known, or to have a
+  // range.
   absl::Status SetShapes(const std::map<int, std::vector<int64_t>>& shapes);
 
   // Runs the passes, the picker among them.
@@ -105,7 +109,8 @@ class Compilation {
   // Generates kernels and plans memory. Needs no device. The result lives as long as this object.
   absl::StatusOr<const proto::Executable*> Lower();
 
-  // The entries of --stats, in a fixed order. Lowers the model, unless --passes left it unfit.
+  // The entries of --stats, in a fixed order. Lowers the model, unless --passes left it unfit. For
+  // a range, those that describe the graph are of its largest bound.
   absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Statistics();
 
   // The positions of the results that may depend on an eigenvector, whose sign is arbitrary.

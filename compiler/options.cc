@@ -47,6 +47,17 @@ void AddModelFlags(FlagSet& flags, CompileFlags& to) {
       "The sizes of an argument that has ? in its type, unless a file gives them. Equal names "
       "are equal sizes. May be repeated.",
       ReadEachText(to.compile.shapes));
+  flags.Add("--range=s=1:512",
+            "Serve every value of the size that --shape names s, from 1 to 512, with one "
+            "executable. May be repeated.",
+            ReadEachText(to.compile.ranges));
+  flags.Add("--shape-near=ARG=2,77,48",
+            "Serve these sizes, and all that share their bounds. May be repeated.",
+            ReadEachText(to.compile.near_shapes));
+  flags.Add("--bounds=s=128,512",
+            "Pad the size s to these, in place of the usual bounds. Each is a compile. May be "
+            "repeated.",
+            ReadEachText(to.compile.bounds));
   flags.Add("--entry=NAME",
             "The function to compile (default main, or the only public one). opt-tool takes a "
             "list, to save several in one executable.",

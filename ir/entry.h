@@ -6,7 +6,8 @@
 
 namespace gemmsmith {
 
-// The first public function, or null. An imported module has only one.
+// The first public function, or null. An imported module has only one, unless it is padded and has
+// one for each bound.
 inline mlir::func::FuncOp EntryFunction(mlir::ModuleOp module) {
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
     if (function.isPublic()) return function;

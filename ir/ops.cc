@@ -152,6 +152,10 @@ LogicalResult AttentionOp::verify() {
     if (!ElementOf(limit).isSignlessInteger(32)) return emitOpError("needs an i32 key_limit");
     if (failed(VerifyShapes(*this, limit, sizes.Shape(Without(scores, keys))))) return failure();
   }
+  if (mlir::Value mask = getKeyMask()) {
+    if (!ElementOf(mask).isInteger(1)) return emitOpError("needs an i1 key_mask");
+    if (failed(VerifyShapes(*this, mask, sizes.Shape(scores)))) return failure();
+  }
   if (failed(VerifyShapes(*this, getInputs(), sizes.Shape(scores)))) return failure();
   return VerifyScalarFunction(*this, getInputs(), AccumulatorType(*this));
 }

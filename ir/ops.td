@@ -51,17 +51,20 @@ def AttentionOp : Gemmsmith_Op<"attention", [AttrSizedOperandSegments, IsolatedF
 
     `key_limit` is a hint that never changes the result. It is i32, has the scores' shape without
     the keys, and says that a row's keys from that one on are masked.
+
+    `key_mask` has the scores' shape, and is a broadcast of a padded function's mask (ir/padding.h)
+    along the keys. Where it is false a key does not exist, whatever K and V hold there.
   }];
   let arguments = (ins Static:$query, Static:$key, Static:$value, Optional<Static>:$key_limit,
-      Variadic<Static>:$inputs, StrAttr:$equation, StrAttr:$scores,
+      Optional<Static>:$key_mask, Variadic<Static>:$inputs, StrAttr:$equation, StrAttr:$scores,
       DefaultValuedAttr<F64Attr, "1.0">:$scale, UnitAttr:$zero_masked_rows, UnitAttr:$fast_math,
       OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
     $equation `scores` $scores $query `,` $key `,` $value (`key_limit` `(` $key_limit^ `)`)?
-    (`inputs` `(` $inputs^ `)`)? attr-dict `:` functional-type(operands, results)
-    (`score` $score^)?
+    (`key_mask` `(` $key_mask^ `)`)? (`inputs` `(` $inputs^ `)`)? attr-dict `:`
+    functional-type(operands, results) (`score` $score^)?
   }];
 }
 

@@ -93,6 +93,20 @@ absl::Status Validate(const Matrices& matrices) {
   return std::max(elements, span) > kMaxElements ? invalid("is too large") : absl::OkStatus();
 }
 
+bool Fit(const Limits& limits, int64_t count) {
+  return std::ranges::all_of(limits, [&](const proto::Limit& x) {
+    return x.size() >= 0 && x.size() <= kMostFormulas && x.inner() > 0 && x.extent() > 0 &&
+           x.least() >= 0 && x.least() <= x.extent() && count % x.inner() == 0 &&
+           std::exchange(count, x.inner()) / x.inner() % x.extent() == 0;
+  });
+}
+
+const char* PaddingOf(const proto::Problem& problem) {
+  bool any = false;
+  ForEachLimit(problem, [&](const proto::Limit&) { any = true; });
+  return any ? " padded" : "";
+}
+
 std::string Batched(const std::vector<int64_t>& batch, const std::string& sizes) {
   return batch.empty() ? sizes : absl::StrCat(absl::StrJoin(batch, "x"), "x[", sizes, "]");
 }
@@ -134,7 +148,17 @@ absl::Status ValidateProblem(const proto::Problem& problem) {
     return absl::InvalidArgumentError("it is no gemm, attention or eigh");
   }
   for (const Matrices& buffer : BuffersOf(problem)) GS_RETURN_IF_ERROR(Validate(buffer));
-  return absl::OkStatus();
+  const Matrices result = ResultsOf(problem).front();
+  const proto::GemmProblem& gemm = problem.gemm();
+  const proto::AttentionProblem& attention = problem.attention();
+  Limits keys;
+  if (attention.has_true_keys()) *keys.Add() = attention.true_keys();
+  if (Fit(gemm.batch_limits(), result.count()) && Fit(gemm.row_limits(), result.rows) &&
+      Fit(gemm.column_limits(), result.columns) && Fit(attention.batch_limits(), result.count()) &&
+      Fit(attention.query_limits(), result.rows) && Fit(keys, attention.keys())) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("its limits do not fit its sizes");
 }
 
 std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
@@ -245,13 +269,14 @@ std::string NameOf(const proto::Problem& problem) {
     const proto::AttentionProblem& p = problem.attention();
     const std::string sizes = absl::StrFormat("%dx%dx%d", p.queries(), p.keys(), p.key_size());
     return absl::StrCat("attention ", type, " ", Batched(first.batch, sizes),
-                        p.has_score() ? " +score" : "");
+                        p.has_score() ? " +score" : "", PaddingOf(problem));
   }
   const proto::GemmProblem& p = problem.gemm();
   const std::string sizes = absl::StrFormat("%dx%dx%d", p.m(), p.n(), p.k());
   return absl::StrCat("gemm ", type, " ", Batched(first.batch, sizes), " ", Orientation(first),
                       Orientation(operands[1]), p.has_c() ? " +C" : "",
-                      p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "");
+                      p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "",
+                      PaddingOf(problem));
 }
 
 }  // namespace gemmsmith

@@ -8,6 +8,7 @@
 #include "ir/activation.h"
 #include "ir/equation.h"
 #include "ir/ops.h"
+#include "ir/padding.h"
 #include "ir/types.h"
 #include "mlir/IR/IRMapping.h"
 #include "runtime/device.h"
@@ -73,6 +74,20 @@ class Tensors {
   void SetBatch(const Labels& labels, Message& problem) {
     batch_ = Runs(labels);
     for (const Labels& run : batch_) problem.add_batch(Size(run));
+    DescribeLimits(labels, *problem.mutable_batch_limits());
+  }
+
+  // Those of the result that lie in `run`, on the numbers that its letters give together.
+  void DescribeLimits(const Labels& run, Limits& to) const {
+    ValueLimits limits;
+    for (const Limit& limit : ReadLimits(op_->getResult(0))) {
+      const auto within = WithinDimension(limit, views_.back().shape);
+      const size_t position = within ? run.find(labels_.back()[within->first]) : Labels::npos;
+      if (position == Labels::npos) continue;
+      limits.push_back(
+          OnElements(within->second, static_cast<int64_t>(position), sizes_.Shape(run)));
+    }
+    AppendNested(limits, to);
   }
 
   // Describes the next tensor. A dimension of size 1 gets the stride that a dense matrix has.
@@ -163,6 +178,8 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   problem.set_k(tensors.Size(k));
   problem.set_alpha(op.getAlpha().convertToDouble());
   problem.set_allow_tf32(op.getFastMath());
+  tensors.DescribeLimits(m, *problem.mutable_row_limits());
+  tensors.DescribeLimits(n, *problem.mutable_column_limits());
   tensors.DescribeNext(m, k, problem.mutable_a());
   tensors.DescribeNext(k, n, problem.mutable_b());
   if (op.getC()) {
@@ -179,6 +196,19 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   }
   tensors.DescribeNext(m, n, problem.mutable_d());
   return described;
+}
+
+absl::Status DescribeTrueKeys(AttentionOp op, const Labels& keys,
+                              proto::AttentionProblem& problem) {
+  const std::optional<Limit> limit = LimitOfMask(op.getKeyMask());
+  const auto within = limit ? WithinDimension(*limit, ShapeOf(op.getKeyMask())) : std::nullopt;
+  if (!within || keys != Labels(1, op.getScores()[within->first]) || limit->least < 1) {
+    return absl::FailedPreconditionError("key_mask is not the mask of one size that is never 0");
+  }
+  Limits one;
+  AppendNested({within->second}, one);
+  *problem.mutable_true_keys() = one[0];
+  return absl::OkStatus();
 }
 
 absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
@@ -204,6 +234,8 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   problem.set_value_size(tensors.Size(features));
   problem.set_scale(op.getScale().convertToDouble());
   problem.set_zero_masked_rows(op.getZeroMaskedRows());
+  tensors.DescribeLimits(queries, *problem.mutable_query_limits());
+  if (op.getKeyMask()) GS_RETURN_IF_ERROR(DescribeTrueKeys(op, keys, problem));
   tensors.DescribeNext(queries, summed, problem.mutable_q());
   tensors.DescribeNext(keys, summed, problem.mutable_k());
   tensors.DescribeNext(keys, features, problem.mutable_v());

@@ -89,6 +89,11 @@ llvm::SmallVector<Value> OperandsAt(const Group& group, unsigned index) {
 const char* Objection(const Group& group, StageAnalysis& stages) {
   Operation* first = group.front();
   if (mlir::isa<EighOp>(first)) return nullptr;
+  if (auto attention = mlir::dyn_cast<AttentionOp>(first); attention && attention.getKeyMask()) {
+    const auto masks = llvm::map_range(
+        group, [](Operation* op) { return mlir::cast<AttentionOp>(op).getKeyMask(); });
+    if (!llvm::all_equal(masks)) return "their keys vary apart";
+  }
   size_t shared_factors = 0;
   bool joins_weights = false;
   for (unsigned i = 0; i < first->getNumOperands(); ++i) {

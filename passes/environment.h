@@ -21,7 +21,7 @@ struct PassEnvironment {
   void Explain(llvm::StringRef pass, mlir::Location location, const llvm::Twine& text) const;
 };
 
-// A pass over the module's only function. `name` is a literal, such as "fuse-baddbmm".
+// A pass over each of the module's functions. `name` is a literal, such as "fuse-baddbmm".
 std::unique_ptr<mlir::Pass> CreateFunctionPass(
     llvm::StringRef name, std::function<mlir::LogicalResult(mlir::func::FuncOp)> run);
 

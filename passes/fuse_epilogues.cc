@@ -1,6 +1,8 @@
 #include "passes/fuse_epilogues.h"
 
 #include "ir/activation.h"
+#include "ir/padding.h"
+#include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/attention/attention.h"
 #include "passes/rewriting/match.h"
@@ -34,6 +36,8 @@ Followers FindFollowers(GemmOp gemm, const llvm::DenseMap<Operation*, size_t>& o
     Operation* next = *llvm::min_element(
         waiting, [&](Operation* a, Operation* b) { return order.lookup(a) < order.lookup(b); });
     if (!IsElementwise(next) || !rewriter.RunTogether(gemm, next)) break;
+    // A gemm that masks its padding would have to visit it.
+    if (AsSizeArgument(ViewBase(next->getOperand(0))) && ElementwiseKind(next) == kSelect) break;
     for (Value operand : next->getOperands()) {
       if (known.insert(operand).second && !SplatElement(operand)) ++inputs;
     }

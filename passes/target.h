@@ -16,6 +16,8 @@ struct Capabilities {
   // A GEMM's epilogue may be any elementwise function, and not only an activation that
   // GemmProblem names.
   bool any_epilogue = false;
+  // Products and kernels take true sizes as they run, and leave out the padding beyond them.
+  bool skips_padding = false;
 };
 
 class Target {

@@ -53,9 +53,10 @@ std::shared_ptr<gemmsmith_options> MakeOptions(const Settings& settings) {
 nb::list Describe(const gemmsmith_signature* signature, decltype(gemmsmith_signature_result) get) {
   nb::list values;
   while (const gemmsmith_value* value = get(signature, values.size())) {
-    const std::vector<int64_t> shape(value->shape, value->shape + value->rank);
-    values.append(
-        nb::make_tuple(nb::bytes(value->name), value->type, shape, value->role, value->updates));
+    const auto list = [&](const int64_t* sizes) { return std::vector(sizes, sizes + value->rank); };
+    values.append(nb::make_tuple(nb::bytes(value->name), value->type, list(value->shape),
+                                 value->role, list(value->least_shape), list(value->most_shape),
+                                 value->updates));
   }
   return values;
 }
@@ -115,7 +116,10 @@ struct Model {
         continue;
       }
       gemmsmith_tensor tensor = {};
-      Check(gemmsmith_executable_allocate_result(executable.get(), i, GEMMSMITH_HOST, &tensor));
+      Check(value->bytes >= 0
+                ? gemmsmith_executable_allocate_result(executable.get(), i, GEMMSMITH_HOST, &tensor)
+                : gemmsmith_model_allocate_result(model.get(), inputs.data(), inputs.size(), i,
+                                                  GEMMSMITH_HOST, &tensor));
       results[i] = ToNumPy(tensor);
       outputs.Add(tensor);
     }

@@ -15,6 +15,7 @@
 #include "proto/algorithm.pb.h"
 #include "proto/kernel.pb.h"
 #include "proto/routine.pb.h"
+#include "runtime/limits.h"
 
 namespace gemmsmith {
 
@@ -93,6 +94,13 @@ class Routine {
   virtual absl::Status Run(Stream& stream, DeviceAddresses buffers,
                            DeviceAddress workspace) const = 0;
 
+  // The same at the true sizes of a padded problem. A routine that computes the padding too need
+  // not override it.
+  virtual absl::Status RunWithin(Stream& stream, DeviceAddresses buffers, DeviceAddress workspace,
+                                 TrueSizes /*sizes*/) const {
+    return Run(stream, buffers, workspace);
+  }
+
   // Whether Run may be called inside Stream::Capture.
   virtual bool capturable() const { return true; }
 };
@@ -102,6 +110,12 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual absl::Status Launch(Stream& stream, DeviceAddresses buffers) const = 0;
+
+  // The same, but it may leave out the tasks that compute only padding.
+  virtual absl::Status LaunchWithin(Stream& stream, DeviceAddresses buffers,
+                                    TrueSizes /*sizes*/) const {
+    return Launch(stream, buffers);
+  }
 };
 
 // Generated code, loaded on a device. It must outlive its kernels and routines.

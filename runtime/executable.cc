@@ -12,32 +12,38 @@ namespace gemmsmith {
 
 absl::StatusOr<Executable> Executable::Load(proto::Executable program,
                                             std::shared_ptr<Device> device, int entry) {
-  GS_ASSIGN_OR_RETURN(std::unique_ptr<Program> ready,
-                      Program::Create(std::move(program), entry, std::move(device)));
-  return Executable(std::make_shared<LoadedProgram>(std::move(ready)));
+  GS_ASSIGN_OR_RETURN(std::shared_ptr<LoadedProgram> loaded,
+                      LoadedProgram::Create(std::move(program), entry, std::move(device)));
+  return Executable(std::move(loaded));
 }
 
-const Signature& Executable::signature() const { return loaded_->program->signature(); }
+const Signature& Executable::signature() const { return loaded_->signature(); }
 
-Device& Executable::device() const { return loaded_->program->device(); }
+Device& Executable::device() const { return loaded_->device(); }
 
-const proto::PeakProbe& Executable::peak_probe() const { return loaded_->program->peak_probe(); }
+const proto::PeakProbe& Executable::peak_probe() const { return loaded_->code().source().peak(); }
 
 std::optional<int> Executable::UpdatedArgument(int result) const {
-  return loaded_->program->StartOf(result);
+  return loaded_->UpdatedArgument(result);
 }
 
-absl::StatusOr<Buffer> Executable::AllocateResult(int result, bool on_device) const {
+absl::StatusOr<Buffer> Executable::AllocateResult(int result, bool on_device,
+                                                  const TensorSpec* spec) const {
+  if (spec == nullptr) spec = &signature().results[result];
+  if (std::ranges::count(spec->shape, kUnknownSize) > 0) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the sizes of result%d vary, so allocate it through the model, for given arguments",
+        result));
+  }
   if (!on_device) {
-    GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory,
-                        loaded_->TakeMemory(loaded_->program->ResultBlock(result)));
+    GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory, loaded_->TakeResult(result, *spec));
     return Buffer{.data = memory.get(), .owner = memory};
   }
   if (device().shares_host_memory()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "result%d cannot be in a GPU's memory, since the model was compiled for the CPU", result));
   }
-  const int64_t bytes = std::max<int64_t>(signature().results[result].bytes(), 1);
+  const int64_t bytes = std::max<int64_t>(spec->bytes(), 1);
   GS_ASSIGN_OR_RETURN(const DeviceMemory memory, device().Allocate(bytes));
   // The memory goes first, and only then perhaps the device.
   auto owner = std::make_shared<std::pair<Executable, DeviceMemory>>(*this, memory);
@@ -54,17 +60,18 @@ absl::StatusOr<Model> Executable::BindWeights(
 }
 
 absl::StatusOr<Model> Executable::BindWeightBuffers(WeightSource weight) const {
-  GS_ASSIGN_OR_RETURN(BoundMemory memory, RunWeightStage(*loaded_, weight));
   auto bound = std::make_shared<Model::Bound>();
   bound->loaded = loaded_;
-  bound->memory = std::make_shared<BoundMemory>(std::move(memory));
+  bound->sizes.assign(signature().sizes.size(), kUnknownSize);
+  GS_ASSIGN_OR_RETURN(bound->memory, RunWeightStages(*loaded_, weight));
   for (int i = 0; i < std::ssize(signature().arguments); ++i) {
     if (signature().arguments[i].role != proto::WEIGHT_STAGE) bound->parameters.push_back(i);
   }
   return Model(std::move(bound));
 }
 
-absl::StatusOr<std::vector<Tensor>> Executable::RunOnce(std::span<const Tensor> arguments) const {
+absl::StatusOr<std::vector<Tensor>> Executable::RunOnce(std::span<const Tensor> arguments,
+                                                        const RunOptions& options) const {
   if (arguments.size() != signature().arguments.size()) {
     return absl::InvalidArgumentError(absl::StrFormat("the model takes %d arguments, but got %d",
                                                       signature().arguments.size(),
@@ -73,7 +80,7 @@ absl::StatusOr<std::vector<Tensor>> Executable::RunOnce(std::span<const Tensor> 
   GS_ASSIGN_OR_RETURN(const Model model, BindWeights([&](int i) { return arguments[i]; }));
   std::vector<Tensor> rest;
   for (const int argument : model.parameters()) rest.push_back(arguments[argument]);
-  return model.Run(rest);
+  return model.Run(rest, options);
 }
 
 }  // namespace gemmsmith

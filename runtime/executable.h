@@ -27,7 +27,7 @@ class PeakProbe;
 
 class Device;
 class Profile;
-struct LoadedProgram;
+class LoadedProgram;
 
 // A dense, row-major array of the caller's, with the type and shape that the signature gives.
 struct Buffer {
@@ -39,6 +39,8 @@ struct Buffer {
   // Nothing but `owner` leads to the data, so as a weight it can never change, and other models
   // may share it.
   bool is_private = false;
+  // Needed only where the signature's sizes vary, and only until the function returns.
+  std::span<const int64_t> shape = {};
 };
 
 struct RunOptions {
@@ -49,6 +51,8 @@ struct RunOptions {
   // The caller's CUstream. The work is ordered on it, and may be unfinished on return if every
   // result is on the device.
   std::optional<void*> stream = std::nullopt;
+  // First fills all padding with NaN, to show that no result depends on it.
+  bool poison_padding = false;
 };
 
 // An executable with its weights, and perhaps its context. Copies share them. It is immutable, so
@@ -67,7 +71,10 @@ class Model {
   absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> arguments,
                                           const RunOptions& options = {}) const;
 
-  // The same, into the caller's memory. To donate an argument, pass its memory as a result too.
+  // The results of a call with arguments of these shapes. Their data is not read.
+  absl::StatusOr<std::vector<TensorSpec>> ResultsFor(std::span<const Buffer> arguments) const;
+
+  // Runs into the caller's memory. To donate an argument, pass its memory as a result too.
   absl::Status RunInto(std::span<const Buffer> arguments, std::span<const Buffer> results,
                        const RunOptions& options = {}) const;
 
@@ -80,10 +87,11 @@ class Model {
   std::shared_ptr<const Bound> bound_;
 };
 
-// One entry of a program, whose kernels and routines are ready on a device. Immutable; copies share
-// it.
+// One function of a program, whose kernels and routines are ready on a device. Immutable; copies
+// share it.
 class Executable {
  public:
+  // Also loads the other entries that have this one's name.
   static absl::StatusOr<Executable> Load(proto::Executable program, std::shared_ptr<Device> device,
                                          int entry = 0);
 
@@ -94,20 +102,23 @@ class Executable {
   // The argument that becomes `result` with no copy if it is donated.
   std::optional<int> UpdatedArgument(int result) const;
 
-  // Uninitialised memory for a result, with an owner. Host memory is recycled.
-  absl::StatusOr<Buffer> AllocateResult(int result, bool on_device) const;
+  // Uninitialised memory for a result, with an owner. `spec` is needed if the result's sizes vary.
+  // Otherwise host memory is recycled.
+  absl::StatusOr<Buffer> AllocateResult(int result, bool on_device,
+                                        const TensorSpec* spec = nullptr) const;
 
   // Runs the weight stage. Each weight is asked for once, as late as possible, and dropped as soon
   // as nothing more needs it, so weights that are read or made on demand are never all in memory.
   // What another model in the process has prepared from equal weights is shared, and not made
-  // again.
+  // again. Entries for further sizes ask again only for what they cannot share.
   absl::StatusOr<Model> BindWeights(absl::FunctionRef<absl::StatusOr<Tensor>(int argument)> weight,
                                     bool are_private = false) const;
   absl::StatusOr<Model> BindWeightBuffers(
       absl::FunctionRef<absl::StatusOr<Buffer>(int argument)> weight) const;
 
   // Runs every stage, given every argument.
-  absl::StatusOr<std::vector<Tensor>> RunOnce(std::span<const Tensor> arguments) const;
+  absl::StatusOr<std::vector<Tensor>> RunOnce(std::span<const Tensor> arguments,
+                                              const RunOptions& options = {}) const;
 
  private:
   explicit Executable(std::shared_ptr<LoadedProgram> loaded) : loaded_(std::move(loaded)) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -14,6 +15,29 @@
 #include "runtime/profile.h"
 
 namespace gemmsmith {
+namespace {
+
+// Every floating-point type reads these bytes as NaN.
+constexpr uint8_t kNanByte = 0xFF;
+
+// The part of a thunk's work that is not padding, on a device that skips padding.
+double TrueShare(const proto::Executable& program, const proto::Thunk& thunk, TrueSizes sizes) {
+  double share = 1;
+  const auto apply = [&](const proto::Limit& limit) {
+    share *= static_cast<double>(TrueSize(limit, sizes)) / static_cast<double>(limit.extent());
+  };
+  if (thunk.has_kernel()) {
+    for (const proto::KernelLaunch& launch : program.kernels(thunk.kernel()).launches()) {
+      if (!launch.grids().empty()) std::ranges::for_each(launch.grids(0).limits(), apply);
+    }
+  } else if (thunk.has_routine()) {
+    const proto::Problem& problem = program.routines(thunk.routine()).problem();
+    ForEachLimit(problem, apply);
+  }
+  return share;
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Executor>> Executor::Create(const Program& program) {
   GS_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream, program.device().CreateStream());
@@ -21,39 +45,89 @@ absl::StatusOr<std::shared_ptr<Executor>> Executor::Create(const Program& progra
 }
 
 Executor::Executor(const Program& program, std::unique_ptr<Stream> stream)
-    : program_(program),
+    : program_(&program),
       stream_(std::move(stream)),
       addresses_(program.blocks().size()),
-      own_memory_(program.blocks().size()) {}
+      own_memory_(program.PreparedBlock(0)) {}
 
 Executor::~Executor() { stream_->Synchronize().IgnoreError(); }
 
-absl::Status Executor::UseOwnMemory(int block) {
-  const int64_t bytes = program_.blocks()[block].bytes;
-  if (own_memory_[block] == nullptr && bytes > 0) {
-    GS_ASSIGN_OR_RETURN(own_memory_[block], program_.device().Allocate(bytes));
+void Executor::Start(const Program& program, const std::vector<void*>& addresses, bool poisons) {
+  program_ = &program;
+  addresses_ = addresses;
+  poisons_ = poisons;
+}
+
+absl::Status Executor::SetSizes(TrueSizes sizes) {
+  sizes_.assign(sizes.begin(), sizes.end());
+  size_inputs_.assign(program_->blocks()[Program::kSizesBlock].bytes, 0);
+  for (const proto::Entry::SizeInput& input : program_->entry().size_inputs()) {
+    const int64_t size = sizes[input.formula()];
+    if (input.has_mask_length()) {
+      std::fill_n(&size_inputs_[input.offset()], std::clamp<int64_t>(size, 0, input.mask_length()),
+                  1);
+    } else {
+      std::memcpy(&size_inputs_[input.offset()], &size, sizeof(size));
+    }
   }
-  addresses_[block] = own_memory_[block].get();
-  return absl::OkStatus();
+  GS_RETURN_IF_ERROR(UseOwnMemory(Program::kSizesBlock));
+  return CopyIn({.data = size_inputs_.data()}, Program::kSizesBlock);
+}
+
+absl::Status Executor::UseOwnMemory(int block) {
+  const int64_t bytes = program_->blocks()[block].bytes;
+  OwnMemory& own = own_memory_[block];
+  if (own.bytes < bytes) {
+    if (own.memory != nullptr) GS_RETURN_IF_ERROR(stream_->Synchronize());
+    own = {};
+    GS_ASSIGN_OR_RETURN(own.memory, program_->device().Allocate(bytes));
+    own.bytes = bytes;
+  }
+  addresses_[block] = own.memory.get();
+  return Poison(block);
+}
+
+absl::Status Executor::Poison(int block) {
+  const int64_t bytes = program_->blocks()[block].bytes;
+  if (!poisons_ || bytes == 0) return absl::OkStatus();
+  return stream_->Fill(addresses_[block], kNanByte, bytes);
 }
 
 bool Executor::CanUse(const Buffer& buffer, int block) const {
-  return (buffer.on_device || program_.device().shares_host_memory()) &&
-         reinterpret_cast<uintptr_t>(buffer.data) % program_.blocks()[block].alignment == 0;
+  const Block& described = program_->blocks()[block];
+  return (buffer.on_device || program_->device().shares_host_memory()) &&
+         reinterpret_cast<uintptr_t>(buffer.data) % described.alignment == 0 &&
+         !described.Pads(buffer);
+}
+
+absl::Status Executor::ForEachPart(
+    const Buffer& buffer, int block,
+    absl::FunctionRef<absl::Status(char* data, DeviceAddress place, int64_t bytes)> copy) const {
+  const Block& described = program_->blocks()[block];
+  if (described.bytes == 0) return absl::OkStatus();
+  Runs parts = {{0, described.bytes}};
+  int64_t inner = described.bytes;
+  for (size_t d = 0; d < buffer.shape.size(); ++d) {
+    inner /= described.spec->shape[d];
+    Narrow(parts, inner, described.spec->shape[d], buffer.shape[d]);
+  }
+  char* data = static_cast<char*>(buffer.data);
+  for (const auto [first, bytes] : parts) {
+    GS_RETURN_IF_ERROR(copy(std::exchange(data, data + bytes), {addresses_[block], first}, bytes));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Executor::CopyIn(const Buffer& from, int block) {
-  const int64_t bytes = program_.blocks()[block].bytes;
-  if (bytes == 0) return absl::OkStatus();
-  return from.on_device ? stream_->Copy(addresses_[block], from.data, bytes)
-                        : stream_->Upload(addresses_[block], from.data, bytes);
+  return ForEachPart(from, block, [&](char* data, DeviceAddress place, int64_t bytes) {
+    return from.on_device ? stream_->Copy(place, data, bytes) : stream_->Upload(place, data, bytes);
+  });
 }
 
 absl::Status Executor::CopyOut(int block, const Buffer& to) {
-  const int64_t bytes = program_.blocks()[block].bytes;
-  if (bytes == 0) return absl::OkStatus();
-  return to.on_device ? stream_->Copy(to.data, addresses_[block], bytes)
-                      : stream_->Download(to.data, addresses_[block], bytes);
+  return ForEachPart(to, block, [&](char* data, DeviceAddress place, int64_t bytes) {
+    return to.on_device ? stream_->Copy(data, place, bytes) : stream_->Download(data, place, bytes);
+  });
 }
 
 absl::Status Executor::HoldWhileBusy(std::shared_ptr<const void> memory) {
@@ -98,7 +172,9 @@ absl::Status Executor::RunStep(const Step& step) {
     status = Launch(step);
   } else {
     const absl::StatusOr<double> seconds = stream_->Time([&] { return Launch(step); });
-    if (seconds.ok()) profile_->Record(step.thunk->info(), *seconds);
+    if (seconds.ok())
+      profile_->Record(step.thunk->info(), *seconds,
+                       TrueShare(program_->source(), *step.thunk, sizes_));
     status = seconds.status();
   }
   if (status.ok()) return status;
@@ -143,14 +219,15 @@ absl::Status Executor::Launch(const Step& step) {
   const proto::Thunk& thunk = *step.thunk;
   switch (thunk.kind_case()) {
     case proto::Thunk::kRoutine:
-      return step.routine->Run(*stream_, {buffers_.data(), buffers_.size() - 1}, buffers_.back());
+      return step.routine->RunWithin(*stream_, {buffers_.data(), buffers_.size() - 1},
+                                     buffers_.back(), sizes_);
     case proto::Thunk::kPack:
       return step.routine->Pack(*stream_, thunk.pack().operand(), buffers_[0], buffers_[1]);
     case proto::Thunk::kCopyBytes:
       return stream_->Copy(buffers_[1], buffers_[0], thunk.copy_bytes());
     default:
       for (const Kernel* kernel : step.kernels) {
-        GS_RETURN_IF_ERROR(kernel->Launch(*stream_, buffers_));
+        GS_RETURN_IF_ERROR(kernel->LaunchWithin(*stream_, buffers_, sizes_));
       }
       return absl::OkStatus();
   }

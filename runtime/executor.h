@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,16 +26,25 @@ class Executor {
 
   Stream& stream() { return *stream_; }
 
+  // Starts a run of any entry that has the same signature, but for its bounds.
+  void Start(const Program& program, const std::vector<void*>& addresses, bool poisons);
+
+  // Gives the run its true sizes: a value for each of the entry's formulas.
+  absl::Status SetSizes(TrueSizes sizes);
+
   // A handle for each of the program's blocks. The caller fills in those that the steps use.
   std::vector<void*>& addresses() { return addresses_; }
 
   // Points `block` at the executor's own memory for it.
   absl::Status UseOwnMemory(int block);
 
+  // Fills the block with NaN, if the run asks for that.
+  absl::Status Poison(int block);
+
   // Whether the device can use the caller's buffer as `block`, where it lies.
   bool CanUse(const Buffer& buffer, int block) const;
 
-  // Both copy a whole block, at its present address.
+  // Both copy all of a block that is not padding, at its present address.
   absl::Status CopyIn(const Buffer& from, int block);
   absl::Status CopyOut(int block, const Buffer& to);
 
@@ -54,10 +64,23 @@ class Executor {
   absl::Status Launch(const Step& step);
   DeviceAddress AddressOf(const Step::Address& address) const;
 
-  const Program& program_;
+  // Calls `copy` for each run of bytes that lie together in both the buffer and the block.
+  absl::Status ForEachPart(
+      const Buffer& buffer, int block,
+      absl::FunctionRef<absl::Status(char* data, DeviceAddress place, int64_t bytes)> copy) const;
+
+  struct OwnMemory {
+    DeviceMemory memory;
+    int64_t bytes = 0;
+  };
+
+  const Program* program_;
+  bool poisons_ = false;
+  std::vector<int64_t> sizes_;
+  std::string size_inputs_;
   std::unique_ptr<Stream> stream_;
   std::vector<void*> addresses_;
-  std::vector<DeviceMemory> own_memory_;
+  std::vector<OwnMemory> own_memory_;  // Each is as large as any entry has needed it.
   std::shared_ptr<const void> held_;
   ReplayCache replays_;
   std::vector<DeviceAddress> buffers_;  // Of the step in hand.

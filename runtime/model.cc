@@ -1,4 +1,4 @@
-// The context and call stages.
+// The call stage, and the methods of a model.
 
 #include <algorithm>
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "runtime/context_stage.h"
 #include "runtime/executable.h"
 #include "runtime/loaded_program.h"
 #include "runtime/profile.h"
@@ -22,16 +23,21 @@ absl::StatusOr<std::vector<Buffer>> ToBuffers(const Signature& signature,
   buffers.reserve(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
     GS_RETURN_IF_ERROR(signature.Check(wanted[i], tensors[i].spec()));
-    buffers.push_back({.data = tensors[i].data(), .owner = tensors[i].shared_data()});
+    buffers.push_back({.data = tensors[i].data(),
+                       .owner = tensors[i].shared_data(),
+                       .shape = tensors[i].spec().shape});
   }
   return buffers;
 }
 
-absl::Status CheckArguments(const LoadedProgram& loaded, std::span<const int> wanted,
-                            std::span<const Buffer> buffers) {
-  GS_RETURN_IF_ERROR(loaded.program->signature().CheckCount(wanted, buffers.size()));
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    GS_RETURN_IF_ERROR(loaded.Check(buffers[i], Program::ArgumentBlock(wanted[i])));
+absl::Status CheckResultShapes(const EntryChoice& choice, std::span<const Buffer> results) {
+  for (int i = 0; i < std::ssize(results) && choice.program->entry().has_sizes(); ++i) {
+    const TensorSpec wanted = choice.ResultSpec(i);
+    if (std::ranges::equal(results[i].shape, wanted.shape)) continue;
+    const TensorSpec given = {wanted.type, {results[i].shape.begin(), results[i].shape.end()}};
+    return absl::InvalidArgumentError(
+        absl::StrFormat("result%d is given a %s, but for these arguments the model returns a %s", i,
+                        given.ToString(), wanted.ToString()));
   }
   return absl::OkStatus();
 }
@@ -39,13 +45,11 @@ absl::Status CheckArguments(const LoadedProgram& loaded, std::span<const int> wa
 // The caller's memory that a call writes.
 class WrittenRanges {
  public:
-  absl::Status Collect(const LoadedProgram& loaded, std::span<const Buffer> results) {
-    const Program& program = *loaded.program;
-    GS_RETURN_IF_ERROR(program.signature().CheckResultCount(results.size()));
+  absl::Status Collect(const Program& program, std::span<const Buffer> results) {
     for (int i = 0; i < std::ssize(results); ++i) {
-      GS_RETURN_IF_ERROR(loaded.Check(results[i], program.ResultBlock(i)));
+      GS_RETURN_IF_ERROR(program.Check(results[i], program.ResultBlock(i)));
       const auto begin = reinterpret_cast<uintptr_t>(results[i].data);
-      const int64_t bytes = program.blocks()[program.ResultBlock(i)].bytes;
+      const int64_t bytes = program.blocks()[program.ResultBlock(i)].BytesOf(results[i]);
       if (bytes > 0) ranges_.push_back({begin, begin + bytes, i});
     }
     std::ranges::sort(ranges_, {}, &Range::begin);
@@ -109,14 +113,17 @@ struct Call {
       const int block = Program::ArgumentBlock(parameters[i]);
       const Block& described = program.blocks()[block];
       const std::optional<int> result = described.becomes_result;
-      Buffer source = {arguments[i].data, arguments[i].on_device};
+      Buffer source = {.data = arguments[i].data, .on_device = arguments[i].on_device};
+      const bool padded = described.Pads(arguments[i]);
       if (!result && !described.last_stage) continue;
-      if (result && source.data == executor.addresses()[program.ResultBlock(*result)]) continue;
+      if (result && !padded && source.data == executor.addresses()[program.ResultBlock(*result)])
+        continue;
       const bool usable = executor.CanUse(source, block);
       const bool reachable = source.on_device || program.device().shares_host_memory();
-      if ((reachable && written.Overlap(source.data, described.bytes)) || (!result && !usable)) {
+      if (padded || (reachable && written.Overlap(source.data, described.bytes)) ||
+          (!result && !usable)) {
         GS_RETURN_IF_ERROR(executor.UseOwnMemory(block));
-        GS_RETURN_IF_ERROR(executor.CopyIn(source, block));
+        GS_RETURN_IF_ERROR(executor.CopyIn(arguments[i], block));
         source = {.data = executor.addresses()[block], .on_device = true};
       } else if (!result) {
         executor.addresses()[block] = source.data;
@@ -135,50 +142,12 @@ struct Call {
   const WrittenRanges& written;
 };
 
-// Points the executor's blocks at the context, and adds to `memory` those that the calls will need.
-absl::Status PlaceContext(LoadedProgram& loaded, Executor& executor, std::span<const int> wanted,
-                          std::span<const Buffer> context, BoundMemory& memory) {
-  auto keep = [&](int block, void* data, std::shared_ptr<void> owner) {
-    memory.addresses[block] = executor.addresses()[block] = data;
-    memory.owners.push_back(std::move(owner));
-  };
-  auto allocate = [&](int block) -> absl::Status {
-    GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> owner, loaded.TakeMemory(block));
-    keep(block, owner.get(), owner);
-    return absl::OkStatus();
-  };
-  for (size_t i = 0; i < context.size(); ++i) {
-    const int block = Program::ArgumentBlock(wanted[i]);
-    const std::optional<proto::Stage> last_stage = loaded.program->blocks()[block].last_stage;
-    if (!last_stage) continue;
-    const bool outlives_stage = last_stage == proto::CALL_STAGE;
-    if (!executor.CanUse(context[i], block) || (outlives_stage && context[i].owner == nullptr)) {
-      GS_RETURN_IF_ERROR(outlives_stage ? allocate(block) : executor.UseOwnMemory(block));
-      GS_RETURN_IF_ERROR(executor.CopyIn(context[i], block));
-    } else if (outlives_stage) {
-      keep(block, context[i].data, context[i].owner);
-    } else {
-      executor.addresses()[block] = context[i].data;
-    }
-  }
-  GS_RETURN_IF_ERROR(allocate(Program::kContextBlock));
-  return executor.UseOwnMemory(Program::ArenaBlock(proto::CONTEXT_STAGE));
-}
-
-absl::StatusOr<std::shared_ptr<Executor>> StartRun(LoadedProgram& loaded, const BoundMemory& memory,
-                                                   const RunOptions& options) {
-  GS_ASSIGN_OR_RETURN(std::shared_ptr<Executor> executor, loaded.TakeExecutor());
-  executor->addresses() = memory.addresses;
-  if (options.stream) GS_RETURN_IF_ERROR(executor->stream().WaitFor(*options.stream));
-  return executor;
-}
-
 }  // namespace
 
 const std::vector<int>& Model::parameters() const { return bound_->parameters; }
 
 absl::StatusOr<Model> Model::BindContext(std::span<const Tensor> context) const {
-  const Signature& signature = bound_->loaded->program->signature();
+  const Signature& signature = bound_->loaded->signature();
   GS_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers,
                       ToBuffers(signature, signature.WithRole(proto::CONTEXT_STAGE), context));
   return BindContextBuffers(buffers);
@@ -186,41 +155,41 @@ absl::StatusOr<Model> Model::BindContext(std::span<const Tensor> context) const 
 
 absl::StatusOr<Model> Model::BindContextBuffers(std::span<const Buffer> context,
                                                 const RunOptions& options) const {
-  if (bound_->has_context) {
+  if (bound_->context != nullptr) {
     return absl::FailedPreconditionError(
         "a context is already bound; bind the new one to the model that holds only the weights");
   }
-  LoadedProgram& loaded = *bound_->loaded;
-  const Program& program = *loaded.program;
-  const std::vector<int> wanted = program.signature().WithRole(proto::CONTEXT_STAGE);
-  GS_RETURN_IF_ERROR(CheckArguments(loaded, wanted, context));
-  auto memory = std::make_shared<BoundMemory>();
-  *memory = {bound_->memory->addresses, {bound_->memory}};
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, StartRun(loaded, *memory, options));
-  absl::Status status = PlaceContext(loaded, *executor, wanted, context, *memory);
-  if (status.ok()) status = executor->Run(program.steps(proto::CONTEXT_STAGE), options.profile);
-  status.Update(executor->Synchronize());  // The calls may come on other streams.
-  GS_RETURN_IF_ERROR(status);
-  return Model(std::make_shared<Bound>(Bound{bound_->loaded, std::move(memory),
-                                             /*has_context=*/true,
-                                             program.signature().WithRole(proto::CALL_STAGE)}));
+  Bound bound = *bound_;
+  bound.parameters = bound.loaded->signature().WithRole(proto::CALL_STAGE);
+  GS_ASSIGN_OR_RETURN(bound.context, BoundContext::Create(*bound.loaded, bound.memory, context,
+                                                          options, bound.sizes));
+  return Model(std::make_shared<Bound>(std::move(bound)));
+}
+
+absl::StatusOr<std::vector<TensorSpec>> Model::ResultsFor(std::span<const Buffer> arguments) const {
+  GS_ASSIGN_OR_RETURN(const EntryChoice choice,
+                      bound_->loaded->Choose(parameters(), arguments, bound_->sizes));
+  std::vector<TensorSpec> results(choice.program->entry().results_size());
+  for (int i = 0; i < std::ssize(results); ++i) results[i] = choice.ResultSpec(i);
+  return results;
 }
 
 absl::StatusOr<std::vector<Tensor>> Model::Run(std::span<const Tensor> arguments,
                                                const RunOptions& options) const {
-  const Program& program = *bound_->loaded->program;
-  const Signature& signature = program.signature();
+  LoadedProgram& loaded = *bound_->loaded;
   GS_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers,
-                      ToBuffers(signature, parameters(), arguments));
-  std::vector<std::shared_ptr<void>> memory(signature.results.size());
+                      ToBuffers(loaded.signature(), parameters(), arguments));
+  GS_ASSIGN_OR_RETURN(const std::vector<TensorSpec> specs, ResultsFor(buffers));
+  std::vector<std::shared_ptr<void>> memory(specs.size());
   for (const int donated : options.donate) {
     const auto position = std::ranges::lower_bound(parameters(), donated);
     if (position == parameters().end() || *position != donated) {
       return absl::InvalidArgumentError(
           absl::StrFormat("arg%d cannot be donated, since this call does not take it", donated));
     }
-    if (const auto result = program.blocks()[Program::ArgumentBlock(donated)].becomes_result) {
-      memory[*result] = buffers[position - parameters().begin()].owner;
+    for (int i = 0; i < std::ssize(memory); ++i) {
+      if (loaded.UpdatedArgument(i) == donated)
+        memory[i] = buffers[position - parameters().begin()].owner;
     }
   }
   std::vector<Tensor> results;
@@ -229,10 +198,10 @@ absl::StatusOr<std::vector<Tensor>> Model::Run(std::span<const Tensor> arguments
   result_buffers.reserve(memory.size());
   for (int i = 0; i < std::ssize(memory); ++i) {
     if (memory[i] == nullptr) {
-      GS_ASSIGN_OR_RETURN(memory[i], bound_->loaded->TakeMemory(program.ResultBlock(i)));
+      GS_ASSIGN_OR_RETURN(memory[i], loaded.TakeResult(i, specs[i]));
     }
-    result_buffers.push_back({.data = memory[i].get()});
-    results.emplace_back(signature.results[i], std::move(memory[i]));
+    result_buffers.push_back({.data = memory[i].get(), .shape = specs[i].shape});
+    results.emplace_back(specs[i], std::move(memory[i]));
   }
   GS_RETURN_IF_ERROR(RunInto(buffers, result_buffers, options));
   return results;
@@ -241,15 +210,24 @@ absl::StatusOr<std::vector<Tensor>> Model::Run(std::span<const Tensor> arguments
 absl::Status Model::RunInto(std::span<const Buffer> arguments, std::span<const Buffer> results,
                             const RunOptions& options) const {
   LoadedProgram& loaded = *bound_->loaded;
-  GS_RETURN_IF_ERROR(CheckArguments(loaded, parameters(), arguments));
+  GS_ASSIGN_OR_RETURN(const EntryChoice choice,
+                      loaded.Choose(parameters(), arguments, bound_->sizes));
+  const Program& program = *choice.program;
+  GS_RETURN_IF_ERROR(choice.CheckArguments(parameters(), arguments));
+  GS_RETURN_IF_ERROR(loaded.signature().CheckResultCount(results.size()));
+  GS_RETURN_IF_ERROR(CheckResultShapes(choice, results));
   WrittenRanges written;
-  GS_RETURN_IF_ERROR(written.Collect(loaded, results));
+  GS_RETURN_IF_ERROR(written.Collect(program, results));
+  std::shared_ptr<const BoundMemory> memory = bound_->memory[choice.entry];
+  if (bound_->context != nullptr) {
+    GS_ASSIGN_OR_RETURN(memory, bound_->context->For(loaded, choice, memory, options));
+  }
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor,
-                      StartRun(loaded, *bound_->memory, options));
+                      loaded.StartRun(choice, *memory, options));
   const bool asynchronous = options.stream && std::ranges::all_of(results, &Buffer::on_device);
-  if (asynchronous) GS_RETURN_IF_ERROR(executor->HoldWhileBusy(bound_->memory));
-  const Call call{*loaded.program, *executor, parameters(), arguments, results, written};
-  absl::Status status = call.Run(/*with_context=*/!bound_->has_context, options.profile);
+  if (asynchronous) GS_RETURN_IF_ERROR(executor->HoldWhileBusy(memory));
+  const Call call{program, *executor, parameters(), arguments, results, written};
+  absl::Status status = call.Run(/*with_context=*/bound_->context == nullptr, options.profile);
   if (options.profile != nullptr) options.profile->CountCall();
   if (status.ok() && asynchronous) return executor->stream().Signal(*options.stream);
   status.Update(executor->Synchronize());

@@ -57,9 +57,12 @@ std::string JsonString(absl::string_view text) {
 
 }  // namespace
 
-void Profile::Record(const proto::OpInfo& info, double seconds) {
+void Profile::Record(const proto::OpInfo& info, double seconds, double share) {
   const auto [position, is_new] = positions_.try_emplace(&info, ops_.size());
-  if (is_new) ops_.push_back({info.name(), info.source(), info.flops(), info.bytes()});
+  const auto part = [&](int64_t all) {
+    return static_cast<int64_t>(share * static_cast<double>(all));
+  };
+  if (is_new) ops_.push_back({info.name(), info.source(), part(info.flops()), part(info.bytes())});
   Op& op = ops_[position->second];
   ++op.runs;
   op.seconds += seconds;

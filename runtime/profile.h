@@ -33,7 +33,8 @@ class Profile {
     double seconds = 0;  // Over all its runs.
   };
 
-  void Record(const proto::OpInfo& info, double seconds);
+  // `share` is the part of the op's work that was not padding.
+  void Record(const proto::OpInfo& info, double seconds, double share = 1);
   void CountCall() { ++calls_; }
 
   // In the order in which they first ran.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "runtime/host.h"
+#include "runtime/size_rules.h"
 
 namespace gemmsmith {
 namespace {
@@ -64,20 +65,24 @@ std::vector<const proto::ThunkList*> RegionsOf(const proto::Thunk& thunk) {
 
 }  // namespace
 
-Program::Program(proto::Executable source, int entry, std::shared_ptr<Device> device)
-    : device_(std::move(device)),
-      source_(std::move(source)),
-      entry_(source_.entries(entry)),
-      signature_(SignatureOf(entry_)) {}
+bool Block::Pads(const Buffer& buffer) const {
+  return spec != nullptr && !buffer.shape.empty() && !std::ranges::equal(buffer.shape, spec->shape);
+}
 
-absl::StatusOr<std::unique_ptr<Program>> Program::Create(proto::Executable source, int entry,
-                                                         std::shared_ptr<Device> device) {
-  GS_RETURN_IF_ERROR(Require(InRange(entry, source.entries_size()), "list of entries"));
-  std::unique_ptr<Program> program(new Program(std::move(source), entry, std::move(device)));
+int64_t Block::BytesOf(const Buffer& buffer) const {
+  if (!Pads(buffer)) return bytes;
+  return TensorSpec{spec->type, {buffer.shape.begin(), buffer.shape.end()}}.bytes();
+}
+
+Program::Program(LoadedCode& code, const proto::Entry& entry)
+    : code_(code), entry_(entry), signature_(SignatureOf(entry)) {}
+
+absl::StatusOr<std::unique_ptr<Program>> Program::Create(LoadedCode& code,
+                                                         const proto::Entry& entry) {
+  std::unique_ptr<Program> program(new Program(code, entry));
   GS_RETURN_IF_ERROR(program->ListBlocks());
   GS_RETURN_IF_ERROR(program->CheckMemory());
-  GS_RETURN_IF_ERROR(program->LoadCode());
-  GS_RETURN_IF_ERROR(program->UploadConstants());
+  GS_RETURN_IF_ERROR(code.Load());
   for (const proto::Stage stage : kStages) {
     GS_ASSIGN_OR_RETURN(program->stages_[stage],
                         program->Resolve(program->entry_.stages(stage).body(), stage));
@@ -93,15 +98,25 @@ std::optional<int> Program::StartOf(int result) const {
 absl::Status Program::ListBlocks() {
   GS_RETURN_IF_ERROR(Require(entry_.stages_size() == std::ssize(kStages), "list of stages"));
   blocks_.resize(ArgumentBlock(0));
-  blocks_[kConstantsBlock].bytes = std::ssize(source_.constants());
+  blocks_[kConstantsBlock].bytes = code_.constant_bytes();
   for (const proto::Stage stage : kStages) {
     int64_t& arena_bytes = blocks_[ArenaBlock(stage)].bytes;
     arena_bytes = std::max(arena_bytes, entry_.stages(stage).arena_bytes());
   }
   blocks_[kContextBlock].bytes = entry_.stages(proto::CONTEXT_STAGE).kept_bytes();
+  GS_RETURN_IF_ERROR(Require(!entry_.has_sizes() || AreValid(entry_.sizes(), signature_), "range"));
+  for (const proto::Entry::SizeInput& input : entry_.size_inputs()) {
+    int64_t& bytes = blocks_[kSizesBlock].bytes;
+    GS_RETURN_IF_ERROR(Require(InRange(input.formula(), entry_.sizes().formulas_size()) &&
+                                   input.offset() >= bytes && input.mask_length() >= 0,
+                               "list of sizes"));
+    bytes = input.offset() + std::max<int64_t>(input.mask_length(), sizeof(int64_t));
+  }
   auto add = [&](const TensorSpec& spec) {
     blocks_.push_back(
-        {spec.bytes(), device_->shares_host_memory() ? ByteWidth(spec.type) : kBufferAlignment});
+        {.bytes = spec.bytes(),
+         .alignment = device().shares_host_memory() ? ByteWidth(spec.type) : kBufferAlignment,
+         .spec = &spec});
     return Require(ByteWidth(spec.type) > 0, "signature");
   };
   for (const Signature::Argument& argument : signature_.arguments) {
@@ -123,42 +138,26 @@ absl::Status Program::CheckMemory() const {
   int64_t bytes = blocks_[kConstantsBlock].bytes + blocks_[ArenaBlock(proto::CALL_STAGE)].bytes;
   for (const proto::Stage stage : kStages) bytes += entry_.stages(stage).kept_bytes();
   for (const TensorSpec& result : signature_.results) bytes += result.bytes();
-  if (bytes <= device_->memory_bytes()) return absl::OkStatus();
+  if (bytes <= device().memory_bytes()) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "the model needs %s of memory, but the %s device has %s; use smaller shapes or a larger "
       "device",
-      FormatBytes(bytes), source_.target().kind(), FormatBytes(device_->memory_bytes())));
+      FormatBytes(bytes), source().target().kind(), FormatBytes(device().memory_bytes())));
 }
 
-absl::Status Program::LoadCode() {
-  const std::vector<proto::KernelModule> modules(
-      std::make_move_iterator(source_.mutable_modules()->begin()),
-      std::make_move_iterator(source_.mutable_modules()->end()));
-  GS_ASSIGN_OR_RETURN(library_, device_->Load(modules));
-  for (const proto::FusionKernel& kernel : source_.kernels()) {
-    kernels_.emplace_back();
-    for (const proto::KernelLaunch& launch : kernel.launches()) {
-      GS_ASSIGN_OR_RETURN(kernels_.back().emplace_back(), library_->Find(launch));
-    }
+absl::Status Program::Check(const Buffer& buffer, int block) const {
+  const char* fault = nullptr;
+  if (buffer.data == nullptr && blocks_[block].BytesOf(buffer) > 0) {
+    fault = " has no data";
+  } else if (buffer.on_device && device().shares_host_memory()) {
+    fault = " is in a GPU's memory, but the model was compiled for the CPU; move it to the host";
+  } else {
+    return absl::OkStatus();
   }
-  routines_.resize(source_.routines_size());
-  return absl::OkStatus();
-}
-
-absl::StatusOr<const Routine*> Program::LoadRoutine(int number) {
-  if (routines_[number] == nullptr) {
-    GS_ASSIGN_OR_RETURN(routines_[number], library_->LoadRoutine(source_.routines(number).plan()));
-  }
-  return routines_[number].get();
-}
-
-absl::Status Program::UploadConstants() {
-  const std::string constants = std::move(*source_.mutable_constants());
-  if (constants.empty()) return absl::OkStatus();
-  GS_ASSIGN_OR_RETURN(constants_, device_->Allocate(std::ssize(constants)));
-  GS_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device_->CreateStream());
-  GS_RETURN_IF_ERROR(stream->Upload(constants_.get(), constants.data(), std::ssize(constants)));
-  return stream->Synchronize();
+  const int result = block - ResultBlock(0);
+  const std::string name =
+      result >= 0 ? absl::StrCat("result", result) : signature_.Describe(block - ArgumentBlock(0));
+  return absl::InvalidArgumentError(name + fault);
 }
 
 absl::StatusOr<Step::Address> Program::Resolve(const proto::Slice& slice, proto::Stage stage) {
@@ -170,6 +169,8 @@ absl::StatusOr<Step::Address> Program::Resolve(const proto::Slice& slice, proto:
     block = kConstantsBlock;
   } else if (slice.space() == proto::Slice::KEPT && stage != proto::WEIGHT_STAGE) {
     block = kContextBlock;
+  } else if (slice.space() == proto::Slice::SIZES && stage != proto::WEIGHT_STAGE) {
+    block = kSizesBlock;
   } else if (slice.space() == proto::Slice::PREPARED && InRange(index, entry_.prepared_size())) {
     block = PreparedBlock(index);
   } else if (slice.space() == proto::Slice::ARGUMENT && InRange(index, entry_.arguments_size()) &&
@@ -192,13 +193,13 @@ absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage st
     GS_ASSIGN_OR_RETURN(step.buffers.emplace_back(), Resolve(slice, stage));
   }
   if (thunk.has_kernel()) {
-    GS_RETURN_IF_ERROR(Require(InRange(thunk.kernel(), std::ssize(kernels_)), "kernel"));
-    for (const auto& kernel : kernels_[thunk.kernel()]) step.kernels.push_back(kernel.get());
+    GS_RETURN_IF_ERROR(Require(InRange(thunk.kernel(), source().kernels_size()), "kernel"));
+    for (const auto& kernel : code_.kernels(thunk.kernel())) step.kernels.push_back(kernel.get());
   } else if (thunk.has_routine() || thunk.has_pack()) {
     const int routine = thunk.has_pack() ? thunk.pack().routine() : thunk.routine();
     GS_RETURN_IF_ERROR(
-        Require(InRange(routine, std::ssize(routines_)) && step.buffers.size() >= 2, "routine"));
-    GS_ASSIGN_OR_RETURN(step.routine, LoadRoutine(routine));
+        Require(InRange(routine, source().routines_size()) && step.buffers.size() >= 2, "routine"));
+    GS_ASSIGN_OR_RETURN(step.routine, code_.LoadRoutine(routine));
   } else if (thunk.has_copy_bytes()) {
     GS_RETURN_IF_ERROR(Require(step.buffers.size() == 2, "copy"));
   } else if (thunk.has_assertion()) {

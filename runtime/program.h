@@ -12,6 +12,8 @@
 #include "absl/status/statusor.h"
 #include "proto/executable.pb.h"
 #include "runtime/device.h"
+#include "runtime/executable.h"
+#include "runtime/loaded_code.h"
 #include "runtime/signature.h"
 
 namespace gemmsmith {
@@ -22,6 +24,11 @@ struct Block {
   int64_t alignment = kBufferAlignment;  // What the caller's memory needs, to stand for it.
   std::optional<proto::Stage> last_stage = std::nullopt;  // The last that uses it.
   std::optional<int> becomes_result = std::nullopt;       // The result that starts as it.
+  const TensorSpec* spec = nullptr;                       // Of an argument or a result.
+
+  // Whether the buffer is smaller than the block, which then holds it with padding.
+  bool Pads(const Buffer& buffer) const;
+  int64_t BytesOf(const Buffer& buffer) const;
 };
 
 // A thunk with everything looked up.
@@ -42,50 +49,47 @@ struct Step {
 // Immutable.
 class Program {
  public:
-  static absl::StatusOr<std::unique_ptr<Program>> Create(proto::Executable source, int entry,
-                                                         std::shared_ptr<Device> device);
+  // `code` must outlive the program.
+  static absl::StatusOr<std::unique_ptr<Program>> Create(LoadedCode& code,
+                                                         const proto::Entry& entry);
 
   // The numbers of the blocks. The context and call stages share an arena.
   static constexpr int kConstantsBlock = 0;
   static int ArenaBlock(proto::Stage stage) { return stage == proto::WEIGHT_STAGE ? 1 : 2; }
   static constexpr int kContextBlock = 3;
-  static int ArgumentBlock(int argument) { return 4 + argument; }
+  static constexpr int kSizesBlock = 4;
+  static int ArgumentBlock(int argument) { return 5 + argument; }
   int ResultBlock(int result) const { return ArgumentBlock(entry_.arguments_size() + result); }
   int PreparedBlock(int weight) const { return ResultBlock(entry_.results_size() + weight); }
 
-  Device& device() const { return *device_; }
-  const std::shared_ptr<Device>& shared_device() const { return device_; }
+  Device& device() const { return *code_.device(); }
+  const std::shared_ptr<Device>& shared_device() const { return code_.device(); }
   const proto::Entry& entry() const { return entry_; }
-  const proto::PeakProbe& peak_probe() const { return source_.peak(); }
-  const Signature& signature() const { return signature_; }
+  const proto::Executable& source() const { return code_.source(); }
+  const Signature& signature() const { return signature_; }  // With the bounds for its sizes.
   const std::vector<Block>& blocks() const { return blocks_; }
   const std::vector<Step>& steps(proto::Stage stage) const { return stages_[stage]; }
-  void* constants() const { return constants_.get(); }
+  void* constants() const { return code_.constants(); }
 
   // The argument that a result's memory must hold when the call stage starts.
   std::optional<int> StartOf(int result) const;
 
+  // Fails, naming the argument or result, if `buffer` cannot stand for the block.
+  absl::Status Check(const Buffer& buffer, int block) const;
+
  private:
-  Program(proto::Executable source, int entry, std::shared_ptr<Device> device);
+  Program(LoadedCode& code, const proto::Entry& entry);
 
   absl::Status ListBlocks();
   absl::Status CheckMemory() const;
-  absl::Status LoadCode();
-  absl::StatusOr<const Routine*> LoadRoutine(int number);
-  absl::Status UploadConstants();
   absl::StatusOr<Step::Address> Resolve(const proto::Slice& slice, proto::Stage stage);
   absl::StatusOr<Step> Resolve(const proto::Thunk& thunk, proto::Stage stage);
   absl::StatusOr<std::vector<Step>> Resolve(const proto::ThunkList& list, proto::Stage stage);
 
-  std::shared_ptr<Device> device_;
-  proto::Executable source_;
+  LoadedCode& code_;
   const proto::Entry& entry_;
   Signature signature_;
   std::vector<Block> blocks_;
-  DeviceMemory constants_;
-  std::unique_ptr<KernelLibrary> library_;
-  std::vector<std::vector<std::unique_ptr<Kernel>>> kernels_;
-  std::vector<std::unique_ptr<Routine>> routines_;  // Null for those of other entries.
   std::array<std::vector<Step>, proto::Stage_ARRAYSIZE> stages_;
 };
 

@@ -76,15 +76,53 @@ std::string Signature::Describe(int argument) const {
 
 absl::Status Signature::Check(int argument, const TensorSpec& given) const {
   const TensorSpec& wanted = arguments[argument].spec;
-  // Before it is compiled, a symbolic model has sizes of -1, which take any.
-  const bool fits = std::ranges::equal(given.shape, wanted.shape,
-                                       [](int64_t a, int64_t b) { return a == b || b < 0; });
+  const bool fits = std::ranges::equal(given.shape, wanted.shape, [](int64_t a, int64_t b) {
+    return a == b || (b == kUnknownSize && a >= 0);
+  });
   if (fits && given.type == wanted.type) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrFormat("%s is a %s, but the model takes a %s; %s", Describe(argument),
                       given.ToString(), wanted.ToString(),
                       fits ? "convert it, or export the model again for this type"
                            : "reshape it, or export the model again for this shape"));
+}
+
+absl::Status Signature::ReadSizes(int argument, std::span<const int64_t> shape,
+                                  std::span<int64_t> values) const {
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Size& size = sizes[i];
+    for (const Size::Place& place : size.places) {
+      if (place.argument != argument) continue;
+      if (shape.size() != arguments[argument].spec.shape.size()) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(Describe(argument), " has sizes that vary, so give its whole shape"));
+      }
+      const int64_t given = shape[place.dimension];
+      if (values[i] != kUnknownSize && values[i] != given) {
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "the size %s is %d in %s, but %d elsewhere; sizes of one name must be equal", size.name,
+            given, Describe(argument), values[i]));
+      }
+      if (given < size.least || given > size.most) {
+        return absl::InvalidArgumentError(absl::StrFormat(
+            "the size %s is %d in %s, outside the range %d:%d that the model was compiled for; "
+            "compile it with a wider range",
+            size.name, given, Describe(argument), size.least, size.most));
+      }
+      values[i] = given;
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Signature::FixSizes(std::span<const int64_t> values) {
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    for (const auto [argument, dimension] : sizes[i].places) {
+      arguments[argument].spec.shape[dimension] =
+          values[i] == kUnknownSize ? sizes[i].most : values[i];
+    }
+  }
+  sizes.clear();
 }
 
 absl::Status Signature::CheckCount(std::span<const int> wanted, size_t given) const {

@@ -25,8 +25,10 @@ void ForEachBlock(const Step& step, absl::FunctionRef<void(int block)> visit) {
 
 class WeightStage {
  public:
-  WeightStage(const LoadedProgram& loaded, Executor& executor, WeightSource source)
-      : loaded_(loaded), executor_(executor), source_(source) {
+  // `keys` holds those of the weights' contents, and is empty where no entry has needed one yet.
+  WeightStage(const Program& program, Executor& executor, WeightSource source,
+              std::vector<std::string>& keys)
+      : program_(program), executor_(executor), source_(source), keys_(keys) {
     for (int i = 0; i < entry_.recipes_size(); ++i) {
       for (const int input : entry_.recipes(i).inputs()) nodes_[input].users.push_back(i);
     }
@@ -47,7 +49,7 @@ class WeightStage {
            found_[i] ? found_[i] : store_.Add(program_.shared_device(), key, owners_[block]));
     }
     for (const int argument : program_.signature().WithRole(proto::WEIGHT_STAGE)) {
-      GS_RETURN_IF_ERROR(Fetch(argument));
+      if (keys_[argument].empty()) GS_RETURN_IF_ERROR(Fetch(argument));
       if (OutlivesStage(argument)) GS_RETURN_IF_ERROR(Place(argument));
       weights_[argument].buffer = Buffer();
     }
@@ -58,7 +60,6 @@ class WeightStage {
  private:
   struct Weight {
     std::optional<Buffer> buffer;  // Empty until it is fetched.
-    std::string key;               // Of its contents, once that is needed.
     bool placed = false;
   };
 
@@ -145,7 +146,7 @@ class WeightStage {
       std::string text = entry_.recipes(step).transform();
       for (const int argument : entry_.recipes(step).arguments()) {
         GS_RETURN_IF_ERROR(Identify(argument));
-        text += weights_[argument].key;
+        text += keys_[argument];
       }
       for (const int input : entry_.recipes(step).inputs()) text += nodes_[input].key;
       nodes_[step].key = WeightStore::KeyOf(text);
@@ -157,29 +158,33 @@ class WeightStage {
     if (weights_[argument].buffer) return absl::OkStatus();
     GS_RETURN_IF_ERROR(Checkpoint());
     GS_ASSIGN_OR_RETURN(weights_[argument].buffer, source_(argument));
-    return loaded_.Check(*weights_[argument].buffer, Program::ArgumentBlock(argument));
+    return program_.Check(*weights_[argument].buffer, Program::ArgumentBlock(argument));
   }
 
   absl::Status Identify(int argument) {
+    if (!keys_[argument].empty()) return absl::OkStatus();
     GS_RETURN_IF_ERROR(Fetch(argument));
-    Weight& weight = weights_[argument];
-    if (!weight.key.empty()) return absl::OkStatus();
+    const Weight& weight = weights_[argument];
     const int64_t bytes = program_.blocks()[Program::ArgumentBlock(argument)].bytes;
     std::shared_ptr<void> copy;
     if (weight.buffer->on_device) {
       GS_ASSIGN_OR_RETURN(copy, AllocateHostMemory(bytes));
       GS_RETURN_IF_ERROR(executor_.stream().Download(copy.get(), weight.buffer->data, bytes));
     }
-    weight.key = WeightStore::KeyOf(
+    keys_[argument] = WeightStore::KeyOf(
         {static_cast<char*>(copy ? copy.get() : weight.buffer->data), static_cast<size_t>(bytes)});
     return absl::OkStatus();
   }
 
   // Makes a weight readable on the device. A copy that the calls will read goes through the store.
   absl::Status Place(int argument) {
-    GS_RETURN_IF_ERROR(Fetch(argument));
     if (std::exchange(weights_[argument].placed, true)) return absl::OkStatus();
     const int block = Program::ArgumentBlock(argument);
+    if (!weights_[argument].buffer && !keys_[argument].empty()) {
+      Hold(block, store_.Find(program_.device(), keys_[argument]));
+      if (owners_[block] != nullptr) return absl::OkStatus();
+    }
+    GS_RETURN_IF_ERROR(Fetch(argument));
     const Buffer& buffer = *weights_[argument].buffer;
     const bool stays = OutlivesStage(argument);
     const bool usable = executor_.CanUse(buffer, block) && (buffer.owner != nullptr || !stays);
@@ -187,7 +192,7 @@ class WeightStage {
     DeviceMemory memory;
     if (shared) {
       GS_RETURN_IF_ERROR(Identify(argument));
-      memory = store_.Find(program_.device(), weights_[argument].key);
+      memory = store_.Find(program_.device(), keys_[argument]);
     }
     if (memory == nullptr && usable) {
       memory = {buffer.owner, buffer.data};
@@ -197,8 +202,7 @@ class WeightStage {
       GS_RETURN_IF_ERROR(executor_.CopyIn(buffer, block));
       GS_RETURN_IF_ERROR(executor_.Synchronize());
     }
-    Hold(block,
-         shared ? store_.Add(program_.shared_device(), weights_[argument].key, memory) : memory);
+    Hold(block, shared ? store_.Add(program_.shared_device(), keys_[argument], memory) : memory);
     return absl::OkStatus();
   }
 
@@ -259,10 +263,10 @@ class WeightStage {
     owners_[block] = std::move(memory);
   }
 
-  const LoadedProgram& loaded_;
+  const Program& program_;
   Executor& executor_;
   WeightSource source_;
-  const Program& program_ = *loaded_.program;
+  std::vector<std::string>& keys_;
   const proto::Entry& entry_ = program_.entry();
   const std::vector<Step>& steps_ = program_.steps(proto::WEIGHT_STAGE);
   WeightStore& store_ = WeightStore::Global();
@@ -277,9 +281,15 @@ class WeightStage {
 
 }  // namespace
 
-absl::StatusOr<BoundMemory> RunWeightStage(const LoadedProgram& loaded, WeightSource source) {
-  GS_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, Executor::Create(*loaded.program));
-  return WeightStage(loaded, *executor, source).Run();
+absl::StatusOr<EntryMemories> RunWeightStages(const LoadedProgram& loaded, WeightSource source) {
+  std::vector<std::string> keys(loaded.signature().arguments.size());
+  EntryMemories memories;
+  for (const std::unique_ptr<const Program>& program : loaded.entries()) {
+    GS_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, Executor::Create(*program));
+    GS_ASSIGN_OR_RETURN(BoundMemory memory, WeightStage(*program, *executor, source, keys).Run());
+    memories.push_back(std::make_shared<BoundMemory>(std::move(memory)));
+  }
+  return memories;
 }
 
 }  // namespace gemmsmith

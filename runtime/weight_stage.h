@@ -12,7 +12,8 @@ namespace gemmsmith {
 
 using WeightSource = absl::FunctionRef<absl::StatusOr<Buffer>(int argument)>;
 
-absl::StatusOr<BoundMemory> RunWeightStage(const LoadedProgram& loaded, WeightSource source);
+// That of each entry.
+absl::StatusOr<EntryMemories> RunWeightStages(const LoadedProgram& loaded, WeightSource source);
 
 }  // namespace gemmsmith
 

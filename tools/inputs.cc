@@ -76,7 +76,25 @@ absl::StatusOr<Inputs> Inputs::Open(const InputOptions& options, const Signature
   for (const auto& [key, path] : options.npy_files) GS_RETURN_IF_ERROR(inputs.AddNpy(key, path));
   // JAX drops unused arguments, so a spare tensor is no error in itself.
   if (!inputs.unused_.empty()) console.Warn(inputs.DescribeUnused());
+  GS_RETURN_IF_ERROR(inputs.SetSignature(signature));
   return inputs;
+}
+
+absl::Status Inputs::SetSignature(Signature signature) {
+  std::vector<int64_t> sizes(signature.sizes.size(), kUnknownSize);
+  for (const auto& [name, value] : options_.sizes) {
+    const auto size = std::ranges::find(signature.sizes, name, &Signature::Size::name);
+    if (size == signature.sizes.end() || value < size->least || value > size->most) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "--size: no range of the model is called %s and holds %d; see --range", name, value));
+    }
+    sizes[size - signature.sizes.begin()] = value;
+  }
+  for (const auto& [argument, shape] : shapes_)
+    GS_RETURN_IF_ERROR(signature.ReadSizes(argument, shape, sizes));
+  signature.FixSizes(sizes);
+  signature_ = std::move(signature);
+  return absl::OkStatus();
 }
 
 std::string Inputs::DescribeUnused() const {

@@ -24,7 +24,8 @@ struct InputOptions {
   std::vector<std::string> inputs_files;
   std::vector<std::pair<std::string, std::string>> npy_files;  // An argument's key, and a path.
   FileAccess access = FileAccess::kCopy;
-  std::optional<int> seed;  // If set, any argument that no file holds may be made up.
+  std::optional<int> seed;           // If set, any argument that no file holds may be made up.
+  std::map<std::string, int> sizes;  // For what is made up, in a range.
 };
 
 class Inputs {
@@ -39,8 +40,9 @@ class Inputs {
   // The shape of each argument that a file holds.
   const std::map<int, std::vector<int64_t>>& shapes() const { return shapes_; }
 
-  // For a symbolic model, once its sizes are known.
-  void set_signature(Signature signature) { signature_ = std::move(signature); }
+  // For a symbolic model, once its sizes are known or have ranges. A range that no file or
+  // option settles gives a random value its greatest size.
+  absl::Status SetSignature(Signature signature);
 
   // Fails if a random value could pass for a real one, and otherwise says which there will be.
   // `signature` has the final roles, and `saves_results` is whether they go to a file.

@@ -105,7 +105,7 @@ absl::StatusOr<Inputs> OpenInputs(const OptFlags& flags, Compilation& compilatio
   GS_ASSIGN_OR_RETURN(Inputs inputs,
                       Inputs::Open(flags.run_flags.inputs, compilation.signature(), console));
   GS_RETURN_IF_ERROR(compilation.SetShapes(inputs.shapes()));
-  inputs.set_signature(compilation.signature());
+  GS_RETURN_IF_ERROR(inputs.SetSignature(compilation.signature()));
   return inputs;
 }
 
@@ -191,7 +191,7 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
     return absl::InvalidArgumentError(
         "--dump-ptx needs a GPU to compile for; name one, as in --target=sm_90");
   }
-  GS_ASSIGN_OR_RETURN(const Inputs inputs, OpenInputs(flags, compilation, console));
+  GS_ASSIGN_OR_RETURN(Inputs inputs, OpenInputs(flags, compilation, console));
   GS_RETURN_IF_ERROR(DonatedArguments(compilation.signature(), flags.run_flags).status());
   GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
   const bool executes = flags.run || flags.verify;
@@ -202,6 +202,7 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
 
   console.Progress("rewriting");
   GS_RETURN_IF_ERROR(compilation.Optimize());
+  GS_RETURN_IF_ERROR(inputs.SetSignature(compilation.signature()));  // A range may have narrowed.
   if (!compilation.autotuning().logs.logs().empty()) {
     console.Note(SummarizeTuning(compilation.autotuning()));
   }

@@ -55,8 +55,9 @@ class Caller {
     return Caller(std::move(model), std::move(arguments), std::move(donated));
   }
 
-  absl::StatusOr<std::vector<Tensor>> Call(Profile* profile = nullptr) const {
-    return model_.Run(arguments_, {.donate = donated_, .profile = profile});
+  absl::StatusOr<std::vector<Tensor>> Call(RunOptions options = {}) const {
+    options.donate = donated_;
+    return model_.Run(arguments_, options);
   }
 
   // Calls at least `calls` times and for at least `seconds`. Returns the time of each.
@@ -104,7 +105,7 @@ absl::StatusOr<Profile> TimeOps(const Caller& caller) {
   const int calls = static_cast<int>(std::clamp<double>(kProfiledSeconds / times.back(),
                                                         kFewestProfiledCalls, kMostProfiledCalls));
   Profile profile;
-  for (int i = 0; i < calls; ++i) GS_RETURN_IF_ERROR(caller.Call(&profile).status());
+  for (int i = 0; i < calls; ++i) GS_RETURN_IF_ERROR(caller.Call({.profile = &profile}).status());
   return profile;
 }
 
@@ -149,6 +150,13 @@ void AddRunFlags(FlagSet& flags, RunFlags& to) {
               return ReadInteger(to.inputs.seed.emplace(), 0,
                                  std::numeric_limits<int>::max())(value);
             });
+  flags.Add("--size=s=77",
+            "Make random values at this size of a range, not at its greatest. May be repeated.",
+            [&to](absl::string_view value) {
+              const std::pair<std::string, std::string> parts = absl::StrSplit(value, '=');
+              return ReadInteger(to.inputs.sizes[parts.first], 0,
+                                 std::numeric_limits<int>::max())(parts.second);
+            });
   flags.Add(
       "--map-weights",
       "Read safetensors files in place, not into memory. They must not be written during the run.",
@@ -171,7 +179,9 @@ absl::StatusOr<std::string> RunExecutable(const Executable& executable, const In
                                           OutputFiles& files) {
   GS_ASSIGN_OR_RETURN(const auto donated, DonatedArguments(executable.signature(), flags));
   GS_ASSIGN_OR_RETURN(const Caller caller, Caller::Create(executable, inputs, donated));
-  GS_ASSIGN_OR_RETURN(std::vector<Tensor> results, caller.Call());
+  GS_ASSIGN_OR_RETURN(
+      std::vector<Tensor> results,
+      caller.Call({.poison_padding = check && !executable.signature().sizes.empty()}));
   if (check) GS_RETURN_IF_ERROR(check(results));
   // Later calls overwrite a result that lies in a donated argument.
   if (!donated.empty()) GS_RETURN_IF_ERROR(Detach(results));

@@ -194,6 +194,7 @@ class Planner {
     }
     for (const auto& entry : by_count) {
       GS_RETURN_IF_ERROR(Add(entry.first, [&](Draft& draft) {
+        draft.nest.row = draft.row;
         draft.nest.stores = StoresAt(draft, entry.second, draft.row);
       }));
     }
@@ -234,6 +235,7 @@ class Planner {
     for (int round = 0; !pending.empty();) {
       Draft draft(fusion_.getContext(), std::move(pending.front()));
       pending.pop_front();
+      draft.nest.all_rows = count;
       fill(draft);
       GS_RETURN_IF_ERROR(draft.builder.status());
       if (draft.nest.graph->variable_count() > Graph::kMaxVariables) {
@@ -277,6 +279,7 @@ class Planner {
                 llvm::ArrayRef<int> full) {
     Nest& nest = draft.nest;
     const Loops columns = draft.Columns(length);
+    nest.row = draft.row;
     nest.columns = columns.variables;
     nest.row_stores = StoresAt(draft, per_row, draft.row);
     nest.stores = StoresAt(draft, full, draft.row * length + columns.number);

@@ -48,6 +48,11 @@ struct Nest {
   // Each point of `rows` is independent of the others, unless `ordered` says otherwise.
   Nodes rows;
 
+  // Where the results are `all_rows` equal parts in a row, the number of the part that a point of
+  // `rows` writes. Empty for an update, a sort or a top-k.
+  std::optional<Index> row;
+  int64_t all_rows = 1;
+
   // With `reductions`, a row runs those in order, and then loops over `columns` for `stores`.
   // The reductions here depend on no variable but `rows`, and run over `columns`. Any
   // others are left to the emitter, which folds them serially.

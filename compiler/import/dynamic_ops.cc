@@ -24,21 +24,13 @@ using mlir::Value;
 using Integers = llvm::SmallVector<int64_t>;
 using Outcome = mlir::FailureOr<Operation*>;
 
-// A custom call goes by its target.
-StringRef NameOf(Operation* op) {
-  const StringRef name = op->getName().getStringRef();
-  if (name != "stablehlo.custom_call") return name;
-  auto target = op->getAttrOfType<mlir::StringAttr>("call_target_name");
-  return target ? target.getValue() : name;
-}
-
 class StaticForm {
  public:
   using Rule = Outcome (StaticForm::*)();
 
   static Rule RuleFor(Operation* op) {
     if (op->isRegistered()) return nullptr;
-    return llvm::StringSwitch<Rule>(NameOf(op))
+    return llvm::StringSwitch<Rule>(SpellingOf(op))
         .Case("shape_assertion", &StaticForm::Assertion)
         .Case("stablehlo.dynamic_conv", &StaticForm::Convolution)
         .Case("stablehlo.dynamic_gather", &StaticForm::Gather)
@@ -52,7 +44,9 @@ class StaticForm {
   explicit StaticForm(Operation* op) : op_(op), builder_(op->getLoc(), op) {}
 
  private:
-  mlir::InFlightDiagnostic Refuse() const { return op_->emitError() << "'" << NameOf(op_) << "' "; }
+  mlir::InFlightDiagnostic Refuse() const {
+    return op_->emitError() << "'" << SpellingOf(op_) << "' ";
+  }
 
   // The contents of the operands from `first` on, of which there must be `count`.
   std::optional<std::vector<Integers>> Sizes(unsigned first, unsigned count) const {
@@ -161,25 +155,13 @@ class StaticForm {
   }
 
   Outcome Slice() {
-    if (const std::optional<Integers> sizes = SizesOfMovingSlice()) return MovingSlice(*sizes);
+    const Value moving = SizesOfMovingSlice(op_);
+    if (const auto sizes = moving ? KnownIntegers(moving) : std::nullopt)
+      return MovingSlice(*sizes);
     const auto ranges = Sizes(1, 3);
     if (!ranges) return mlir::failure();
     SetLists({"start_indices", "limit_indices", "strides"}, *ranges);
     return Create("stablehlo.slice", First(1));
-  }
-
-  // JAX writes a dynamic_slice of symbolic sizes as one from `starts` to `starts + sizes`.
-  std::optional<Integers> SizesOfMovingSlice() const {
-    if (op_->getNumOperands() != 4) return std::nullopt;
-    const Value starts = op_->getOperand(1);
-    Operation* sum = op_->getOperand(2).getDefiningOp();
-    const std::optional<Integers> strides = KnownIntegers(op_->getOperand(3));
-    if (ElementwiseKind(sum) != Elementwise::kAdd ||
-        !llvm::is_contained(sum->getOperands(), starts) || RankOf(starts) != 1 || !strides ||
-        llvm::count(*strides, 1) != std::ssize(*strides)) {
-      return std::nullopt;
-    }
-    return KnownIntegers(sum->getOperand(sum->getOperand(0) == starts ? 1 : 0));
   }
 
   Operation* MovingSlice(const Integers& sizes) {
@@ -201,6 +183,36 @@ class StaticForm {
 };
 
 }  // namespace
+
+StringRef SpellingOf(Operation* op) {
+  const StringRef name = op->getName().getStringRef();
+  if (name != "stablehlo.custom_call") return name;
+  auto target = op->getAttrOfType<mlir::StringAttr>("call_target_name");
+  return target ? target.getValue() : name;
+}
+
+unsigned CountSizeOperands(Operation* op) {
+  if (op->isRegistered()) return 0;
+  return llvm::StringSwitch<unsigned>(SpellingOf(op))
+      .Case("shape_assertion", op->getNumOperands())
+      .Cases({"stablehlo.dynamic_conv", "stablehlo.dynamic_gather", "stablehlo.dynamic_top_k"}, 1)
+      .Cases({"stablehlo.dynamic_pad", "stablehlo.real_dynamic_slice"}, 3)
+      .Case("stablehlo.dynamic_reduce_window", 5)
+      .Default(0);
+}
+
+Value SizesOfMovingSlice(Operation* op) {
+  if (op->getNumOperands() != 4) return nullptr;
+  const Value starts = op->getOperand(1);
+  Operation* sum = op->getOperand(2).getDefiningOp();
+  const std::optional<Integers> strides = KnownIntegers(op->getOperand(3));
+  if (ElementwiseKind(sum) != Elementwise::kAdd ||
+      !llvm::is_contained(sum->getOperands(), starts) || RankOf(starts) != 1 || !strides ||
+      llvm::count(*strides, 1) != std::ssize(*strides)) {
+    return nullptr;
+  }
+  return sum->getOperand(sum->getOperand(0) == starts ? 1 : 0);
+}
 
 bool IsDynamicOp(Operation* op) { return StaticForm::RuleFor(op) != nullptr; }
 

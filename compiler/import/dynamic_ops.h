@@ -13,6 +13,16 @@ namespace gemmsmith {
 // Whether only refinement can remove the op, whatever its types.
 bool IsDynamicOp(mlir::Operation* op);
 
+// The op's name, or a custom call's target.
+llvm::StringRef SpellingOf(mlir::Operation* op);
+
+// How many of the op's last operands are sizes. 0 for any but a dynamic op.
+unsigned CountSizeOperands(mlir::Operation* op);
+
+// JAX writes a dynamic_slice of symbolic sizes as one from `starts` to `starts + sizes`. Returns
+// those sizes, or null for any other real_dynamic_slice.
+mlir::Value SizesOfMovingSlice(mlir::Operation* op);
+
 // Puts the static form before such an op, with the op's own result types, and returns it
 // unverified. It is null for a shape assertion that holds. A window's reduction gets no body.
 mlir::FailureOr<mlir::Operation*> CreateStaticOp(mlir::Operation* op);

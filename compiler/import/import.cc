@@ -4,16 +4,19 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/checkpoint.h"
 #include "base/file.h"
 #include "base/status_macros.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/limits.h"
+#include "compiler/import/padding/formulas.h"
 #include "compiler/import/refine.h"
 #include "compiler/import/refusals.h"
 #include "compiler/import/respell.h"
 #include "compiler/import/text.h"
 #include "ir/entry.h"
 #include "ir/ops.h"
+#include "ir/padding.h"
 #include "ir/stablehlo/input_ops.h"
 #include "ir/types.h"
 #include "llvm/ADT/SetVector.h"
@@ -31,6 +34,7 @@ using mlir::Operation;
 using mlir::Value;
 using mlir::func::FuncOp;
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
+using Function = mlir::OwningOpRef<FuncOp>;
 
 void NameArguments(FuncOp function, const std::map<Place, std::string>& names) {
   if (function.isExternal() || names.empty()) return;
@@ -162,7 +166,8 @@ absl::StatusOr<FuncOp> ChooseEntry(mlir::ModuleOp module, StringRef name, String
     if (NameOf(function) == (entry.empty() ? "main" : entry)) return function;
     if (function.getSymVisibility().value_or("public") == "public") candidates.push_back(function);
   }
-  if (entry.empty() && candidates.size() == 1) return candidates.front();
+  if (entry.empty() && (candidates.size() == 1 || (!candidates.empty() && IsPadded(candidates[0]))))
+    return candidates.front();
   if (candidates.empty()) llvm::append_range(candidates, module.getOps<FuncOp>());
   if (candidates.empty()) {
     const ErrorCollector errors(module.getContext());
@@ -186,6 +191,9 @@ void EraseUnreachable(mlir::ModuleOp module, FuncOp entry) {
   for (FuncOp function : module.getOps<FuncOp>()) functions[NameOf(function)].push_back(function);
   llvm::SetVector<StringRef> reached;
   reached.insert(NameOf(entry));
+  for (FuncOp function : module.getOps<FuncOp>()) {
+    if (IsPadded(entry) && IsPadded(function)) reached.insert(NameOf(function));
+  }
   for (size_t i = 0; i < reached.size(); ++i) {
     for (FuncOp function : functions.lookup(reached[i])) {
       function->walk([&](Operation* op) {
@@ -257,6 +265,37 @@ void FlattenSignature(FuncOp function) {
   function.setAllArgAttrs(attributes);
 }
 
+absl::StatusOr<Function> RefineEntry(mlir::ModuleOp module,
+                                     llvm::ArrayRef<std::vector<int64_t>> shapes,
+                                     PaddingRequest* request = nullptr) {
+  const ErrorCollector errors(module.getContext());
+  FuncOp entry = EntryFunction(module);
+  llvm::SmallVector<mlir::Type> types;
+  for (auto [argument, shape] : llvm::zip_equal(entry.getArguments(), shapes)) {
+    types.push_back(TypeOf(argument).clone(shape));
+    if (stablehlo::IsSupportedTensor(types.back())) continue;
+    mlir::emitError(argument.getLoc()) << "a " << types.back() << " is past the limit of "
+                                       << stablehlo::kMaxElements << " elements. Check its sizes";
+    return errors.ToStatus();
+  }
+  Function refined = Refine(entry, types, request);
+  if (!refined) return errors.ToStatus();
+  return refined;
+}
+
+absl::StatusOr<Function> PadEntry(mlir::ModuleOp module, std::vector<std::vector<int64_t>> shapes,
+                                  PaddingRequest& request) {
+  std::string ranges;
+  for (const proto::SizeRules::Symbol& symbol : request.symbols.symbols()) {
+    for (const auto& at : symbol.places()) shapes[at.argument()][at.dimension()] = symbol.most();
+    absl::StrAppend(&ranges, " ", symbol.name(), "=", symbol.least(), ":", symbol.most());
+  }
+  absl::StatusOr<Function> padded = RefineEntry(module, shapes, &request);
+  if (padded.ok()) return padded;
+  return absl::Status(padded.status().code(),
+                      absl::StrCat(padded.status().message(), " (for", ranges, ")"));
+}
+
 }  // namespace
 
 std::unique_ptr<mlir::MLIRContext> CreateContext() {
@@ -307,7 +346,9 @@ absl::StatusOr<Module> ImportSymbolicText(mlir::MLIRContext& context, std::strin
     chosen.emitError() << "@" << chosen.getSymName() << " has no body. Export the whole model";
     return errors.ToStatus();
   }
-  for (FuncOp function : module->getOps<FuncOp>()) function.setPrivate();
+  for (FuncOp function : module->getOps<FuncOp>()) {
+    if (!IsPadded(function) || function.isExternal()) function.setPrivate();
+  }
   chosen.setPublic();
   FlattenSignature(chosen);
   if (!refines) return module;
@@ -324,17 +365,42 @@ bool IsSymbolic(mlir::ModuleOp module) {
 }
 
 absl::Status RefineModule(mlir::ModuleOp module, llvm::ArrayRef<std::vector<int64_t>> shapes) {
-  const ErrorCollector errors(module.getContext());
-  FuncOp entry = EntryFunction(module);
-  llvm::SmallVector<mlir::Type> types;
-  for (auto [argument, shape] : llvm::zip_equal(entry.getArguments(), shapes)) {
-    types.push_back(TypeOf(argument).clone(shape));
-    if (stablehlo::IsSupportedTensor(types.back())) continue;
-    mlir::emitError(argument.getLoc()) << "a " << types.back() << " is past the limit of "
-                                       << stablehlo::kMaxElements << " elements. Check its sizes";
-    return errors.ToStatus();
+  GS_ASSIGN_OR_RETURN(Function refined, RefineEntry(module, shapes));
+  module.getBody()->clear();
+  module.push_back(refined.release());
+  return Check(module);
+}
+
+absl::Status PadModule(mlir::ModuleOp module, llvm::ArrayRef<std::vector<int64_t>> shapes,
+                       std::vector<proto::SizeRules> entries) {
+  const std::string name = EntryFunction(module).getName().str();
+  std::vector<Function> functions;
+  absl::Status refusal;
+  for (proto::SizeRules& symbols : entries) {
+    GS_RETURN_IF_ERROR(Checkpoint());
+    symbols.set_function(name);
+    PaddingRequest request = {std::move(symbols)};
+    absl::StatusOr<Function> padded = PadEntry(module, shapes.vec(), request);
+    // A bound beyond what the model takes, such as its table of positions, would only cost copies.
+    if (padded.ok()) {
+      GS_ASSIGN_OR_RETURN(proto::SizeRules rules, ReadSizeRules(**padded));
+      if (padding::NarrowSymbols(rules)) {
+        *request.symbols.mutable_symbols() = rules.symbols();
+        padded = PadEntry(module, shapes.vec(), request);
+      }
+    }
+    if (request.takes_no_size) {
+      refusal.Update(padded.status());
+      continue;
+    }
+    GS_RETURN_IF_ERROR(padded.status());
+    if (!functions.empty()) (*padded)->setName(absl::StrCat(name, ".", functions.size()));
+    functions.push_back(*std::move(padded));
   }
-  return succeeded(Refine(entry, types)) ? Check(module) : errors.ToStatus();
+  if (functions.empty()) return refusal;
+  module.getBody()->clear();
+  for (Function& function : functions) module.push_back(function.release());
+  return Check(module);
 }
 
 }  // namespace gemmsmith

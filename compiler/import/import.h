@@ -18,6 +18,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/MLIRContext.h"
 #include "mlir/IR/OwningOpRef.h"
+#include "proto/sizes.pb.h"
 
 namespace gemmsmith {
 
@@ -49,6 +50,12 @@ bool IsSymbolic(mlir::ModuleOp module);
 // Makes a symbolic module what ImportText would give for arguments of these shapes, or else leaves
 // it fit only to be destroyed.
 absl::Status RefineModule(mlir::ModuleOp module, llvm::ArrayRef<std::vector<int64_t>> shapes);
+
+// The same for ranges of sizes: it leaves one padded function for each of `entries`, which hold
+// only symbols, unless the model refuses all its sizes. `shapes` has the sizes that are fixed.
+// RefineModule must have succeeded on a copy.
+absl::Status PadModule(mlir::ModuleOp module, llvm::ArrayRef<std::vector<int64_t>> shapes,
+                       std::vector<proto::SizeRules> entries);
 
 }  // namespace gemmsmith
 

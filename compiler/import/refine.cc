@@ -1,9 +1,11 @@
 #include "compiler/import/refine.h"
 
+#include <optional>
 #include <vector>
 
 #include "compiler/import/dynamic_ops.h"
 #include "compiler/import/limits.h"
+#include "compiler/import/padding/padder.h"
 #include "compiler/import/respell.h"
 #include "compiler/import/result_types.h"
 #include "ir/evaluator/evaluator.h"
@@ -56,6 +58,11 @@ bool MayComputeSizes(Operation* op) {
                       [](Operation& inner) { return inner.getNumRegions() == 0; });
 }
 
+void ReplaceResult(Value result, Value simpler, Values& results) {
+  result.replaceAllUsesWith(simpler);
+  std::ranges::replace(results, result, simpler);
+}
+
 // Replaces the results of a valid op by constants, if it is small and its operands are constants.
 void Fold(Operation* op, Values& results) {
   if (!MayComputeSizes(op)) return;
@@ -71,17 +78,18 @@ void Fold(Operation* op, Values& results) {
   if (!folded.ok()) return;
   mlir::OpBuilder builder(op);
   for (auto [result, tensor] : llvm::zip(op->getResults(), *folded)) {
-    Value constant =
-        hlo::ConstantOp::create(builder, op->getLoc(), ToAttribute(op->getContext(), tensor));
-    result.replaceAllUsesWith(constant);
-    std::ranges::replace(results, Value(result), constant);
+    ReplaceResult(
+        result,
+        hlo::ConstantOp::create(builder, op->getLoc(), ToAttribute(op->getContext(), tensor)),
+        results);
   }
   op->erase();
 }
 
 class Refiner {
  public:
-  explicit Refiner(mlir::ModuleOp module) {
+  // `padder` is null if no size varies.
+  Refiner(mlir::ModuleOp module, padding::Padder* padder) : padder_(padder) {
     for (FuncOp function : module.getOps<FuncOp>()) functions_[function.getSymName()] = function;
   }
 
@@ -104,14 +112,18 @@ class Refiner {
         return op.emitError() << "with calls inlined, the model has more than the limit of "
                               << kMaxOps << " ops; roll repeated steps into a loop";
       }
-      const mlir::FailureOr<Values> results = Copy(&op, copies, to);
-      if (failed(results) || failed(Bind(&op, op.getResults(), *results, copies))) return failure();
+      mlir::FailureOr<Values> results = Copy(&op, copies, to);
+      if (failed(results) || HasFailed()) return failure();
+      if (padder_ != nullptr) padder_->Conform(*results, op.getResultTypes(), to, op.getLoc());
+      if (HasFailed() || failed(Bind(&op, op.getResults(), *results, copies))) return failure();
     }
     --depth_;
     return OperandsOf(&from.front().back(), copies);
   }
 
  private:
+  bool HasFailed() const { return padder_ != nullptr && padder_->graph().failed(); }
+
   static LogicalResult Bind(Operation* op, mlir::ValueRange declared, mlir::ValueRange values,
                             mlir::IRMapping& copies) {
     if (declared.size() != values.size() ||
@@ -167,13 +179,22 @@ class Refiner {
         shapes && shapes.size() <= op->getNumOperands()) {
       copy->eraseOperands(op->getNumOperands() - shapes.size(), shapes.size());
     }
+    const bool pads = padder_ != nullptr && padder_->Concerns(copy);
+    padding::GivenSizes given;
+    if (pads) {
+      if (std::optional<Values> results = padder_->ReplaceShapeOp(copy)) return *std::move(results);
+      given = padder_->FreezeSizes(copy);
+    }
     if (IsDynamicOp(copy)) {
       const mlir::FailureOr<Operation*> replacement = CreateStaticOp(copy);
       if (failed(replacement)) return failure();
       std::exchange(copy, *replacement)->erase();
       if (copy == nullptr) return Values();
     }
-    if (failed(CopyRegions(op, copy, copies)) || failed(InferResultTypes(copy))) return failure();
+    if (failed(CopyRegions(op, copy, copies)) || HasFailed()) return failure();
+    // Only now are the results of a branch known.
+    if (pads || (padder_ != nullptr && padder_->Concerns(copy))) return padder_->Pad(copy, given);
+    if (failed(InferResultTypes(copy))) return failure();
     return Finish(copy, previous);
   }
 
@@ -197,8 +218,12 @@ class Refiner {
       }
       Values arguments(block.getArguments());
       if (loops) SeeThroughLoop(op, copy, arguments);
-      const mlir::FailureOr<Values> results = CopyBody(*from, arguments, copies, block);
+      mlir::FailureOr<Values> results = CopyBody(*from, arguments, copies, block);
       if (failed(results)) return failure();
+      if (padder_ != nullptr && region.getRegionNumber() > 0) {
+        Operation* first = loops ? copy : &copy->getRegion(0).front().back();
+        padder_->Match(*results, first->getOperands(), block, op->getLoc());
+      }
       mlir::OpBuilder builder = mlir::OpBuilder::atBlockEnd(&block);
       hlo::ReturnOp::create(builder, from->front().back().getLoc(), *results);
     }
@@ -206,18 +231,24 @@ class Refiner {
   }
 
   // A size that a loop carries unchanged is as well known inside it as outside.
-  static void SeeThroughLoop(Operation* loop, Operation* copy, Values& arguments) {
+  void SeeThroughLoop(Operation* loop, Operation* copy, Values& arguments) {
+    for (auto [argument, start] : llvm::zip(arguments, copy->getOperands())) {
+      if (padder_ == nullptr) break;
+      padding::PaddedGraph& graph = padder_->graph();
+      graph.SetLayout(mlir::cast<mlir::BlockArgument>(argument), graph.Of(start).layout);
+    }
     if (loop->getNumRegions() != 2 || loop->getRegion(1).empty()) return;
     mlir::Block& body = loop->getRegion(1).front();
     if (body.empty()) return;
     for (auto [argument, start, before, after] : llvm::zip(
              arguments, copy->getOperands(), body.getArguments(), body.back().getOperands())) {
-      if (before == after && KnownIntegers(start)) argument = start;
+      const bool is_size = KnownIntegers(start) || (padder_ && padder_->values().Varies(start));
+      if (before == after && is_size) argument = start;
     }
   }
 
   // Respells, verifies and folds `op`, and all that was made for it since `previous`.
-  static mlir::FailureOr<Values> Finish(Operation* op, Operation* previous) {
+  mlir::FailureOr<Values> Finish(Operation* op, Operation* previous) {
     mlir::Block& block = *op->getBlock();
     Values results(op->getResults());
     if (op->getNumRegions() != 0 && failed(PrepareOps(op))) return failure();
@@ -232,11 +263,17 @@ class Refiner {
     const auto first = previous == nullptr ? block.begin() : std::next(previous->getIterator());
     for (Operation& made : llvm::make_early_inc_range(llvm::make_range(first, block.end()))) {
       if (failed(mlir::verify(&made))) return failure();
-      Fold(&made, results);
+      if (const Value simpler = padder_ == nullptr ? Value() : padder_->values().Follow(&made)) {
+        ReplaceResult(made.getResult(0), simpler, results);
+        made.erase();
+      } else {
+        Fold(&made, results);
+      }
     }
     return results;
   }
 
+  padding::Padder* padder_;
   llvm::StringMap<FuncOp> functions_;
   int depth_ = 0;
   int64_t ops_ = 0;
@@ -267,23 +304,31 @@ bool NeedsRefinement(mlir::ModuleOp module) {
   return walk.wasInterrupted();
 }
 
-LogicalResult Refine(FuncOp entry, mlir::TypeRange arguments) {
-  auto module = entry->getParentOfType<mlir::ModuleOp>();
+mlir::OwningOpRef<FuncOp> Refine(FuncOp entry, mlir::TypeRange arguments, PaddingRequest* request) {
   mlir::OwningOpRef<FuncOp> refined = entry.cloneWithoutRegions();
   mlir::Block& block = refined->getBody().emplaceBlock();
   for (auto [type, argument] : llvm::zip(arguments, entry.getArguments())) {
     block.addArgument(type, argument.getLoc());
   }
+  std::optional<padding::Padder> padder;
+  if (request != nullptr) padder.emplace(*refined, request->symbols);
   mlir::IRMapping copies;
   const mlir::FailureOr<Values> results =
-      Refiner(module).CopyBody(entry.getBody(), block.getArguments(), copies, block);
-  if (failed(results)) return failure();
+      Refiner(entry->getParentOfType<mlir::ModuleOp>(), padder ? &*padder : nullptr)
+          .CopyBody(entry.getBody(), Values(block.getArguments()), copies, block);
+  if (padder) request->takes_no_size = padder->graph().takes_no_size();
+  if (failed(results)) return nullptr;
   const mlir::TypeRange types{mlir::ValueRange(*results)};
   Operation& end = entry.front().back();
   if (types.size() != entry.getNumResults() ||
       !llvm::all_of_zip(types, entry.getResultTypes(), Refines)) {
-    return end.emitOpError() << "returns (" << types << "), but its function declares ("
-                             << entry.getResultTypes() << ")";
+    end.emitOpError() << "returns (" << types << "), but its function declares ("
+                      << entry.getResultTypes() << ")";
+    return nullptr;
+  }
+  if (padder) {
+    padder->graph().Finish(*results, end.getLoc());
+    return padder->graph().failed() ? nullptr : std::move(refined);
   }
   mlir::OpBuilder builder = mlir::OpBuilder::atBlockEnd(&block);
   mlir::func::ReturnOp::create(builder, end.getLoc(), *results);
@@ -291,9 +336,7 @@ LogicalResult Refine(FuncOp entry, mlir::TypeRange arguments) {
   refined->walk([](hlo::ConstantOp constant) {
     if (constant.use_empty()) constant.erase();
   });
-  module.getBody()->clear();
-  module.push_back(refined.release());
-  return success();
+  return refined;
 }
 
 }  // namespace gemmsmith

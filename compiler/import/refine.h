@@ -15,15 +15,24 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+#include "proto/sizes.pb.h"
 
 namespace gemmsmith {
 
 // Whether any value has a `?`, or any op is one that only refinement removes.
 bool NeedsRefinement(mlir::ModuleOp module);
 
-// Leaves only `entry` in its module, taking the static types `arguments`. The module must have
-// passed CheckSupported and PrepareOps, and its functions' signatures must be valid.
-mlir::LogicalResult Refine(mlir::func::FuncOp entry, mlir::TypeRange arguments);
+struct PaddingRequest {
+  proto::SizeRules symbols;
+  bool takes_no_size = false;  // Set if the error is that the model refuses every one of them.
+};
+
+// A copy of `entry` that takes the static types `arguments` and calls nothing, or null after an
+// error. The module must have passed CheckSupported and PrepareOps, and its functions' signatures
+// must be valid. With `request`, those types are bounds, and the copy is padded (padding/padder.h).
+mlir::OwningOpRef<mlir::func::FuncOp> Refine(mlir::func::FuncOp entry, mlir::TypeRange arguments,
+                                             PaddingRequest* request = nullptr);
 
 }  // namespace gemmsmith
 

@@ -7,12 +7,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "ir/padding.h"
 #include "ir/problem_info.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/stages.h"
 #include "ir/types.h"
 #include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
+#include "runtime/size_rules.h"
 
 namespace gemmsmith {
 namespace {
@@ -75,7 +77,8 @@ int64_t FusionTraffic(FusionOp fusion) {
 
 Signature SignatureOf(mlir::func::FuncOp function) {
   Signature signature;
-  for (unsigned i = 0; i < function.getNumArguments(); ++i) {
+  for (unsigned i = 0; i < function.getNumArguments() && !AsSizeArgument(function.getArgument(i));
+       ++i) {
     auto name = function.getArgAttrOfType<mlir::StringAttr>(i, "gemmsmith.name");
     auto donor = function.getArgAttrOfType<mlir::BoolAttr>(i, "jax.buffer_donor");
     signature.arguments.push_back(
@@ -88,6 +91,15 @@ Signature SignatureOf(mlir::func::FuncOp function) {
     signature.results.push_back(SpecOf(type));
   }
   return signature;
+}
+
+absl::StatusOr<proto::SizeRules> SizeRulesOf(mlir::func::FuncOp function) {
+  absl::StatusOr<proto::SizeRules> rules = ReadSizeRules(function);
+  if (!rules.ok()) return ErrorAt(function, rules.status());
+  if (AreValid(*rules, SignatureOf(function))) return rules;
+  return ErrorAt(
+      function, absl::InvalidArgumentError("the function's sizes do not fit its signature; compile "
+                                           "the original model again"));
 }
 
 proto::OpInfo DescribeFusion(FusionOp fusion) {

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "ir/ops.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "proto/executable.pb.h"
@@ -13,7 +13,9 @@
 
 namespace gemmsmith {
 
+// Of a padded function, it has the bounds, and lacks the arguments that the runtime supplies.
 Signature SignatureOf(mlir::func::FuncOp function);
+absl::StatusOr<proto::SizeRules> SizeRulesOf(mlir::func::FuncOp function);
 
 // Named by the ops in it, such as "fusion 128x768 add reduce rsqrt".
 proto::OpInfo DescribeFusion(FusionOp fusion);

@@ -19,6 +19,7 @@
 #include "compiler/lowering/table_lookups.h"
 #include "compiler/lowering/weight_recipes.h"
 #include "ir/evaluator/evaluator.h"
+#include "ir/padding.h"
 #include "ir/problem_info.h"
 #include "ir/problems.h"
 #include "ir/stablehlo/ops.h"
@@ -66,10 +67,12 @@ class Lowering {
   Lowering(ProgramBuilder& builder, int64_t max_bytes) : builder_(builder), max_bytes_(max_bytes) {}
 
   absl::Status Run(mlir::func::FuncOp function) {
-    const std::string name = function.getName().str();
-    if (std::ranges::count(program_.entries(), name, &proto::Entry::name) > 0)
-      return absl::InvalidArgumentError("two entries are called @" + name + "; name each once");
-    entry_.set_name(name);
+    entry_.set_name(function.getName().str());
+    const Signature signature = SignatureOf(function);
+    if (IsPadded(function)) {
+      GS_ASSIGN_OR_RETURN(*entry_.mutable_sizes(), SizeRulesOf(function));
+      entry_.set_name(entry_.sizes().function());
+    }
     for (int i = 0; i < proto::Stage_ARRAYSIZE; ++i) entry_.add_stages();
     absl::Status status;
     function.walk([&](mlir::Operation* op) {
@@ -77,7 +80,7 @@ class Lowering {
     });
     GS_RETURN_IF_ERROR(status);
 
-    const Signature signature = SignatureOf(function);
+    GS_RETURN_IF_ERROR(AddSizeInputs(function, signature));
     AddArguments(function, signature);
     mlir::Block& body = function.getBody().front();
     for (mlir::Operation& op : body.without_terminator()) {
@@ -143,6 +146,32 @@ class Lowering {
   proto::ThunkList& EnterStage(Stage stage) {
     buffers_.SetStage(stage);
     return *entry_.mutable_stages(stage)->mutable_body();
+  }
+
+  // These follow the arguments that callers give.
+  absl::Status AddSizeInputs(mlir::func::FuncOp function, const Signature& signature) {
+    int64_t offset = 0;
+    for (mlir::BlockArgument value :
+         function.getArguments().drop_front(signature.arguments.size())) {
+      const std::optional<SizeArgument> size = AsSizeArgument(value);
+      const bool is_mask = RankOf(value) == 1 && ElementOf(value).isInteger(1);
+      const Stage stage = ArgumentStage(function, value.getArgNumber());
+      if (!size || size->formula >= entry_.sizes().formulas_size() ||
+          stage < entry_.sizes().formulas(size->formula).stage() ||
+          (!is_mask && BytesOf(value) != sizeof(int64_t))) {
+        return ErrorAt(function, absl::InvalidArgumentError(absl::StrFormat(
+                                     "arg%d is no size; compile the original model again",
+                                     value.getArgNumber())));
+      }
+      proto::Entry::SizeInput& input = *entry_.add_size_inputs();
+      input.set_formula(size->formula);
+      if (is_mask) input.set_mask_length(CountOf(value));
+      input.set_offset(offset);
+      EnterStage(stage);
+      refs_[value] = {buffers_.AddFixed(BytesOf(value), proto::Slice::SIZES, 0, offset)};
+      offset += AlignBuffer(std::max<int64_t>(BytesOf(value), 1));
+    }
+    return absl::OkStatus();
   }
 
   void AddArguments(mlir::func::FuncOp function, const Signature& signature) {

@@ -16,6 +16,7 @@
 #include "passes/normalise/normalise.h"
 #include "passes/projections/fold_kv_projections.h"
 #include "passes/share_beams.h"
+#include "passes/skip_padding.h"
 
 namespace gemmsmith {
 namespace {
@@ -72,6 +73,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
                    })});
   add("drop-contiguous", kOptional, DropContiguous);
   steps.push_back({"fuse-loops", kRequired, CreateFuseLoopsPass(environment)});
+  add("skip-padding", kOptional, SkipPadding);
   steps.push_back({"gemm-algorithm-picker", kOptional, std::move(picker)});
   return steps;
 }

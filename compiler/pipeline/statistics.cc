@@ -39,11 +39,11 @@ bool IsOneKernelFromMix(GemmOp scores) {
 
 }  // namespace
 
-GraphStatistics CollectStatistics(mlir::ModuleOp module) {
+GraphStatistics CollectStatistics(mlir::func::FuncOp function) {
   GraphStatistics statistics;
   StageAnalysis stages;
   double flops = 0;
-  module.walk([&](Operation* op) {
+  function.walk([&](Operation* op) {
     statistics.gemms += mlir::isa<GemmOp>(op) ? 1 : 0;
     statistics.eighs += mlir::isa<EighOp>(op) ? 1 : 0;
     statistics.fusions += mlir::isa<FusionOp>(op) ? 1 : 0;

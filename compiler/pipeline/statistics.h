@@ -21,7 +21,7 @@ struct GraphStatistics {
   int64_t bytes_copied_per_call = 0;
 };
 
-GraphStatistics CollectStatistics(mlir::ModuleOp module);
+GraphStatistics CollectStatistics(mlir::func::FuncOp function);
 
 // The positions of the results that may depend on an eigenvector, whose sign is arbitrary.
 std::vector<int> ResultsFromEigenvectors(mlir::func::FuncOp function);

@@ -101,8 +101,8 @@ typedef struct gemmsmith_value {
   const char* name; /* The module's name for it, or else "arg3" or "result0". */
   int32_t type;
   int32_t rank;
-  /* In a compilation of a symbolic model that the option "shape" leaves open, a size may be -1, and
-   * `bytes` then is too. */
+  /* A size that varies over a range is -1, and `bytes` then is too. So is one that the options of a
+   * compilation leave open. */
   const int64_t* shape;
   int64_t bytes;
   int32_t role;
@@ -110,6 +110,9 @@ typedef struct gemmsmith_value {
   /* For a result of an executable: the argument that it updates with no copy when both are given
    * the same memory. Otherwise -1. */
   int32_t updates;
+  /* For an argument, the least and the greatest size of each dimension. Otherwise `shape`. */
+  const int64_t* least_shape;
+  const int64_t* most_shape;
 } gemmsmith_value;
 
 /* It lives as long as the object that gave it. */
@@ -170,7 +173,8 @@ const char* gemmsmith_executable_device(const gemmsmith_executable* executable);
 
 /* Uninitialised memory for a result, for callers with no allocator of their own. Host memory is
  * recycled, which spares large results their page faults. `tensor`, its shape included, is valid
- * until the caller calls tensor->release(tensor->owner). */
+ * until the caller calls tensor->release(tensor->owner). For a result whose sizes vary, use
+ * gemmsmith_model_allocate_result. */
 gemmsmith_error* gemmsmith_executable_allocate_result(const gemmsmith_executable* executable,
                                                       size_t index, int32_t memory,
                                                       gemmsmith_tensor* tensor);
@@ -201,6 +205,16 @@ gemmsmith_error* gemmsmith_executable_map_weight_files(const gemmsmith_executabl
 gemmsmith_error* gemmsmith_model_bind_context(const gemmsmith_model* model,
                                               const gemmsmith_tensor* context, size_t count,
                                               void* stream, gemmsmith_model** bound);
+
+/* For a result whose sizes vary. Both take the arguments of a call, and read only their types and
+ * shapes. The first writes the result's sizes to `shape`, which has room for its rank. */
+gemmsmith_error* gemmsmith_model_result_shape(const gemmsmith_model* model,
+                                              const gemmsmith_tensor* arguments,
+                                              size_t argument_count, size_t index, int64_t* shape);
+gemmsmith_error* gemmsmith_model_allocate_result(const gemmsmith_model* model,
+                                                 const gemmsmith_tensor* arguments,
+                                                 size_t argument_count, size_t index,
+                                                 int32_t memory, gemmsmith_tensor* tensor);
 
 /* `arguments` holds those that are not bound, in order. Only `results` are written; to donate an
  * argument, give its memory for a result too.

@@ -144,6 +144,19 @@ inline std::vector<gemmsmith_tensor> Views(const std::vector<Tensor>& tensors, b
   return views;
 }
 
+// Calls `make(&tensor)`, and takes over the tensor's memory.
+template <typename Make>
+Result<Tensor> Allocate(Make make) {
+  gemmsmith_tensor made = {};
+  if (Status status{make(&made)}; !status.ok()) return status;
+  const std::shared_ptr<void> owner(made.owner, made.release);
+  Tensor tensor(made.type, made.data, {made.shape, made.shape + made.rank});
+  tensor.memory = made.memory;
+  tensor.ordinal = made.ordinal;
+  tensor.owner = owner;
+  return tensor;
+}
+
 }  // namespace internal
 
 // It lives as long as the object that gave it.
@@ -183,6 +196,16 @@ class Model {
     });
   }
 
+  // Memory of the shape that this result has for these arguments. It lives as long as the tensor's
+  // `owner`.
+  Result<Tensor> AllocateResult(const std::vector<Tensor>& arguments, size_t index,
+                                int32_t memory = GEMMSMITH_HOST) const {
+    return internal::Allocate([&](gemmsmith_tensor* made) {
+      return gemmsmith_model_allocate_result(handle(), internal::Views(arguments, false).data(),
+                                             arguments.size(), index, memory, made);
+    });
+  }
+
   Status Run(const std::vector<Tensor>& arguments, const std::vector<Tensor>& results,
              void* stream = nullptr) const {
     return Status(gemmsmith_model_run(handle(), internal::Views(arguments, false).data(),
@@ -217,15 +240,9 @@ class Executable {
 
   // The memory lives as long as the tensor's `owner`.
   Result<Tensor> AllocateResult(size_t index, int32_t memory = GEMMSMITH_HOST) const {
-    gemmsmith_tensor made = {};
-    Status status{gemmsmith_executable_allocate_result(handle(), index, memory, &made)};
-    if (!status.ok()) return status;
-    const std::shared_ptr<void> owner(made.owner, made.release);
-    Tensor tensor(made.type, made.data, {made.shape, made.shape + made.rank});
-    tensor.memory = made.memory;
-    tensor.ordinal = made.ordinal;
-    tensor.owner = owner;
-    return tensor;
+    return internal::Allocate([&](gemmsmith_tensor* made) {
+      return gemmsmith_executable_allocate_result(handle(), index, memory, made);
+    });
   }
 
   Result<Model> BindWeights(const std::vector<Tensor>& weights = {}) const {

@@ -291,6 +291,10 @@ class Computation {
   }
 
   void Run(AttentionOp op) {
+    if (op.getKeyMask()) {
+      status_ = absl::UnimplementedError("a padded graph has no reference; evaluate the original");
+      return;
+    }
     const Equation equation = Equation::Parse(op.getEquation());
     const llvm::StringRef letters = op.getScores();
     LabelSizes sizes;

@@ -39,6 +39,9 @@ void FitAttentionToDevice(mlir::func::FuncOp function, const PassEnvironment& en
 // attention ops, for the sweep to decompose in their turn. Returns true.
 bool DecomposeAttention(AttentionOp attention, Rewriter& rewriter);
 
+// The op's key_mask, with only the letters of the keys.
+Labeled KeyMaskOf(AttentionOp attention, GraphBuilder& builder);
+
 // An attention's tensors with their letters.
 struct AttentionTensors {
   explicit AttentionTensors(AttentionOp attention);

@@ -33,6 +33,7 @@ Value SplitIntoChunks(AttentionOp attention, char label, int64_t length, GraphBu
     if (attention.getKeyLimit()) {
       operands.push_back(cut({attention.getKeyLimit(), Without(tensors.scores, tensors.keys())}));
     }
+    if (attention.getKeyMask()) operands.push_back(cut({attention.getKeyMask(), tensors.scores}));
     for (Value input : attention.getInputs()) operands.push_back(cut({input, tensors.scores}));
     llvm::SmallVector<int64_t> shape(ShapeOf(attention));
     shape[dimension] = limit - start;
@@ -58,7 +59,13 @@ Value Expand(AttentionOp attention, GraphBuilder& builder) {
   const auto inputs = llvm::map_to_vector(attention.getInputs(), [&](Value input) {
     return builder.Arrange(Peel({input, tensors.scores}), order, sizes);
   });
-  const Value scores = InlineScalarFunction(builder, attention.getScore(), product, inputs);
+  Value scores = InlineScalarFunction(builder, attention.getScore(), product, inputs);
+  Labeled values = tensors.value;
+  if (attention.getKeyMask()) {
+    const Labeled line = KeyMaskOf(attention, builder);
+    scores = builder.Mask({scores, order}, line, -INFINITY);
+    values.value = builder.Mask(values, line, 0);
+  }
   const auto across_keys = [&](Value value, Elementwise kind) {
     return builder.Arrange(builder.Reduce({value, order}, keys, kind), order, sizes);
   };
@@ -72,8 +79,7 @@ Value Expand(AttentionOp attention, GraphBuilder& builder) {
         builder.Apply(kSelect, {masked, builder.Splat(TypeOf(scores), 0.0), probabilities});
   }
   return builder.Gemm({builder.Convert(probabilities, ElementOf(tensors.value.value)), order},
-                      tensors.value, tensors.result.labels, ElementOf(attention),
-                      attention.getFastMath());
+                      values, tensors.result.labels, ElementOf(attention), attention.getFastMath());
 }
 
 }  // namespace

@@ -31,6 +31,11 @@ class Fuser {
 
   void Run() {
     const GemmTensors mix(site_.mix);
+    if (parts_.zeroed.value && parts_.key_mask.value &&
+        Has(parts_.zeroed.labels, parts_.key_mask.labels[0])) {
+      Labeled& zeroed = parts_.zeroed;
+      zeroed.value = builder_.Mask(zeroed, parts_.key_mask, parts_.zeroed_when ? 1 : 0);
+    }
     if (parts_.zeroed.value) {
       parts_.zeroed = builder_.Reduce(parts_.zeroed, Intersect(parts_.zeroed.labels, mix.summed()),
                                       parts_.zeroed_when ? kAnd : kOr);
@@ -92,9 +97,11 @@ class Fuser {
     const Equation equation{
         .operands = {parts_.query.labels, parts_.key.labels, parts_.value.labels},
         .result = parts_.output.labels};
+    const Value key_mask =
+        parts_.key_mask.value ? builder_.Arrange(parts_.key_mask, scores_, sizes_) : Value();
     auto attention = builder_.Create<AttentionOp>(
         mlir::RankedTensorType::get(ShapeOf(parts_.output.value), element), factors[0], factors[1],
-        factors[2], /*key_limit=*/Value(), mlir::ValueRange(),
+        factors[2], /*key_limit=*/Value(), key_mask, mlir::ValueRange(),
         builder_.getStringAttr(equation.ToString()), builder_.getStringAttr(scores_),
         parts_.product.getAlphaAttr(), /*zero_masked_rows=*/mlir::UnitAttr(),
         /*fast_math=*/mlir::UnitAttr(), mlir::StringAttr());
@@ -208,6 +215,15 @@ AttentionTensors::AttentionTensors(AttentionOp attention) : scores(attention.get
   key = {attention.getKey(), equation.operands[1]};
   value = {attention.getValue(), equation.operands[2]};
   result = {attention.getResult(), equation.result};
+}
+
+Labeled KeyMaskOf(AttentionOp attention, GraphBuilder& builder) {
+  const AttentionTensors tensors(attention);
+  Labeled mask = Peel({attention.getKeyMask(), tensors.scores});
+  const Labels keys = Intersect(mask.labels, tensors.keys());
+  for (const int64_t d : Positions(Without(mask.labels, keys), mask.labels))
+    mask.value = builder.Slice(mask.value, d, 0, 1);
+  return {builder.Reshape(mask.value, tensors.sizes().Shape(keys)), keys};
 }
 
 void FindAttention(mlir::func::FuncOp function, const PassEnvironment& environment) {

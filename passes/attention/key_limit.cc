@@ -1,5 +1,7 @@
 #include "passes/attention/key_limit.h"
 
+#include <cmath>
+
 #include "passes/attention/attention.h"
 #include "passes/rewriting/match.h"
 #include "passes/rewriting/scalar_function.h"
@@ -69,8 +71,11 @@ bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter) {
   const auto inputs = llvm::map_to_vector(attention.getInputs(), [&](Value input) {
     return builder.Arrange(Peel({input, tensors.scores}), all, sizes);
   });
-  const Value scores =
+  Value scores =
       InlineScalarFunction(builder, attention.getScore(), builder.Splat(reals, 0.0), inputs);
+  if (attention.getKeyMask()) {
+    scores = builder.Mask({scores, all}, KeyMaskOf(attention, builder), -INFINITY);
+  }
   const auto compare = [&](stablehlo::ComparisonDirection direction, double bound) -> Value {
     return builder.Create<stablehlo::CompareOp>(scores, builder.Splat(reals, bound), direction);
   };

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "ir/padding.h"
 #include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -80,6 +81,7 @@ class Dissector {
       : site_(site), mix_(site.mix), scores_(mix_.operand(site.side).labels), keys_(mix_.summed()) {
     parts_.value = mix_.operand(1 - site.side);
     parts_.output = mix_.result;
+    TakeKeyMask();
   }
 
   AttentionParts Run() && {
@@ -91,6 +93,25 @@ class Dissector {
   }
 
  private:
+  // Where the keys are padded, both operands of the second product are zeroed beyond them.
+  void TakeKeyMask() {
+    const Labeled weights = Peel(probabilities_);
+    const Labeled values = Peel(parts_.value);
+    const auto is_zeroed = [](const Labeled& tensor) {
+      return DefinedBy(tensor.value, kSelect) != nullptr &&
+             SplatNumber(Operand(tensor, 2).value) == 0;
+    };
+    if (!is_zeroed(weights) || !is_zeroed(values)) return;
+    const Labeled mask = Operand(weights, 0);
+    const std::optional<SizeArgument> size = AsSizeArgument(mask.value);
+    if (!size || size->least < 1 || mask.labels != keys_ || Operand(values, 0) != mask) return;
+    // A feature along which V repeats would be lost.
+    if (!Without(parts_.value.labels, values.labels + scores_).empty()) return;
+    parts_.key_mask = mask;
+    probabilities_ = PeeledOperand(weights, 1);
+    parts_.value = {values.value.getDefiningOp()->getOperand(1), values.labels};
+  }
+
   bool IsPerRow(const Labeled& tensor) const { return Intersect(tensor.labels, keys_).empty(); }
 
   // The input of `tensor`, if that is a reduction of `kind` over exactly the keys.
@@ -108,7 +129,12 @@ class Dissector {
     for (int64_t d = 0; d < RankOf(input.value); ++d) {
       input.labels += llvm::is_contained(reduce.getDimensions(), d) ? '?' : tensor.labels[kept++];
     }
-    return Core(input);
+    input = Core(input);
+    if (!parts_.key_mask.value) return input;
+    const bool is_masked = DefinedBy(input.value, kSelect) != nullptr &&
+                           Covers(Operand(input, 0), parts_.key_mask) &&
+                           SplatNumber(Operand(input, 2).value) == SplatNumber(start);
+    return is_masked ? std::optional(Operand(input, 1)) : std::nullopt;
   }
 
   // Whether `tensor` reduces `whole` over the keys.
@@ -249,9 +275,9 @@ class Dissector {
   // A fused kernel never holds whole probabilities, so it cannot round them as written. Rounding
   // to the values' own type is only how a 16-bit product is spelt; any coarser one is meant.
   bool RoundsProbabilities() const {
-    const mlir::Type values = ElementOf(Core(mix_.operand(1 - site_.side)).value);
-    for (Labeled tensor = Peel(mix_.operand(site_.side));
-         IsFloatConvert(tensor.value.getDefiningOp()); tensor = PeeledOperand(tensor, 0)) {
+    const mlir::Type values = ElementOf(Core(parts_.value).value);
+    for (Labeled tensor = Peel(probabilities_); IsFloatConvert(tensor.value.getDefiningOp());
+         tensor = PeeledOperand(tensor, 0)) {
       const mlir::Type to = ElementOf(tensor.value);
       const mlir::Type from = ElementOf(PeeledOperand(tensor, 0).value);
       if (!Widens(from, to) && to != values && !Widens(values, to)) return true;
@@ -261,7 +287,7 @@ class Dissector {
 
   const char* ReadProbabilities() {
     if (RoundsProbabilities()) return "the probabilities are rounded more coarsely than the values";
-    Labeled tensor = Core(mix_.operand(site_.side));
+    Labeled tensor = Core(probabilities_);
     std::vector<RowFactor> factors;
     size_t outside_zeroing = 0;
     while (tensor.value.getDefiningOp() != site_.exponential) {
@@ -396,6 +422,7 @@ class Dissector {
   const GemmTensors mix_;
   const Labels scores_;
   const Labels keys_;
+  Labeled probabilities_ = mix_.operand(site_.side);
   AttentionParts parts_;
 };
 

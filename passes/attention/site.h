@@ -39,6 +39,7 @@ struct AttentionParts {
   Labeled key;
   Labeled value;
   Labels product_labels;
+  Labeled key_mask;  // If set, the keys are padded, and only those that it keeps exist.
   // What the softmax is taken of: elementwise ops on `product`.
   Labeled logits;
   bool subtracts_maximum = false;

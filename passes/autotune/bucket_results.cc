@@ -100,6 +100,7 @@ absl::StatusOr<std::vector<proto::Algorithm>> CandidatesForAnySize(const Backend
   if (!HasSharedWeight(problem)) return own;
   proto::Problem typical = problem;
   typical.mutable_gemm()->set_m(kTypicalRows);
+  typical.mutable_gemm()->clear_row_limits();
   const proto::Algorithm usual = backend.DefaultAlgorithm(typical);
   const std::string layout = LayoutOf(backend, typical, usual).value_or("");
   if (layout.empty()) return own;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/util/message_differencer.h"
+#include "runtime/limits.h"
 
 namespace gemmsmith {
 namespace {
@@ -21,28 +22,34 @@ constexpr int64_t kRowsInTile = 8;
 // Another kind of algorithm is further off than any difference in tiles and blocks.
 constexpr double kOtherKind = 100;
 
-// Returns the top of the size's range, and adds that range to `sizes`.
-int64_t Widen(absl::string_view name, int64_t size, std::string& sizes) {
+// Returns the top of the size's range, and adds that range to `sizes`. Where the size is a bound,
+// it adds the true sizes that the problem serves instead.
+int64_t Widen(absl::string_view name, int64_t size, std::string& sizes, const Limits& limits = {}) {
   int64_t least = 1;
   int64_t most = 1;
   while (most < size) {
     least = most + 1;
     most *= most < kRowsInTile ? 2 : 4;
   }
-  absl::StrAppend(&sizes, sizes.empty() ? "" : " ", name, "=", least, ":", most);
+  if (!limits.empty()) least = FewestTrue(size, limits);
+  absl::StrAppend(&sizes, sizes.empty() ? "" : " ", name, "=", least, ":",
+                  limits.empty() ? most : size);
   return most;
 }
 
-void WidenBatch(google::protobuf::RepeatedField<int64_t>& batch, std::string& sizes) {
+void WidenBatch(google::protobuf::RepeatedField<int64_t>& batch, std::string& sizes,
+                const Limits& limits) {
   if (batch.empty()) return;
   int64_t count = 1;
   for (const int64_t size : batch) count *= size;
   batch.Clear();
-  batch.Add(Widen("batch", count, sizes));
+  batch.Add(Widen("batch", count, sizes, limits));
 }
 
-// Strides follow the sizes, so in every operand they count only as broadcast, dense or neither.
+// Strides follow the sizes, so in every operand they count only as broadcast, dense or neither. A
+// limit counts only as being there.
 void ForgetStrides(Message& message) {
+  if (message.GetDescriptor() == proto::Limit::descriptor()) return message.Clear();
   if (auto* layout = google::protobuf::DynamicCastToGenerated<proto::MatrixLayout>(&message)) {
     layout->clear_batch_strides();
     layout->clear_alignment();
@@ -102,16 +109,21 @@ Bucket BucketOf(const proto::Problem& problem) {
   if (problem.has_gemm()) {
     // The sizes of a weight stay exact.
     proto::GemmProblem& gemm = *bucket.key.mutable_gemm();
-    WidenBatch(*gemm.mutable_batch(), sizes);
-    if (!gemm.a().constant() || gemm.b().constant()) gemm.set_m(Widen("m", gemm.m(), sizes));
-    if (!gemm.b().constant()) gemm.set_n(Widen("n", gemm.n(), sizes));
+    const proto::GemmProblem& own = problem.gemm();
+    WidenBatch(*gemm.mutable_batch(), sizes, own.batch_limits());
+    if (!gemm.a().constant() || gemm.b().constant())
+      gemm.set_m(Widen("m", gemm.m(), sizes, own.row_limits()));
+    if (!gemm.b().constant()) gemm.set_n(Widen("n", gemm.n(), sizes, own.column_limits()));
     if (!gemm.a().constant() && !gemm.b().constant()) gemm.set_k(Widen("k", gemm.k(), sizes));
     gemm.clear_alpha();  // That of a mean depends on a size.
   } else if (problem.has_attention()) {
     proto::AttentionProblem& attention = *bucket.key.mutable_attention();
-    WidenBatch(*attention.mutable_batch(), sizes);
-    attention.set_queries(Widen("queries", attention.queries(), sizes));
-    attention.set_keys(Widen("keys", attention.keys(), sizes));
+    const proto::AttentionProblem& own = problem.attention();
+    Limits keys;
+    if (own.has_true_keys()) *keys.Add() = own.true_keys();
+    WidenBatch(*attention.mutable_batch(), sizes, own.batch_limits());
+    attention.set_queries(Widen("queries", attention.queries(), sizes, own.query_limits()));
+    attention.set_keys(Widen("keys", attention.keys(), sizes, keys));
   } else {
     bucket.key.mutable_eigh()->set_batch(Widen("batch", problem.eigh().batch(), sizes));
   }

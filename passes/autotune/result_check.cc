@@ -69,25 +69,23 @@ class Comparison {
 
 // Rows of the result are equal if every operand starts them at the same place in its pattern.
 struct DistinctRows {
-  DistinctRows(const Matrices& result, std::span<const OperandData> operands) {
+  DistinctRows(std::span<const Position> starts, std::span<const OperandData> operands) {
     absl::flat_hash_map<std::vector<int64_t>, int64_t> known;
     std::vector<int64_t> phases(operands.size());
-    for (int64_t matrix = 0; matrix < result.count(); ++matrix) {
-      for (int64_t row = 0; row < result.rows; ++row) {
-        for (size_t i = 0; i < operands.size(); ++i) {
-          const std::string& name = operands[i].matrices().name;
-          const bool read_whole = name == "B" || name == "K" || name == "V";
-          phases[i] = operands[i].Phase(matrix, read_whole ? 0 : row, 0);
-        }
-        const auto [place, is_new] = known.try_emplace(phases, std::ssize(firsts));
-        if (is_new) firsts.push_back({matrix, row, 0});
-        of_row.push_back(place->second);
+    for (const Position& start : starts) {
+      for (size_t i = 0; i < operands.size(); ++i) {
+        const std::string& name = operands[i].matrices().name;
+        const bool read_whole = name == "B" || name == "K" || name == "V";
+        phases[i] = operands[i].Phase(start.matrix, read_whole ? 0 : start.row, 0);
       }
+      const auto [place, is_new] = known.try_emplace(phases, std::ssize(firsts));
+      if (is_new) firsts.push_back(start);
+      of_row.push_back(place->second);
     }
   }
 
   std::vector<Position> firsts;
-  std::vector<int64_t> of_row;  // For each row of each matrix, the one of `firsts` that it equals.
+  std::vector<int64_t> of_row;  // For each of the starts, the one of `firsts` that it equals.
 };
 
 // After how many columns a row of the result repeats.
@@ -106,7 +104,8 @@ int64_t ColumnPeriod(const proto::Problem& problem, const Matrices& result,
 
 absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
                                               std::span<const OperandData> operands,
-                                              const ScalarReference& scalar_reference) {
+                                              const ScalarReference& scalar_reference,
+                                              TrueSizes sizes) {
   if (problem.has_eigh()) {
     return ResultCheck([eigh = problem.eigh(), operands](std::span<const void* const> results) {
       return CheckEigh(eigh, operands[0], results[0], results[1]);
@@ -114,15 +113,33 @@ absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
   }
   const Matrices result = ResultsOf(problem).front();
   const int64_t width = ColumnPeriod(problem, result, operands);
-  DistinctRows rows(result, operands);
+  const proto::GemmProblem& gemm = problem.gemm();
+  const proto::AttentionProblem& attention = problem.attention();
+  const bool is_gemm = problem.has_gemm();
+  std::vector<Position> starts;
+  const Runs true_rows =
+      TrueRuns(result.rows, is_gemm ? gemm.row_limits() : attention.query_limits(), sizes);
+  for (const Stretch& matrices :
+       TrueRuns(result.count(), is_gemm ? gemm.batch_limits() : attention.batch_limits(), sizes)) {
+    for (int64_t matrix = matrices.first; matrix < matrices.end(); ++matrix) {
+      for (int64_t i = 0, count = CountOf(true_rows); i < count; ++i)
+        starts.push_back({matrix, NumberAt(true_rows, i), 0});
+    }
+  }
+  const Runs true_columns = TrueRuns(result.columns, gemm.column_limits(), sizes);
+  const int64_t columns = true_columns.empty() ? 0 : true_columns.back().end();
+  proto::Problem cut = problem;
+  if (attention.has_true_keys())
+    cut.mutable_attention()->set_keys(TrueSize(attention.true_keys(), sizes));
+  DistinctRows rows(starts, operands);
   GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
-                      ComputeReference(problem, operands, scalar_reference, rows.firsts, width));
-  return ResultCheck([result, width, of_row = std::move(rows.of_row),
+                      ComputeReference(cut, operands, scalar_reference, rows.firsts, width));
+  return ResultCheck([result, width, columns, starts = std::move(starts),
+                      of_row = std::move(rows.of_row),
                       bounds = std::move(bounds)](std::span<const void* const> results) {
     Comparison comparison(result, results[0]);
     for (int64_t i = 0; i < std::ssize(of_row); ++i) {
-      comparison.AddRow({i / result.rows, i % result.rows, 0}, result.columns,
-                        std::span(bounds).subspan(of_row[i] * width, width));
+      comparison.AddRow(starts[i], columns, std::span(bounds).subspan(of_row[i] * width, width));
     }
     return comparison.Verdict("elements");
   });

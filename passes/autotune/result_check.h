@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "passes/autotune/scalar_reference.h"
 #include "passes/autotune/test_data.h"
+#include "runtime/limits.h"
 
 namespace gemmsmith {
 
@@ -20,9 +21,11 @@ using ResultCheck = std::function<std::optional<std::string>(std::span<const voi
 // Compares every element with the reference, which is computed here. That is quick for operands of
 // short periods, whose result has few distinct rows, each of which soon repeats. An eigh has many
 // right answers, so each matrix is judged by its equations. `operands` must outlive the check.
+// With `sizes`, it is for a run of a padded problem at those, and passes over the padding.
 absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
                                               std::span<const OperandData> operands,
-                                              const ScalarReference& scalar_reference);
+                                              const ScalarReference& scalar_reference,
+                                              TrueSizes sizes = {});
 
 // The same for a sample of a GEMM or an attention that takes in every edge. It is quick for any
 // operands.

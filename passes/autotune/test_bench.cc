@@ -1,6 +1,7 @@
 #include "passes/autotune/test_bench.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -36,6 +37,27 @@ absl::StatusOr<std::shared_ptr<GuardedBuffer>> BufferFor(TuningContext& context,
                                std::max(matrices.layout.alignment(), ByteWidth(matrices.type())));
 }
 
+// Empty if the problem has no padding.
+std::vector<int64_t> SizesOf(const proto::Problem& problem,
+                             int64_t (*choose)(const proto::Limit&)) {
+  std::vector<int64_t> sizes;
+  ForEachLimit(problem, [&](const proto::Limit& limit) {
+    sizes.resize(std::max<size_t>(sizes.size(), limit.size() + 1));
+    sizes[limit.size()] = std::max(sizes[limit.size()], choose(limit));
+  });
+  return sizes;
+}
+
+int64_t LeastSize(const proto::Limit& limit) { return std::max<int64_t>(limit.least(), 1); }
+
+// The geometric mean, unless the range is so wide that its upper part, where the time goes, would
+// have no say.
+int64_t TimedSize(const proto::Limit& limit) {
+  const double product =
+      static_cast<double>(LeastSize(limit)) * static_cast<double>(limit.extent());
+  return std::max<int64_t>(std::llround(std::sqrt(product)), limit.extent() / 8);
+}
+
 void ForgetPacking(Contender& contender) {
   for (const auto& [index, packed] : contender.packed) packed->checksum.reset();
 }
@@ -49,14 +71,15 @@ TestBench::TestBench(const Backend& backend, TuningContext& context, proto::Prob
       problem_(std::move(problem)),
       level_(level),
       cold_bytes_(cold_bytes),
-      result_shapes_(ResultsOf(problem_)) {}
+      result_shapes_(ResultsOf(problem_)),
+      timed_sizes_(SizesOf(problem_, TimedSize)) {}
 
 absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
     const Backend& backend, TuningContext& context, const proto::Problem& problem, int level,
     int64_t cold_bytes, const ScalarReference& scalar_reference) {
   std::unique_ptr<TestBench> bench(new TestBench(backend, context, problem, level, cold_bytes));
   GS_RETURN_IF_ERROR(bench->AllocateBuffers());
-  auto& [operands, check] = bench->usual_;
+  auto& [operands, check, sizes] = bench->usual_;
   if (level < kRandomDataLevel) {
     operands = ZeroOperands(problem);
     return bench;
@@ -68,6 +91,12 @@ absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
   TestCase& sampled = bench->sampled_;
   GS_ASSIGN_OR_RETURN(sampled.operands, RandomOperands(problem, Periods::kLong, scalar_reference));
   GS_ASSIGN_OR_RETURN(sampled.check, CheckSample(problem, sampled.operands, scalar_reference));
+  TestCase& smallest = bench->smallest_;
+  smallest.sizes = SizesOf(problem, LeastSize);
+  if (smallest.sizes.empty()) return bench;
+  smallest.operands = operands;
+  GS_ASSIGN_OR_RETURN(smallest.check, CheckEveryElement(problem, smallest.operands,
+                                                        scalar_reference, smallest.sizes));
   return bench;
 }
 
@@ -186,12 +215,23 @@ absl::StatusOr<std::optional<Failure>> TestBench::CheckOutputs(const Contender& 
     GS_ASSIGN_OR_RETURN(GuardedBuffer::Contents contents, results_[i]->Inspect());
     if (contents.overrun) return StrayWrite(contents.overrun);
     if (auto gap = FindWrittenGap(result_shapes_[i], contents.data)) return StrayWrite(gap);
-    if (auto hole = FindUnwritten(result_shapes_[i], contents.data)) return WrongResult(hole);
+    if (filled_->sizes.empty()) {
+      if (auto hole = FindUnwritten(result_shapes_[i], contents.data)) return WrongResult(hole);
+    }
     // The next transfer reuses the memory of this one.
     if (i + 1 < results_.size()) contents.data = kept[i] = std::string(contents.data);
     results.push_back(contents.data.data());
   }
   return WrongResult(filled_->check(results));
+}
+
+absl::StatusOr<double> TestBench::RunOnce(const Contender& contender, TrueSizes sizes) {
+  std::vector<DeviceAddress> addresses;
+  for (const GuardedBuffer* buffer : BuffersOf(contender)) addresses.push_back(buffer->data());
+  return context_.stream().Time([&] {
+    return contender.loaded.routine->RunWithin(context_.stream(), addresses,
+                                               contender.workspace->data(), sizes);
+  });
 }
 
 absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender,
@@ -203,11 +243,7 @@ absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender,
   if (trial.failure) return trial;
   if (level_ >= kResetLevel) GS_RETURN_IF_ERROR(ResetOutputs(contender));
 
-  std::vector<DeviceAddress> addresses;
-  for (const GuardedBuffer* buffer : BuffersOf(contender)) addresses.push_back(buffer->data());
-  GS_ASSIGN_OR_RETURN(trial.seconds, context_.stream().Time([&] {
-    return contender.loaded.routine->Run(context_.stream(), addresses, contender.workspace->data());
-  }));
+  GS_ASSIGN_OR_RETURN(trial.seconds, RunOnce(contender, test.sizes));
 
   if (level_ < kCheckLevel) return trial;
   GS_ASSIGN_OR_RETURN(trial.failure, CheckInputs(contender));
@@ -218,7 +254,12 @@ absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender,
 
 absl::StatusOr<TestBench::Trial> TestBench::Try(Contender& contender) {
   absl::StatusOr<Trial> trial = RunAndCheck(contender, usual_);
-  if (trial.ok() && !trial->failure) return trial;
+  if (trial.ok() && !trial->failure) {
+    if (!timed_sizes_.empty()) {
+      GS_ASSIGN_OR_RETURN(trial->seconds, RunOnce(contender, timed_sizes_));
+    }
+    return trial;
+  }
   ForgetPacking(contender);
   filled_ = nullptr;
   return trial;
@@ -228,11 +269,13 @@ absl::StatusOr<TestBench::Trial> TestBench::Confirm(Contender& contender) {
   filled_ = nullptr;  // Timed runs of the others were not watched.
   ForgetPacking(contender);
   absl::StatusOr<Trial> trial = Try(contender);
-  if (!trial.ok() || trial->failure || !sampled_.check) return trial;
-  ForgetPacking(contender);
-  trial = RunAndCheck(contender, sampled_);
-  ForgetPacking(contender);
-  filled_ = nullptr;
+  for (const TestCase* test : {&smallest_, &sampled_}) {
+    if (!trial.ok() || trial->failure || !test->check) continue;
+    ForgetPacking(contender);
+    trial = RunAndCheck(contender, *test);
+    ForgetPacking(contender);
+    filled_ = nullptr;
+  }
   return trial;
 }
 
@@ -261,9 +304,9 @@ absl::StatusOr<double> TestBench::Time(Contender& contender, int64_t runs) {
   }
   GS_ASSIGN_OR_RETURN(const double seconds, context_.stream().Time([&] {
     for (size_t first = 0; first < addresses.size(); first += buffers.size()) {
-      GS_RETURN_IF_ERROR(contender.loaded.routine->Run(
+      GS_RETURN_IF_ERROR(contender.loaded.routine->RunWithin(
           context_.stream(), std::span(addresses).subspan(first, buffers.size()),
-          contender.workspace->data()));
+          contender.workspace->data(), timed_sizes_));
     }
     return absl::OkStatus();
   }));

@@ -60,19 +60,21 @@ class TestBench {
   absl::StatusOr<Trial> Try(Contender& contender);
 
   // The same, but it packs for itself instead of trusting another contender's work, and then does
-  // it all again on operands of long periods. For kCheckLevel only.
+  // it all again on operands of long periods, and at the least sizes. For kCheckLevel only.
   absl::StatusOr<Trial> Confirm(Contender& contender);
 
   // The slow part of the first call to Time, which otherwise does it.
   absl::Status PrepareTiming(Contender& contender);
 
-  // The seconds that one run takes, over `runs` in a row.
+  // The seconds that one run takes, over `runs` in a row. A padded problem runs at sizes in the
+  // middle of its ranges.
   absl::StatusOr<double> Time(Contender& contender, int64_t runs);
 
  private:
   struct TestCase {
     std::vector<OperandData> operands;
     ResultCheck check;
+    std::vector<int64_t> sizes;  // Of a padded problem. Empty for its bounds.
   };
 
   TestBench(const Backend& backend, TuningContext& context, proto::Problem problem, int level,
@@ -82,6 +84,7 @@ class TestBench {
   absl::Status FillOperands(const TestCase& test);
   absl::Status ResetOutputs(Contender& contender);
   absl::StatusOr<std::optional<Failure>> Pack(Contender& contender);
+  absl::StatusOr<double> RunOnce(const Contender& contender, TrueSizes sizes);
   absl::StatusOr<Trial> RunAndCheck(Contender& contender, const TestCase& test);
   absl::StatusOr<std::optional<Failure>> CheckOperand(int index) const;
   absl::StatusOr<std::optional<Failure>> CheckInputs(const Contender& contender) const;
@@ -97,8 +100,10 @@ class TestBench {
   int64_t cold_bytes_;
 
   std::vector<Matrices> result_shapes_;
-  TestCase usual_;                    // For timing, and for the check of every element.
-  TestCase sampled_;                  // Of long periods.
+  TestCase usual_;     // For timing, and for the check of every element.
+  TestCase sampled_;   // Of long periods.
+  TestCase smallest_;  // A padded problem at its least sizes.
+  std::vector<int64_t> timed_sizes_;
   const TestCase* filled_ = nullptr;  // What the operands hold. Null if they may be damaged.
 
   std::vector<std::shared_ptr<GuardedBuffer>> operands_;

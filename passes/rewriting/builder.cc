@@ -107,6 +107,11 @@ Value GraphBuilder::Scale(Value value, double factor) {
   return factor == 1 ? value : Apply(Elementwise::kMultiply, {value, Splat(TypeOf(value), factor)});
 }
 
+Value GraphBuilder::Mask(const Labeled& tensor, const Labeled& mask, double filler) {
+  return Apply(Elementwise::kSelect, {Arrange(mask, tensor.labels, SizesOf(tensor)), tensor.value,
+                                      Splat(TypeOf(tensor.value), filler)});
+}
+
 Value GraphBuilder::Convert(Value value, mlir::Type element) {
   if (ElementOf(value) == element) return value;
   if (auto broadcast = value.getDefiningOp<stablehlo::BroadcastInDimOp>()) {

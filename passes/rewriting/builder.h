@@ -66,6 +66,8 @@ class GraphBuilder : public mlir::OpBuilder {
 
   mlir::Value Apply(Elementwise kind, mlir::ValueRange operands);
   mlir::Value Scale(mlir::Value value, double factor);
+  // Puts `filler` where `mask`, which has some of the tensor's letters, is false.
+  mlir::Value Mask(const Labeled& tensor, const Labeled& mask, double filler);
   // Converts a broadcast's source rather than all of its repeats.
   mlir::Value Convert(mlir::Value value, mlir::Type element);
   // The reduce has no body yet.

@@ -1,11 +1,13 @@
 """Describes tensors, and readies the frameworks' arrays for the native module."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,11 +17,21 @@ from gemmsmith._errors import InvalidArgumentError
 Array = NDArray[Any]
 Role = Literal["weight", "context", "call"]
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 VARIES = -1  # A size that a symbolic model leaves open.
 # Both are in the order of the C API's constants. Element types start at 1.
 ROLES: tuple[Role, ...] = ("weight", "context", "call")
-_DTYPES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", BFLOAT16, "f4", "f8")
+_DTYPES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4", "f8")
+
+
+def bfloat16() -> np.dtype[Any]:
+    """Importing it takes most of a second, so that waits until a model has this type."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 @dataclass(frozen=True)
@@ -31,19 +43,35 @@ class TensorInfo:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     role: Role
+    # For each dimension whose size has a range, its least and its greatest.
+    ranges: Mapping[int, tuple[int, int]] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
-        sizes = ", ".join("?" if size == VARIES else str(size) for size in self.shape)
-        return f"{self.name}: {self.dtype}[{sizes}]"
+        sizes = ["?" if size == VARIES else str(size) for size in self.shape]
+        for dimension, (least, most) in self.ranges.items():
+            sizes[dimension] = f"{least}:{most}"
+        return f"{self.name}: {self.dtype}[{', '.join(sizes)}]"
 
 
-def describe(values: list[tuple[bytes, int, list[int], int, int]]) -> tuple[TensorInfo, ...]:
+def describe(values: list[_native._Value]) -> tuple[TensorInfo, ...]:
     return tuple(
         TensorInfo(
-            i, name.decode(errors="replace"), tuple(shape), np.dtype(_DTYPES[t - 1]), ROLES[role]
+            index=i,
+            name=name.decode(errors="replace"),
+            shape=tuple(shape),
+            dtype=np.dtype(_DTYPES[t - 1] or bfloat16()),
+            role=ROLES[role],
+            ranges={
+                d: ends for d, ends in enumerate(zip(least, most, strict=True)) if ends[0] < ends[1]
+            },
         )
-        for i, (name, t, shape, role, _) in enumerate(values)
+        for i, (name, t, shape, role, least, most, _) in enumerate(values)
     )
+
+
+def is_open(info: TensorInfo) -> bool:
+    """Whether it has a size that is neither fixed nor in a range."""
+    return info.shape.count(VARIES) > len(info.ranges)
 
 
 class BFloat16Array(np.ndarray[Any, np.dtype[Any]]):
@@ -51,7 +79,7 @@ class BFloat16Array(np.ndarray[Any, np.dtype[Any]]):
 
     def __dlpack__(self, /, **options: Any) -> Any:
         plain = np.asarray(self)
-        source: Any = importable(plain) if self.dtype == BFLOAT16 else plain
+        source: Any = importable(plain) if is_bfloat16(self.dtype) else plain
         return source.__dlpack__(**options)
 
 
@@ -62,7 +90,7 @@ def importable(value: Any, info: TensorInfo | None = None) -> object:
     """
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
-        return _native.as_bfloat16(array.view(np.uint16)) if array.dtype == BFLOAT16 else array
+        return _native.as_bfloat16(array.view(np.uint16)) if is_bfloat16(array.dtype) else array
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return value.detach().resolve_neg() if value.requires_grad or value.is_neg() else value
     if info is not None and isinstance(value, bool | int | float | list | tuple):
@@ -134,8 +162,8 @@ def on_host(value: Any, info: TensorInfo) -> Array:
         return _from_python(value, info)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach().resolve_neg().cpu()
-        is_bfloat16 = value.dtype == torch.bfloat16
-        value = value.view(torch.int16).numpy().view(BFLOAT16) if is_bfloat16 else value.numpy()
+        is_plain = value.dtype != torch.bfloat16
+        value = value.numpy() if is_plain else value.view(torch.int16).numpy().view(bfloat16())
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value, device="cpu")
     array = np.asarray(value)

@@ -1,6 +1,6 @@
-"""Keeps a symbolic model's weights for the sizes that it has yet to meet.
+"""Keeps a symbolic model's weights for the bounds that it has yet to compile.
 
-Each size binds the weights again. It shares what earlier sizes prepared, but may need another form
+Each bound binds the weights again. It shares what earlier ones prepared, but may need another form
 too, so the originals must stay. A copy of them waits in a temporary file, and not in memory.
 """
 
@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from gemmsmith._arrays import VARIES, TensorInfo, on_host, shape_of
+from gemmsmith._arrays import TensorInfo, on_host, shape_of
 from gemmsmith._errors import InvalidArgumentError
 
 _ALIGNMENT = 256  # As the runtime aligns its own tensors.
@@ -74,7 +74,5 @@ class KeptWeights:
 
 
 def _check_shape(info: TensorInfo, shape: tuple[int, ...]) -> None:
-    if len(shape) != len(info.shape) or any(
-        wanted not in (size, VARIES) for size, wanted in zip(shape, info.shape, strict=True)
-    ):
+    if shape != info.shape:
         raise InvalidArgumentError(f"weights: the model takes {info}, not the shape {list(shape)}")

@@ -11,15 +11,17 @@ from typing import Any, TypedDict, Unpack
 
 from gemmsmith import _build, _native
 from gemmsmith._arrays import (
-    BFLOAT16,
     ROLES,
-    VARIES,
     BFloat16Array,
     Role,
     TensorInfo,
+    bfloat16,
     can_overwrite,
     describe,
     importable,
+    is_bfloat16,
+    is_open,
+    shape_of,
     writable,
 )
 from gemmsmith._errors import Error, InvalidArgumentError
@@ -27,6 +29,8 @@ from gemmsmith._errors import Error, InvalidArgumentError
 Key = int | str
 StrPath = str | os.PathLike[str]
 Weights = Mapping[Any, Any] | StrPath | Sequence[StrPath] | None
+Shapes = Mapping[Any, str | Sequence[int | str]]
+NamedSizes = Mapping[str, Sequence[int]]
 
 
 class Options(TypedDict, total=False):
@@ -130,7 +134,7 @@ class _Program:
         self.arguments = describe(executable.arguments())
         self.results = describe(executable.results())
         self.updaters = {value[-1]: i for i, value in enumerate(executable.results())}
-        self.bfloat16_results = [info.index for info in self.results if info.dtype == BFLOAT16]
+        self.bfloat16_results = [info.index for info in self.results if is_bfloat16(info.dtype)]
         self.explanations: list[str] = []
         self.sources: dict[Path, str] = {}  # The files that it came from, and what each holds.
         self._compilation = compilation
@@ -146,6 +150,9 @@ class _Program:
 
     def output(self, kind: int) -> str:
         return self.compilation.output(kind).decode(errors="replace")
+
+    def stats(self) -> dict[str, int]:
+        return dict(json.loads(self.output(_build.STATISTICS)))
 
     def bind(self, weights: Weights, copy: bool) -> _native.Model:
         if paths := weight_files(weights):
@@ -199,7 +206,7 @@ class Model:
     @property
     def stats(self) -> dict[str, int]:
         """The counts that opt-tool's --stats writes."""
-        return dict(json.loads(self._program.output(_build.STATISTICS)))
+        return self._program.stats()
 
     @property
     def autotune_log(self) -> str:
@@ -249,7 +256,7 @@ class Model:
             results[index] = targets[index]
         for index in program.bfloat16_results:
             if targets[index] is None:
-                results[index] = results[index].view(BFLOAT16, BFloat16Array)
+                results[index] = results[index].view(bfloat16(), BFloat16Array)
         return tuple(results)
 
     def bind(self, *context: Any, stream: int | None = None) -> Model:
@@ -264,7 +271,7 @@ class Model:
     def specialize(self, *shapes: Sequence[int]) -> Model:
         """The model for one shape of each parameter, which has its own graph and can be saved."""
         if [tuple(shape) for shape in shapes] != [info.shape for info in self._parameters]:
-            raise InvalidArgumentError(f"the model's sizes are fixed: {few(self._parameters)}")
+            raise InvalidArgumentError(f"the model is compiled for {few(self._parameters)}")
         return self
 
     def with_weights(self, weights: Weights, *, copy_weights: bool = True) -> Model:
@@ -331,9 +338,23 @@ def is_text(model: StrPath) -> bool:
     return isinstance(model, str) and ("\n" in model or ("func.func" in model and "{" in model))
 
 
-def shape_setting(key: Key, shape: str | Sequence[int | str]) -> tuple[str, str]:
+def spell_shape(key: Key, shape: str | Sequence[int | str]) -> str:
     name = key if isinstance(key, str) else f"arg{operator.index(key)}"
-    return "shape", f"{name}={shape if isinstance(shape, str) else ','.join(map(str, shape))}"
+    return f"{name}={shape if isinstance(shape, str) else ','.join(map(str, shape))}"
+
+
+def _size_settings(
+    shapes: Shapes | None, ranges: NamedSizes | None, bounds: NamedSizes | None
+) -> list[tuple[str, str]]:
+    settings = [("shape", spell_shape(*item)) for item in (shapes or {}).items()]
+    for option, given, separator in (("range", ranges, ":"), ("bounds", bounds, ",")):
+        for name, sizes in (given or {}).items():
+            if not isinstance(sizes, list | tuple):
+                raise InvalidArgumentError(
+                    f"the {option} of {name} must be a tuple, as (1, 512) is"
+                )
+            settings.append((option, f"{name}={separator.join(map(str, sizes))}"))
+    return settings
 
 
 def build(
@@ -352,7 +373,9 @@ def compile(
     *,
     donate: Iterable[Key] = (),
     copy_weights: bool = True,
-    shapes: Mapping[Any, str | Sequence[int | str]] | None = None,
+    shapes: Shapes | None = None,
+    ranges: NamedSizes | None = None,
+    bounds: NamedSizes | None = None,
     **options: Unpack[Options],
 ) -> Model:
     """Compiles and tunes a StableHLO model, given as a path or as text.
@@ -362,15 +385,28 @@ def compile(
     `Model.bind` takes, and `donate` those that calls may overwrite. With `copy_weights=False` the
     model may go on reading the weights' memory or files, which must then not change.
 
-    A model with `?` sizes takes any, and is compiled for each when a call first has it. `shapes`
-    fixes or names such sizes, as in {"x": "b, s, 48"}.
+    A model with `?` sizes takes any, and is compiled for a bound when a call first needs that.
+    `shapes` fixes or names such sizes, as in {"x": "b, s, 48"}. `ranges` gives a named size its least
+    and greatest value, as in {"s": (1, 512)}; once all have one, the model is compiled now, and can
+    be saved. `bounds` lists the sizes that one is padded to, in place of the usual ones.
     """
     files = [("weights", path) for path in weight_files(weights)]
-    settings = _settings(options) + [shape_setting(*item) for item in (shapes or {}).items()]
+    settings = _settings(options) + _size_settings(shapes, ranges, bounds)
     compilation, name, text = _open(model, settings + files)
     arguments = describe(compilation.arguments())
+    arrays = weights if isinstance(weights, Mapping) else {}
+    if open_weights := [
+        ("shape", spell_shape(index, shape_of(array)))
+        for index, array in zip(
+            _indices(arguments, arrays, "weights"), arrays.values(), strict=True
+        )
+        if is_open(arguments[index])
+    ]:
+        settings += open_weights
+        compilation, name, text = _open(model, settings)
+        arguments = describe(compilation.arguments())
     declared: dict[Role, Iterable[Key]] = {
-        "weight": weights if isinstance(weights, Mapping) else (),
+        "weight": arrays,
         "context": context,
     }
     for role, keys in declared.items():
@@ -378,7 +414,7 @@ def compile(
             compilation.set_role(index, ROLES.index(role))
     donated = _donors(describe(compilation.arguments()), donate)
 
-    if any(VARIES in info.shape for info in arguments):
+    if any(map(is_open, arguments)):
         from gemmsmith._symbolic import SymbolicModel  # Late, since it imports this module.
 
         return SymbolicModel.create(model, settings, compilation, weights, copy_weights, donated)

@@ -1,5 +1,6 @@
-# The name, element type, shape and role of an argument or result, and the argument that it updates.
-_Value = tuple[bytes, int, list[int], int, int]
+# The name, element type, shape and role of an argument or result, its least and greatest shape,
+# and the argument that it updates.
+_Value = tuple[bytes, int, list[int], int, list[int], list[int], int]
 _Settings = list[tuple[str, str]]
 
 def version() -> str: ...

@@ -13,6 +13,7 @@
 #include "runtime/cpu/loaded_object.h"
 #include "runtime/cpu/routines/routines.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/true_tasks.h"
 #include "runtime/host.h"
 
 namespace gemmsmith {
@@ -30,30 +31,49 @@ class CpuKernel final : public Kernel {
   using Function = void (*)(void* const* buffers, int64_t begin, int64_t end);
 
   CpuKernel(Function function, const proto::KernelLaunch& launch, int threads)
-      : function_(function), tasks_(launch.tasks()) {
-    const double cycles = static_cast<double>(tasks_) * static_cast<double>(launch.task_cost());
-    const int64_t most = threads == 1 ? 1 : std::min(tasks_, threads * kPiecesPerThread);
-    pieces_ = static_cast<int64_t>(std::min(cycles / kMinPieceCycles, static_cast<double>(most)));
-    if (pieces_ > threads && pieces_ < tasks_) pieces_ -= pieces_ % threads;
-  }
+      : function_(function), launch_(launch), threads_(threads) {}
 
   absl::Status Launch(Stream& stream, DeviceAddresses addresses) const override {
+    return LaunchWithin(stream, addresses, {});
+  }
+
+  absl::Status LaunchWithin(Stream& stream, DeviceAddresses addresses,
+                            TrueSizes sizes) const override {
     absl::InlinedVector<void*, 32> buffers;
     for (const DeviceAddress& address : addresses) buffers.push_back(address.pointer());
-    if (pieces_ > 1) {
-      CpuStream::PoolOf(stream).ParallelFor(pieces_, [&](int64_t piece, int /*worker*/) {
-        function_(buffers.data(), tasks_ * piece / pieces_, tasks_ * (piece + 1) / pieces_);
+    const Runs runs = TrueTasks(launch_, sizes);
+    const int64_t tasks = CountOf(runs);
+    // Its bounds count only the true tasks.
+    const auto run = [&](int64_t begin, int64_t end) {
+      for (auto next = runs.begin(); end > 0; begin -= next->count, end -= next->count, ++next) {
+        if (begin >= next->count) continue;
+        function_(buffers.data(), next->first + std::max<int64_t>(begin, 0),
+                  next->first + std::min(end, next->count));
+      }
+    };
+    const int64_t pieces = PiecesFor(tasks);
+    if (pieces > 1) {
+      CpuStream::PoolOf(stream).ParallelFor(pieces, [&](int64_t piece, int /*worker*/) {
+        run(tasks * piece / pieces, tasks * (piece + 1) / pieces);
       });
-    } else if (tasks_ > 0) {
-      function_(buffers.data(), 0, tasks_);
+    } else {
+      run(0, tasks);
     }
     return absl::OkStatus();
   }
 
  private:
+  int64_t PiecesFor(int64_t tasks) const {
+    const double cycles = static_cast<double>(tasks) * static_cast<double>(launch_.task_cost());
+    const int64_t most = threads_ == 1 ? 1 : std::min(tasks, threads_ * kPiecesPerThread);
+    const auto pieces =
+        static_cast<int64_t>(std::min(cycles / kMinPieceCycles, static_cast<double>(most)));
+    return pieces > threads_ && pieces < tasks ? pieces - pieces % threads_ : pieces;
+  }
+
   Function function_;
-  int64_t tasks_;
-  int64_t pieces_;
+  proto::KernelLaunch launch_;
+  int threads_;
 };
 
 class PeakRoutine final : public Routine {

@@ -51,13 +51,14 @@ absl::StatusOr<std::unique_ptr<Device>> OpenGpuFor(const proto::Executable& prog
 }
 
 absl::StatusOr<int> FindEntry(const proto::Executable& program, absl::string_view name) {
-  if (name.empty() && program.entries_size() <= 1) return 0;
   absl::ConsumePrefix(&name, "@");
   std::vector<absl::string_view> names;
-  for (const proto::Entry& entry : program.entries()) {
-    if (entry.name() == name) return names.size();
-    names.emplace_back(entry.name());
+  for (int i = 0; i < program.entries_size(); ++i) {
+    const std::string& own = program.entries(i).name();
+    if (own == name) return i;
+    if (names.empty() || names.back() != own) names.emplace_back(own);
   }
+  if (name.empty() && names.size() <= 1) return 0;
   return absl::InvalidArgumentError(
       absl::StrFormat("choose one of its entries with --entry: %s", absl::StrJoin(names, ", ")));
 }

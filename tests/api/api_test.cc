@@ -139,6 +139,31 @@ TEST_F(ApiTest, ASymbolicModelTakesItsSizesFromOptions) {
   EXPECT_EQ(Call(model, {Matrix(memory_), Matrix(x_)}), Expected(w_, memory_, x_));
 }
 
+TEST_F(ApiTest, OneSavedExecutableServesARange) {
+  const Options options = {{"device", "cpu"},    {"autotune-level", "0"},   {"weight-args", "w"},
+                           {"shape", "x=n,128"}, {"shape", "memory=n,128"}, {"range", "n=1:31"}};
+  const std::string path = ::testing::TempDir() + "/range.gsx";
+  const std::string text = absl::StrReplaceAll(kModel, {{"<32x", "<?x"}});
+  ASSERT_TRUE(Must(Compilation::FromText(text, "model.mlir", options)).Save(path).ok());
+  const Executable executable = Must(Executable::LoadFile(path));
+  const gemmsmith_value& x = *executable.signature().arguments().at(2);
+  EXPECT_THAT((std::vector{x.shape[0], x.least_shape[0], x.most_shape[0]}), ElementsAre(-1, 1, 31));
+
+  const Model model = Must(executable.BindWeights({Matrix(w_)}));
+  const Floats expected = Expected(w_, memory_, x_);
+  const auto first = [&](int64_t rows) {
+    return std::vector<Tensor>{{memory_.data(), {rows, kSize}}, {x_.data(), {rows, kSize}}};
+  };
+  for (int64_t rows = 1; rows < kRows; ++rows) {
+    const Tensor y = Must(model.AllocateResult(first(rows), 0));
+    ASSERT_THAT(y.shape, ElementsAre(rows, kSize));
+    ASSERT_STREQ(model.Run(first(rows), {y}).message(), "");
+    EXPECT_TRUE(std::equal(expected.begin(), expected.begin() + rows * kSize,
+                           static_cast<const float*>(y.data)));
+  }
+  EXPECT_THAT(model.Run(first(kRows), {Matrix(x_)}).message(), HasSubstr("the size n is 32"));
+}
+
 TEST_F(ApiTest, TakesStridedArguments) {
   Floats transposed(w_.size());
   Floats reversed(x_.size());

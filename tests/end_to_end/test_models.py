@@ -28,6 +28,7 @@ PASSES = [
     "fuse-attention",
     "batch-small-ops",
     "fuse-epilogues",
+    "skip-padding",
     "gemm-algorithm-picker",
 ]
 BEAM_STEP = [*model("torch_bart_beam_step_sdpa"), "--context=arg57"]

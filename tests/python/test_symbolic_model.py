@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 import gemmsmith
-from gemmsmith import _symbolic
+from gemmsmith import _bounds
 
 CPU: gemmsmith.Options = {"device": "cpu", "autotune_level": 0}
 
@@ -59,44 +59,116 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
-def test_each_size_compiles_once_and_says_why(log: Any) -> None:
+def test_each_bound_compiles_once_and_says_why(log: Any) -> None:
     model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
     assert [info.shape for info in (*model.parameters, *model.results)] == [
         (-1, 8),
         (-1, 8),
         (-1, -1),
     ]
-    for rows in (4, 1, 4, 0, 1):
+    for rows in (4, 1, 4, 0, 1, *range(2, 129)):
         check(model, rows)
-    assert len(log()) == 3
-    assert "for x: float32[1, 8], memory: float32[3, 8]" in log()[1]
-    assert log()[1].endswith("the last call had x: float32[4, 8]")
+    assert len(log()) == 5
+    assert "for x: float32[9:32, 8], memory: float32[2:8, 8]" in log()[3]
+    assert "no bound that is ready holds x: float32[9, 8]" in log()[3]
     assert model.device == "cpu"
 
 
-@pytest.mark.parametrize("limit", [("MAX_SIZES", 2), ("MAX_ARENA_BYTES", 0)])
+def test_chosen_bounds_replace_the_usual_ones(log: Any) -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, shapes={"x": "n, 8"}, bounds={"n": [100]}, **CPU)
+    for rows in (1, 100, 17):
+        check(model, rows)
+    assert len(log()) == 1
+
+
+@pytest.mark.parametrize("limit", [("MAX_BOUNDS", 2), ("MAX_ARENA_BYTES", 0)])
 def test_the_least_recently_used_goes_first(limit: Any, log: Any, monkeypatch: Any) -> None:
-    monkeypatch.setattr(_symbolic, *limit)
+    monkeypatch.setattr(_bounds, *limit)
     model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
-    for rows in (1, 2, 1, 3, 1, 2):
+    for rows in (1, 2, 1, 9, 1, 2):
         check(model, rows)
     dropped = [line.partition("dropped x: float32[")[2][:1] for line in log()]
-    assert dropped == (["", "", "2", "3"] if limit[1] else ["", "1", "2", "1", "3", "1"])
+    assert dropped == (["", "", "2", "9"] if limit[1] else ["", "1", "2", "1", "9", "1"])
+
+
+def test_what_cannot_be_padded_is_compiled_for_each_size(log: Any) -> None:
+    text = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?xf32>) -> tensor<i32>
+      %real = stablehlo.convert %n : (tensor<i32>) -> tensor<f32>
+      %root = stablehlo.sqrt %real : tensor<f32>
+      %count = stablehlo.convert %root : (tensor<f32>) -> tensor<i32>
+      %shape = stablehlo.reshape %count : (tensor<i32>) -> tensor<1xi32>
+      %y = stablehlo.dynamic_iota %shape, dim = 0 : (tensor<1xi32>) -> tensor<?xf32>
+      return %y : tensor<?xf32>
+    }"""
+    model = gemmsmith.compile(text, **CPU)
+    assert [model(np.zeros(n, np.float32))[0].tolist() for n in (4, 5)] == [[0, 1], [0, 1]]
+    assert ["serves no other size" in line for line in log()] == [True, True]
+
+
+RANGES: Any = {"shapes": {"x": "n, 8", "memory": "m, 8"}, "ranges": {"n": (1, 40), "m": (2, 8)}}
+
+
+def test_a_range_is_compiled_at_once_and_saved_whole(log: Any, tmp_path: Path) -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, **RANGES, **CPU)
+    model.save(tmp_path / "m.gsx")
+    for each in (model, gemmsmith.load(tmp_path / "m.gsx", {"w": W}, device="cpu")):
+        assert [info.ranges for info in each.parameters] == [{0: (1, 40)}, {0: (2, 8)}]
+        for rows in range(1, 41):
+            check(each, rows, 2 + rows % 7)
+        with pytest.raises(gemmsmith.InvalidArgumentError, match="n is 41 .* the range 1:40"):
+            check(each, 41)
+    assert not log()
+
+
+def test_results_may_go_to_the_callers_arrays_of_their_true_shape() -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, **RANGES, **CPU)
+    x, memory, out = numbers(11), numbers(3), np.empty((11, 3), np.float32)
+    model(x, memory, out=[out])
+    assert_array_equal(out, (x @ W) @ (memory @ W).T)
+    with pytest.raises(gemmsmith.InvalidArgumentError, match="11x3"):
+        model(x, memory, out=[np.empty((3, 11), np.float32)])
+
+
+def test_one_size_may_have_a_range_while_another_grows(log: Any) -> None:
+    ranged: Any = RANGES | {"ranges": {"n": (1, 40)}}
+    model = gemmsmith.compile(layer(), {"w": W}, **ranged, **CPU)
+    for rows, memory_rows in [(1, 3), (40, 5), (7, 20)]:
+        check(model, rows, memory_rows)
+    assert len(log()) == 2
+
+
+def test_context_is_bound_once_for_a_whole_range() -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, ["memory"], **RANGES, **CPU)
+    steps = {rows: model.bind(numbers(rows)) for rows in (2, 7)}
+    for rows in (1, 20, 5, 40, 1):
+        for memory_rows, step in steps.items():
+            expected = numbers(rows) @ W @ (numbers(memory_rows) @ W).T
+            assert_array_equal(step(numbers(rows))[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("width", [8, 100])
+def test_every_number_of_rows_is_right(level: int, width: int) -> None:
+    w = numbers(width, width, seed=1)
+    model = gemmsmith.compile(layer(width), {"w": w}, device="cpu", autotune_level=level)
+    for rows in range(1, 140):
+        check(model, rows, 33 + rows * 7 % 96, w)
 
 
 def test_other_threads_are_served_during_a_compile(monkeypatch: pytest.MonkeyPatch) -> None:
     model = gemmsmith.compile(layer(), weights={"w": W}, **CPU)
     check(model, 1)
     compiling, served = threading.Event(), threading.Event()
-    compile_sizes, compiles = _symbolic._Source.compile, []
+    compile_sizes, compiles = _bounds.Source.compile_around, []
 
-    def wait_then_compile(source: Any, sizes: Any) -> gemmsmith.Model:
+    def wait_then_compile(source: Any, sizes: Any) -> Any:
         compiles.append(sizes)
         compiling.set()
         assert served.wait(60)
         return compile_sizes(source, sizes)
 
-    monkeypatch.setattr(_symbolic._Source, "compile", wait_then_compile)
+    monkeypatch.setattr(_bounds.Source, "compile_around", wait_then_compile)
     with ThreadPoolExecutor(2) as pool:
         waiting = [pool.submit(check, model, 2) for _ in range(2)]
         assert compiling.wait(60)
@@ -113,7 +185,7 @@ def test_ten_thousand_calls_from_eight_threads_are_right_and_take_no_more_memory
     def call(seed: int) -> None:
         dice = random.Random(seed)
         for _ in range(625):
-            check(model, dice.randint(1, 24))
+            check(model, dice.randint(1, 100), dice.randint(1, 32))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(call, range(8)))
@@ -202,10 +274,8 @@ def test_wrong_sizes_are_named_and_leave_the_model_working() -> None:
             gemmsmith.compile(layer(), {"w": w}, **CPU)
 
 
-def test_a_new_size_in_a_bucket_times_nothing_with_no_cache(log: Any, monkeypatch: Any) -> None:
+def test_a_new_size_in_a_bucket_times_nothing_with_no_cache(monkeypatch: Any) -> None:
     monkeypatch.delenv("GEMMSMITH_CACHE_DIR", raising=False)
-    w = numbers(40, 40)
-    model = gemmsmith.compile(layer(40), weights={"w": w}, device="cpu")
-    for rows in (20, 9, 32):
-        check(model, rows, w=w)
-    assert ["timed 0 candidates" in line for line in log()] == [False, True, True]
+    model = gemmsmith.compile(layer(40), weights={"w": numbers(40, 40)}, device="cpu")
+    timed = [model.specialize((n, 40), (3, 40)).stats["candidates_timed"] for n in (20, 9, 32)]
+    assert [count > 0 for count in timed] == [True, False, False]

@@ -183,7 +183,7 @@ class Planner {
     proto::TileKernelSpec scores = plain;
     PlanPrefetch(k_, key_size_, CeilDiv(block_keys_, tile_rows_), key_size_, scores,
                  *blocked_.mutable_scores());
-    PlanProduct(read_k_, keys_, tile_rows_, scores, *blocked_.mutable_scores());
+    PlanScores(scores, *blocked_.mutable_scores());
 
     proto::TileKernelSpec values = plain;
     values.set_accumulates(true);
@@ -197,7 +197,7 @@ class Planner {
         problem_.queries() < kFewestQueriesToMeasure)
       return;
     plain.set_exponentiates(true);
-    PlanProduct(read_k_, keys_, tile_rows_, plain, *blocked_.mutable_powers());
+    PlanScores(plain, *blocked_.mutable_powers());
     blocked_.set_measured_offset(Reserve(plan_, kNoteBytes));
   }
 
@@ -230,6 +230,16 @@ class Planner {
     if (rows >= tile_rows) plan.set_kernel(kernels_.Add(spec));
     spec.set_rows(rows % tile_rows);
     if (spec.rows() > 0) plan.set_edge_kernel(kernels_.Add(spec));
+  }
+
+  void PlanScores(proto::TileKernelSpec spec, proto::PanelProductPlan& plan) {
+    if (!problem_.has_true_keys()) return PlanProduct(read_k_, keys_, tile_rows_, spec, plan);
+    PlanProduct(read_k_, tile_rows_, tile_rows_, spec, plan);
+    *spec.mutable_a() = read_k_.ToProto();
+    for (int64_t rows = 1; rows < tile_rows_; rows *= 2) {
+      spec.set_rows(rows);
+      plan.add_short_kernels(kernels_.Add(spec));
+    }
   }
 
   // Only the usual kind of matrix gets a kernel to move it into a panel, or back.

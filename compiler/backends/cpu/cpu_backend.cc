@@ -72,7 +72,7 @@ class CpuBackend final : public CodegenBackend {
   }
 
   Capabilities capabilities() const override {
-    return {.fused_attention = true, .any_epilogue = true};
+    return {.fused_attention = true, .any_epilogue = true, .skips_padding = true};
   }
 
   absl::Status Accepts(const proto::Problem& problem) const override {

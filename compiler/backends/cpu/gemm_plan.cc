@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "runtime/cpu/routines/kernel_abi.h"
+#include "runtime/limits.h"
 
 namespace gemmsmith {
 namespace {
@@ -77,6 +79,7 @@ class LoopPlanner {
     plan_.set_m(m_);
     plan_.set_n(n_);
     plan_.set_k(k_);
+    plan_.set_rows_vary(!problem_.row_limits().empty());
     plan_.set_alpha(problem_.alpha());
     plan_.set_beta(problem_.beta());
     GeneratedGemm& blocking = *plan_.mutable_blocking() = algorithm_;
@@ -190,7 +193,10 @@ class LoopPlanner {
       plan_.set_background(GemmLoopsPlan::NEXT_PANEL_OF_B);
       const int64_t run = block_rows_ / tile_rows_;
       const int64_t round_bytes = panel_.Offset(kStepsPerRound, 0);
-      const int64_t streams = CeilDiv(round_bytes, run * kCacheLineBytes);
+      const int64_t fewest =
+          std::clamp<int64_t>(FewestTrue(m_, problem_.row_limits()) / tile_rows_, 1, run);
+      const int64_t streams = CeilDiv(round_bytes, fewest * kCacheLineBytes);
+      if (plan_.rows_vary()) plan_.set_background_round_bytes(CeilDiv(round_bytes, streams));
       plan_.set_background_round_step(CeilDiv(round_bytes, run * streams));
       spec.set_background_lines(streams);
       if (streams > 1) spec.set_background_stride(panel_.Offset(block_depth_, 0) / streams);
@@ -223,9 +229,11 @@ class LoopPlanner {
     spec.set_prefetches_out(plan_.sums_in_d() && !dot_ && block_depth_ >= kPrefetchOutDepth);
     PlanPrefetches(spec);
 
-    const std::array<int64_t, 2> rows = {tile_rows_, m_ % tile_rows_};
+    std::vector<int64_t> rows = {tile_rows_};
+    if (!plan_.rows_vary()) rows.push_back(m_ % tile_rows_);
+    for (int64_t fewer = 1; plan_.rows_vary() && fewer < tile_rows_; ++fewer) rows.push_back(fewer);
     const std::array<int64_t, 2> columns = {tile_columns_, n_ % tile_columns_};
-    for (int r = 0; r < 2; ++r) {
+    for (size_t r = 0; r < rows.size(); ++r) {
       for (int c = 0; c < 2; ++c) {
         std::string& symbol = *plan_.add_tile_kernels();
         if (rows[r] == 0 || columns[c] == 0) continue;
@@ -233,7 +241,7 @@ class LoopPlanner {
         tile.set_rows(rows[r]);
         tile.set_columns(columns[c]);
         if (c == 1) *tile.mutable_b() = last_b_.ToProto();
-        if (down_ && r == 1) {  // The whole tiles above it have done the prefetching.
+        if (down_ && r > 0) {  // The whole tiles above it have done the prefetching.
           tile.clear_background_lines();
           tile.clear_background_stride();
         }
@@ -323,6 +331,10 @@ absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGe
   } else if (rows > MaxDotProductRows(columns, cpu)) {
     return fail(absl::StrFormat("a %dx%d tile of dot products does not fit %d registers", rows,
                                 columns, cpu.vector_registers));
+  }
+  // Columns can only be cut short, so a race at the bound would hide what their gaps cost.
+  if (algorithm.transposed() && !problem.column_limits().empty()) {
+    return fail("rows that vary cannot become columns");
   }
   if (algorithm.a() == GeneratedGemm::PREPACKED) return fail("only B can be prepacked");
   if (algorithm.a() == GeneratedGemm::IN_PLACE) {

@@ -33,6 +33,21 @@ void PlanLastTasks(proto::CpuGemmPlan& plan) {
   *plan.mutable_split() = plan.splits_rows() ? rows : columns;
 }
 
+// A padded GEMM keeps as many tasks as it has at its bounds, or else these for each thread.
+constexpr int64_t kFewestTasksPerThread = 16;
+
+void PlanLimits(const proto::GemmProblem& problem, proto::CpuGemmPlan& plan) {
+  *plan.mutable_batch_limits() = problem.batch_limits();
+  *plan.mutable_row_limits() = problem.row_limits();
+  *plan.mutable_column_limits() = problem.column_limits();
+  if (problem.batch_limits().empty() && problem.row_limits().empty()) return;
+  const GeneratedGemm& blocking = plan.loops().blocking();
+  const int64_t tasks = BatchSize(problem) * CeilDiv(problem.m(), blocking.block_rows()) *
+                        CeilDiv(problem.n(), blocking.block_columns());
+  if (blocking.threads() > 1)
+    plan.set_fewest_tasks(std::min(tasks, kFewestTasksPerThread * blocking.threads()));
+}
+
 // Gives `b` the batch strides of its packed form, in which a broadcast matrix is held once.
 proto::PackedOperand PlanPrepacking(Matrices& b, proto::CpuGemmPlan& plan) {
   Matrices source = b;
@@ -90,6 +105,7 @@ class GeneratedGemms final : public CpuFamily {
     proto::CpuGemmPlan& plan = *routine.mutable_cpu_gemm();
     *plan.mutable_loops() = PlanGemmLoops(oriented, choice, cpu_, kernels);
     PlanLastTasks(plan);
+    PlanLimits(oriented, plan);
     std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
     if (choice.b() == GeneratedGemm::PREPACKED)
       *routine.add_packed() = PlanPrepacking(buffers[1], plan);

@@ -44,6 +44,10 @@ absl::Status Check(const proto::GemmProblem& problem, const proto::OneDnnGemm& a
       (problem.has_bias() && problem.bias().type() != proto::F32)) {
     return absl::InvalidArgumentError("oneDNN's sgemm takes only f32");
   }
+  if (!problem.batch_limits().empty() || !problem.row_limits().empty() ||
+      !problem.column_limits().empty()) {
+    return absl::InvalidArgumentError("oneDNN's sgemm would compute the padding too");
+  }
   // BLAS may leave A and B unread then, which would lose their NaNs.
   if (static_cast<float>(problem.alpha()) == 0) {
     return absl::InvalidArgumentError("oneDNN's sgemm is not used with an alpha of 0");

@@ -76,6 +76,7 @@ proto::GemmProblem Transposed(proto::GemmProblem problem) {
   problem.set_m(problem.n());
   problem.set_n(m);
   problem.mutable_a()->Swap(problem.mutable_b());
+  problem.mutable_row_limits()->Swap(problem.mutable_column_limits());
   for (auto* layout : {problem.mutable_a(), problem.mutable_b(), problem.mutable_d()}) {
     Transpose(layout);
   }

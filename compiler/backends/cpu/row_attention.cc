@@ -55,6 +55,9 @@ class Search : public AttentionSearch {
   using AttentionSearch::AttentionSearch;
 
   Configurations List(bool exhaustive) const {
+    // Its blocks of queries cannot be cut short, which matters once there are several vectors of
+    // them.
+    if (!problem_.query_limits().empty() && queries_ > lanes_) return {};
     Configurations list = Rows(RowsThatFit());
     if (DoubtsThreads(*list.cycles)) {
       proto::Algorithm other = list.algorithms.front();
@@ -71,10 +74,12 @@ class Search : public AttentionSearch {
   int64_t RowsThatFit() const { return std::max<int64_t>(cpu_.l2_bytes / 2 / (keys_ * width_), 6); }
 
   // The best three ways to do one of the products.
-  std::vector<EstimatedGemm> Products(const proto::GemmProblem& gemm, bool may_pack_a) const {
+  std::vector<EstimatedGemm> Products(const proto::GemmProblem& gemm, bool may_pack_a,
+                                      bool depth_varies = false) const {
     std::vector<EstimatedGemm> list = RankGemms(gemm, cpu_, /*threads=*/1);
     std::erase_if(list, [&](const EstimatedGemm& entry) {
       return entry.algorithm.transposed() ||
+             (depth_varies && entry.algorithm.form() != GeneratedGemm::OUTER_PRODUCT) ||
              (entry.algorithm.a() == GeneratedGemm::PACKED && !may_pack_a);
     });
     list.resize(std::min<size_t>(list.size(), 3));
@@ -93,7 +98,7 @@ class Search : public AttentionSearch {
     const std::vector<EstimatedGemm> scores =
         Products(ScoresGemm(problem_, block), widens || problem_.q().column_stride() != 1);
     const std::vector<EstimatedGemm> values =
-        Products(ValuesGemm(problem_, block), /*may_pack_a=*/false);
+        Products(ValuesGemm(problem_, block), /*may_pack_a=*/false, problem_.has_true_keys());
     const double softmax = scores_count * (kSoftmaxCycles + 1) / lanes_ +
                            60.0 * static_cast<double>(batch_ * queries_);
     Configurations list = {.cycles =
@@ -126,6 +131,9 @@ absl::Status Check(const proto::AttentionProblem& problem, const proto::RowAtten
   // Packed blocks are known by their address, which all blocks of probabilities share.
   if (algorithm.values().a() != GeneratedGemm::IN_PLACE) {
     return absl::InvalidArgumentError("the probabilities must be read in place");
+  }
+  if (problem.has_true_keys() && algorithm.values().form() != GeneratedGemm::OUTER_PRODUCT) {
+    return absl::InvalidArgumentError("dot products cannot run over a varying number of keys");
   }
   GS_RETURN_IF_ERROR(CheckGemmLoops(ScoresGemm(problem, 1), algorithm.scores(), cpu));
   return CheckGemmLoops(ValuesGemm(problem, 1), algorithm.values(), cpu);

@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from gemmsmith._arrays import BFLOAT16, Array
+from gemmsmith._arrays import Array, bfloat16
 from gemmsmith._errors import Error
 from gemmsmith._export import Exported
 from gemmsmith._torch import symbols
@@ -33,7 +33,7 @@ _CHANGES = frozenset(OutputKind) - {OutputKind.USER_OUTPUT, OutputKind.TOKEN}
 def _to_numpy(tensor: torch.Tensor) -> Array:
     array: Array
     if tensor.dtype == torch.bfloat16:
-        array = tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+        array = tensor.detach().view(torch.int16).numpy(force=True).view(bfloat16())
     else:
         array = tensor.numpy(force=True)
     return array

@@ -19,27 +19,48 @@ static_assert(sizeof(FiniteCheck) <= kNoteBytes);
 
 absl::Status AttentionRoutine::Run(Stream& stream, DeviceAddresses buffers,
                                    DeviceAddress workspace) const {
+  return RunWithin(stream, buffers, workspace, {});
+}
+
+absl::Status AttentionRoutine::RunWithin(Stream& stream, DeviceAddresses buffers,
+                                         DeviceAddress workspace, TrueSizes sizes) const {
   const auto scratch = [&](int slot) { return workspace.pointer() + slot * plan_.scratch_bytes(); };
   for (int slot = 0; slot < plan_.threads(); ++slot) {
     if (plan_.has_key_limit_buffer()) new (scratch(slot)) FiniteCheck;
     ResetScratch(scratch(slot));
   }
-  const int64_t blocks = CeilDiv(problem_.queries(), plan_.block_queries());
+  const Runs items = TrueRuns(BatchSize(plan_.batch()), problem_.batch_limits(), sizes);
+  const int64_t keys = problem_.has_true_keys()
+                           ? std::max<int64_t>(TrueSize(problem_.true_keys(), sizes), 1)
+                           : problem_.keys();
+  Runs blocks;
+  for (Stretch rest : TrueRuns(problem_.queries(), problem_.query_limits(), sizes)) {
+    const int64_t size = plan_.block_queries();
+    // The products of whole rows are planned for the blocks of the bound.
+    if (plan_.has_rows()) {
+      const int64_t first =
+          std::max(rest.first / size * size, blocks.empty() ? 0 : blocks.back().end());
+      rest = {first, std::min(RoundUp(rest.end(), size), problem_.queries()) - first};
+    }
+    for (int64_t first = rest.first; first < rest.end(); first += size)
+      blocks.push_back({first, std::min(size, rest.end() - first)});
+  }
+  const int64_t count = std::ssize(blocks);
   const auto run = [&](int64_t task, int first_part, int end_part, int slot) {
-    const int64_t first = task % blocks * plan_.block_queries();
-    const int64_t extent = std::min(plan_.block_queries(), problem_.queries() - first);
+    const auto [first, extent] = blocks[task % count];
     const int64_t start = PartStart(plan_.split(), first_part, extent);
     const int64_t queries = PartStart(plan_.split(), end_part, extent) - start;
     if (queries == 0) return;
-    RunBlock(
-        {Locate(plan_.batch(), task / blocks, buffers), first + start, queries, scratch(slot)});
+    RunBlock({Locate(plan_.batch(), NumberAt(items, task / count), buffers), first + start, queries,
+              keys, scratch(slot)});
   };
-  RunTasks(stream, plan_.threads(), BatchSize(plan_.batch()) * blocks, plan_.split(), run);
+  if (const int64_t tasks = CountOf(items) * count; tasks > 0)
+    RunTasks(stream, plan_.threads(), tasks, plan_.split(), run);
   return absl::OkStatus();
 }
 
 int64_t AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t queries) const {
-  if (!plan_.has_key_limit_buffer()) return keys_;
+  if (!plan_.has_key_limit_buffer()) return block.keys;
   const char* limits = block.matrices[plan_.key_limit_buffer()];
   int64_t needed = 1;
   for (int64_t query = first; query < first + queries; ++query) {
@@ -47,15 +68,15 @@ int64_t AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t 
     std::memcpy(&limit, limits + limit_.Offset(query, 0), sizeof limit);
     needed = std::max<int64_t>(needed, limit);
   }
-  if (needed >= keys_) return keys_;
+  if (needed >= block.keys) return block.keys;
   auto& check = *reinterpret_cast<FiniteCheck*>(block.scratch);
   if (check.keys != block.matrices[1] || check.values != block.matrices[2]) {
     check = {block.matrices[1], block.matrices[2],
-             AllFinite(block.matrices[1], k_, keys_, key_size_) &&
-                 AllFinite(block.matrices[2], v_, keys_, value_size_)};
+             AllFinite(block.matrices[1], k_, block.keys, key_size_) &&
+                 AllFinite(block.matrices[2], v_, block.keys, value_size_)};
   }
   const char* q = block.matrices[0] + q_.Offset(first, 0);
-  return check.finite && AllFinite(q, q_, queries, key_size_) ? needed : keys_;
+  return check.finite && AllFinite(q, q_, queries, key_size_) ? needed : block.keys;
 }
 
 }  // namespace gemmsmith

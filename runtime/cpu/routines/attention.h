@@ -13,6 +13,8 @@ namespace gemmsmith {
 class AttentionRoutine : public Routine {
  public:
   absl::Status Run(Stream& stream, DeviceAddresses buffers, DeviceAddress workspace) const final;
+  absl::Status RunWithin(Stream& stream, DeviceAddresses buffers, DeviceAddress workspace,
+                         TrueSizes sizes) const final;
 
  protected:
   // Some queries of one item of the batch.
@@ -20,6 +22,7 @@ class AttentionRoutine : public Routine {
     Pointers matrices;
     int64_t first = 0;
     int64_t queries = 0;
+    int64_t keys = 0;  // The true ones.
     char* scratch = nullptr;
   };
 
@@ -34,8 +37,7 @@ class AttentionRoutine : public Routine {
 
   const proto::CpuAttentionPlan plan_;
   const proto::AttentionProblem& problem_ = plan_.problem();
-  int64_t keys_ = problem_.keys(), key_size_ = problem_.key_size(),
-          value_size_ = problem_.value_size();
+  int64_t key_size_ = problem_.key_size(), value_size_ = problem_.value_size();
   Matrix q_{problem_.q()}, k_{problem_.k()}, v_{problem_.v()}, o_{problem_.o()},
       limit_{problem_.key_limit()};
 };

@@ -92,7 +92,7 @@ class BlockedAttention final : public AttentionRoutine {
       const Panel panel = PanelOf(block, index);
       const int64_t keys =
           RoundUp(KeysNeeded(block, panel.first, panel.queries), blocked_.blocking().tile_rows());
-      panel.progress.keys = std::min(keys_, keys);
+      panel.progress.keys = std::min(block.keys, keys);
       needed = std::max(needed, panel.progress.keys);
     }
     for (int64_t key = 0; key < needed; key += block_keys_) {
@@ -122,10 +122,10 @@ class BlockedAttention final : public AttentionRoutine {
       return measured.longest_key;
     }
     measured = {block.matrices[1], block.matrices[2], INFINITY};
-    const Magnitudes values = MagnitudesOf(block.matrices[2], v_, keys_, value_size_);
+    const Magnitudes values = MagnitudesOf(block.matrices[2], v_, block.keys, value_size_);
     if (values.least >= kLeastValue &&
-        values.longest_row * static_cast<float>(keys_) <= kLargestSumOfValues) {
-      measured.longest_key = MagnitudesOf(block.matrices[1], k_, keys_, key_size_).longest_row;
+        values.longest_row * static_cast<float>(block.keys) <= kLargestSumOfValues) {
+      measured.longest_key = MagnitudesOf(block.matrices[1], k_, block.keys, key_size_).longest_row;
     }
     return measured.longest_key;
   }
@@ -162,7 +162,7 @@ class BlockedAttention final : public AttentionRoutine {
               const char* v) const {
     const int64_t count = std::min(block_keys_, panel.progress.keys - key);
     char* scores = block.scratch + plan_.scores_offset();
-    const int64_t next = key + count < keys_ ? key + count : key;
+    const int64_t next = key + count < block.keys ? key + count : key;
     const char* next_k = block.matrices[1] + k_.Offset(next, 0);
     const char* next_v = block.matrices[2] + v_.Offset(next, 0);
     if (panel.progress.bounded) {

@@ -33,8 +33,12 @@ static_assert(sizeof(PackedParts) <= kNoteBytes);
 
 GemmLoops::GemmLoops(const GemmLoopsPlan& plan, Symbols& symbols)
     : plan_(plan), widen_(plan.widen(), symbols), epilogue_(plan.epilogue(), symbols) {
-  for (int i = 0; i < std::min(plan.tile_kernels_size(), 4); ++i) {
-    tile_kernels_[i / 2][i % 2] = symbols.Get<TileKernel>(plan.tile_kernels(i));
+  const int64_t tile_rows = std::max<int64_t>(blocking_.tile_rows(), 1);
+  tile_kernels_.resize(tile_rows + 1);
+  for (int i = 0; i < plan.tile_kernels_size(); ++i) {
+    const int64_t fewer = plan.rows_vary() ? i / 2 : plan.m();
+    tile_kernels_[i < 2 ? tile_rows : fewer % tile_rows][i % 2] =
+        symbols.Get<TileKernel>(plan.tile_kernels(i));
   }
   const auto step = [&](const Matrix& matrix) {
     return down_ ? matrix.Offset(blocking_.tile_rows(), 0)
@@ -55,6 +59,10 @@ void GemmLoops::ResetScratch(char* scratch) const {
   if (blocking_.a() == GeneratedGemm::PACKED || copies_b()) new (scratch) PackedParts;
 }
 
+bool GemmLoops::takes_gaps() const {
+  return plan_.sums_in_d() && (blocking_.a() == GeneratedGemm::IN_PLACE || !down_);
+}
+
 void GemmLoops::Prepack(const char* b, char* packed, int64_t first_panel, int64_t count) const {
   const int64_t column = first_panel * panel_columns();
   PackPanels(b + source_b_.Offset(0, column), source_b_, packed + first_panel * panel_bytes(),
@@ -66,14 +74,21 @@ void GemmLoops::Prepack(const char* b, char* packed, int64_t first_panel, int64_
 class GemmLoops::BlockRun {
  public:
   BlockRun(const GemmLoops& loops, std::span<char* const> matrices, const Rectangle& block,
-           char* scratch)
+           std::span<const Stretch> rows, char* scratch)
       : loops_(loops),
         plan_(loops.plan_),
         blocking_(loops.blocking_),
         matrices_(matrices),
         block_(block),
+        rows_(rows),
         scratch_(scratch),
-        arguments_(loops.arguments_) {}
+        arguments_(loops.arguments_) {
+    if (plan_.background_round_bytes() == 0) return;
+    int64_t tiles = 0;
+    for (const Stretch& run : rows) tiles += run.count / blocking_.tile_rows();
+    arguments_.background_round_step = std::min(
+        CeilDiv(plan_.background_round_bytes(), std::max<int64_t>(tiles, 1)), kCacheLineBytes);
+  }
 
   void Run(int64_t depth) {
     for (k_ = 0; k_ < depth; k_ += blocking_.block_depth()) {
@@ -88,22 +103,30 @@ class GemmLoops::BlockRun {
   void WalkDown() {
     const char* a = ReadyA(block_);
     const int64_t end = block_.column + block_.columns;
-    for (Rectangle strip = block_; strip.column < end; strip.column += blocking_.tile_columns()) {
-      strip.columns = std::min<int64_t>(blocking_.tile_columns(), end - strip.column);
-      Multiply(a, ReadyB(strip), strip);
-      if (arguments_.finish && !loops_.dot_) Finish(strip);
+    for (int64_t column = block_.column; column < end; column += blocking_.tile_columns()) {
+      const int64_t columns = std::min<int64_t>(blocking_.tile_columns(), end - column);
+      const char* b = ReadyB({.column = column, .columns = columns});
+      tiles_above_ = 0;
+      for (const Stretch& run : rows_) {
+        const Rectangle strip = {run.first, column, run.count, columns};
+        Multiply(a + loops_.a_.Offset(run.first - block_.row, 0), b, strip);
+        if (arguments_.finish && !loops_.dot_) Finish(strip);
+      }
     }
     // A strip of dot products is narrower than a vector.
-    if (arguments_.finish && loops_.dot_) Finish(block_);
+    if (!arguments_.finish || !loops_.dot_) return;
+    for (const Stretch& run : rows_) Finish({run.first, block_.column, run.count, block_.columns});
   }
 
   void WalkAcross() {
     const char* b = ReadyB(block_);
-    const int64_t end = block_.row + block_.rows;
-    for (Rectangle strip = block_; strip.row < end; strip.row += blocking_.tile_rows()) {
-      strip.rows = std::min<int64_t>(blocking_.tile_rows(), end - strip.row);
-      Multiply(ReadyA(strip), b, strip);
-      if (arguments_.finish) Finish(strip);
+    for (const Stretch& run : rows_) {
+      Rectangle strip = block_;
+      for (strip.row = run.first; strip.row < run.end(); strip.row += blocking_.tile_rows()) {
+        strip.rows = std::min<int64_t>(blocking_.tile_rows(), run.end() - strip.row);
+        Multiply(ReadyA(strip), b, strip);
+        if (arguments_.finish) Finish(strip);
+      }
     }
   }
 
@@ -185,8 +208,8 @@ class GemmLoops::BlockRun {
       call.bias.first = matrices_[buffers.bias()] + l.bias_.Offset(strip.row, strip.column);
     }
     if (plan_.background() == GemmLoopsPlan::NEXT_PANEL_OF_B) {
-      call.background = {NextPanel(strip),
-                         call.depth / kStepsPerRound * call.background_round_step};
+      const int64_t step = call.depth / kStepsPerRound * call.background_round_step;
+      call.background = {NextPanel(strip) + tiles_above_ * step, step};
     } else if (plan_.background() == GemmLoopsPlan::NEXT_ROWS_OF_A) {
       call.background.first = a + l.a_.Offset(blocking_.tile_rows(), 0);
     } else if (plan_.background() == GemmLoopsPlan::LATER_IN_B) {
@@ -195,20 +218,21 @@ class GemmLoops::BlockRun {
 
     const int64_t length = l.down_ ? strip.rows : strip.columns;
     const int64_t tile = l.down_ ? blocking_.tile_rows() : blocking_.tile_columns();
-    const bool thin =
-        l.down_ ? strip.columns < blocking_.tile_columns() : strip.rows < blocking_.tile_rows();
-    const auto kernel = [&](bool edge) {
-      return l.down_ ? l.tile_kernels_[edge][thin] : l.tile_kernels_[thin][edge];
+    const auto kernel = [&](int64_t extent) {
+      return l.down_ ? l.tile_kernels_[extent][strip.columns < blocking_.tile_columns()]
+                     : l.tile_kernels_[strip.rows][extent < tile];
     };
     call.tiles = length == tile ? 1 : length / tile;
-    if (call.tiles > 0) kernel(/*edge=*/false)(&call);
-    if (call.tiles * tile == length) return;
+    tiles_above_ += call.tiles;
+    if (call.tiles > 0) kernel(tile)(&call);
+    const int64_t rest = length - call.tiles * tile;
+    if (rest == 0) return;
     for (TileCursor* cursor :
          {&call.a, &call.b, &call.c, &call.bias, &call.out, &call.background}) {
       cursor->first = static_cast<const char*>(cursor->first) + call.tiles * cursor->step;
     }
     call.tiles = 1;
-    kernel(/*edge=*/true)(&call);
+    kernel(rest)(&call);
   }
 
   void Finish(const Rectangle& part) const {
@@ -230,24 +254,26 @@ class GemmLoops::BlockRun {
   const GeneratedGemm& blocking_;
   std::span<char* const> matrices_;
   Rectangle block_;
+  std::span<const Stretch> rows_;
   char* scratch_;
   TileArguments arguments_;
-  int64_t k_ = 0;  // Where the current block of K starts.
+  int64_t k_ = 0;            // Where the current block of K starts.
+  int64_t tiles_above_ = 0;  // Going down, the whole tiles that are done in these columns.
 };
 
-void GemmLoops::RunBlock(std::span<char* const> matrices, const Rectangle& block, int64_t depth,
-                         char* scratch) const {
-  BlockRun(*this, matrices, block, scratch).Run(depth);
+void GemmLoops::RunBlock(std::span<char* const> matrices, const Rectangle& block,
+                         std::span<const Stretch> rows, int64_t depth, char* scratch) const {
+  BlockRun(*this, matrices, block, rows, scratch).Run(depth);
 }
 
 void GemmLoops::Run(std::span<char* const> matrices, int64_t columns, int64_t depth,
                     char* scratch) const {
   for (int64_t row = 0; row < plan_.m(); row += blocking_.block_rows()) {
+    const Stretch rows = {row, std::min(blocking_.block_rows(), plan_.m() - row)};
     for (int64_t column = 0; column < columns; column += blocking_.block_columns()) {
       RunBlock(matrices,
-               {row, column, std::min(blocking_.block_rows(), plan_.m() - row),
-                std::min(blocking_.block_columns(), columns - column)},
-               depth, scratch);
+               {row, column, rows.count, std::min(blocking_.block_columns(), columns - column)},
+               {&rows, 1}, depth, scratch);
     }
   }
 }

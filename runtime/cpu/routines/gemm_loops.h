@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "runtime/cpu/routines/cpu_routine.h"
 
@@ -28,9 +29,12 @@ class GemmLoops {
 
   // Computes one block of D, from the first `depth` terms of each sum. `matrices` are in the
   // problem's order. The block may be cut short at a whole tile, and for outer products `depth`
-  // may be less than K.
-  void RunBlock(std::span<char* const> matrices, const Rectangle& block, int64_t depth,
-                char* scratch) const;
+  // may be less than K. `rows` are those of the block that are wanted, from its first to its last.
+  void RunBlock(std::span<char* const> matrices, const Rectangle& block,
+                std::span<const Stretch> rows, int64_t depth, char* scratch) const;
+
+  // Whether a block may span more rows than were planned, as long as no more are wanted.
+  bool takes_gaps() const;
 
   // The same for all the blocks in the first `columns` columns.
   void Run(std::span<char* const> matrices, int64_t columns, int64_t depth, char* scratch) const;
@@ -53,8 +57,8 @@ class GemmLoops {
   Matrix sums_{plan_.sums()}, staged_{plan_.staged()}, d_{plan_.d()};
 
   ElementwiseFunction widen_, epilogue_;
-  std::array<std::array<TileKernel, 2>, 2> tile_kernels_{};  // By [fewer rows][fewer columns].
-  TileArguments arguments_;                                  // The fields that no call changes.
+  std::vector<std::array<TileKernel, 2>> tile_kernels_;  // By [rows][whether fewer columns].
+  TileArguments arguments_;                              // The fields that no call changes.
 };
 
 }  // namespace gemmsmith

@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/routines/gemm_loops.h"
 #include "runtime/cpu/routines/routines.h"
+#include "runtime/cpu/routines/row_blocks.h"
 
 namespace gemmsmith {
 namespace {
@@ -32,36 +33,65 @@ class GemmRoutine final : public Routine {
 
   absl::Status Run(Stream& stream, DeviceAddresses buffers,
                    DeviceAddress workspace) const override {
+    return RunWithin(stream, buffers, workspace, {});
+  }
+
+  absl::Status RunWithin(Stream& stream, DeviceAddresses buffers, DeviceAddress workspace,
+                         TrueSizes true_sizes) const override {
     absl::InlinedVector<DeviceAddress, 12> ordered(buffers.begin(), buffers.end());
     if (blocking_.transposed()) std::swap(ordered[0], ordered[1]);
     const auto scratch = [&](int slot) {
       return workspace.pointer() + slot * sizes_.scratch_bytes();
     };
     for (int slot = 0; slot < blocking_.threads(); ++slot) loops_.ResetScratch(scratch(slot));
-    const int64_t blocks = row_blocks_ * column_blocks_;
+
+    const Runs items = TrueRuns(BatchSize(plan_.batch()), plan_.batch_limits(), true_sizes);
+    const RowBlocks rows(TrueRuns(sizes_.m(), plan_.row_limits(), true_sizes),
+                         blocking_.block_rows(), blocking_.tile_rows(), loops_.takes_gaps());
+    const int64_t columns = TrueColumns(true_sizes);
+    const int64_t stacked = CountOf(items) * rows.size();
+    if (stacked == 0 || columns == 0) return absl::OkStatus();
+    const int64_t width = BlockColumns(columns, stacked);
+    const int64_t across = CeilDiv(columns, width);
+    const int64_t blocks = rows.size() * across;
+    const bool down = blocking_.walk() == proto::GeneratedGemm::DOWN;
     const auto run = [&](int64_t task, int first, int end, int slot) {
-      const Rectangle part = PartOf(Block(blocks == 1 ? 0 : task % blocks), first, end);
+      // Neighbours share the operand that stays in cache.
+      const int64_t index = blocks == 1 ? 0 : task % blocks;
+      std::span<const Stretch> wanted = rows[down ? index / across : index % rows.size()];
+      const int64_t column = (down ? index % across : index / rows.size()) * width;
+      Rectangle part = {wanted[0].first, column, wanted.back().end() - wanted[0].first,
+                        std::min(width, columns - column)};
+      if (wanted.size() == 1 || !plan_.splits_rows()) {
+        part = PartOf(part, first, end);
+      } else if (first > 0) {
+        return;  // The first part takes the whole of a block with gaps.
+      }
       if (part.rows == 0 || part.columns == 0) return;
-      const Pointers matrices = Locate(plan_.batch(), blocks == 1 ? task : task / blocks, ordered);
-      loops_.RunBlock(matrices, part, sizes_.k(), scratch(slot));
+      const Stretch whole = {part.row, part.rows};
+      if (wanted.size() == 1) wanted = {&whole, 1};
+      const int64_t item = NumberAt(items, blocks == 1 ? task : task / blocks);
+      loops_.RunBlock(Locate(plan_.batch(), item, ordered), part, wanted, sizes_.k(),
+                      scratch(slot));
     };
-    RunTasks(stream, blocking_.threads(), BatchSize(plan_.batch()) * blocks, plan_.split(), run);
+    RunTasks(stream, blocking_.threads(), stacked * across, plan_.split(), run);
     return absl::OkStatus();
   }
 
  private:
-  // Neighbours share the operand that stays in cache.
-  Rectangle Block(int64_t index) const {
-    Rectangle block;
-    if (index > 0) {
-      const bool down = blocking_.walk() == proto::GeneratedGemm::DOWN;
-      block.row = (down ? index / column_blocks_ : index % row_blocks_) * blocking_.block_rows();
-      block.column =
-          (down ? index % column_blocks_ : index / row_blocks_) * blocking_.block_columns();
-    }
-    block.rows = std::min(blocking_.block_rows(), sizes_.m() - block.row);
-    block.columns = std::min(blocking_.block_columns(), sizes_.n() - block.column);
-    return block;
+  // In whole tiles, up to the last that is not padding.
+  int64_t TrueColumns(TrueSizes true_sizes) const {
+    const Runs runs = TrueRuns(sizes_.n(), plan_.column_limits(), true_sizes);
+    if (runs.empty()) return 0;
+    return std::min(sizes_.n(), RoundUp(runs.back().end(), blocking_.tile_columns()));
+  }
+
+  // `stacked` counts the blocks in one column of blocks, over the whole batch.
+  int64_t BlockColumns(int64_t columns, int64_t stacked) const {
+    const int64_t planned = blocking_.block_columns();
+    if (stacked * CeilDiv(columns, planned) >= plan_.fewest_tasks()) return planned;
+    const int64_t across = CeilDiv(plan_.fewest_tasks(), stacked);
+    return std::min(planned, RoundUp(CeilDiv(columns, across), blocking_.tile_columns()));
   }
 
   Rectangle PartOf(Rectangle block, int first, int end) const {
@@ -76,8 +106,6 @@ class GemmRoutine final : public Routine {
   const proto::CpuGemmPlan plan_;
   const proto::GemmLoopsPlan& sizes_ = plan_.loops();
   const proto::GeneratedGemm& blocking_ = sizes_.blocking();
-  int64_t row_blocks_ = CeilDiv(sizes_.m(), blocking_.block_rows());
-  int64_t column_blocks_ = CeilDiv(sizes_.n(), blocking_.block_columns());
   GemmLoops loops_;
 };
 

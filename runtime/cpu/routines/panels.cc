@@ -4,6 +4,14 @@
 
 namespace gemmsmith {
 
+PanelProduct::PanelProduct(const proto::PanelProductPlan& plan, Symbols& symbols)
+    : plan_(plan),
+      whole_(symbols.Get<TileKernel>(plan.kernel())),
+      edge_(symbols.Get<TileKernel>(plan.edge_kernel())) {
+  for (const std::string& kernel : plan.short_kernels())
+    short_.push_back(symbols.Get<TileKernel>(kernel));
+}
+
 void PanelProduct::Run(const char* a, const char* panel, char* out, int64_t rows, int64_t depth,
                        const char* ahead, void* columns, bool adds) const {
   TileArguments call = {.tiles = rows / plan_.tile_rows(),
@@ -17,12 +25,20 @@ void PanelProduct::Run(const char* a, const char* panel, char* out, int64_t rows
                         .background_round_step = plan_.background_round_step(),
                         .totals = columns};
   if (call.tiles > 0) whole_(&call);
-  if (call.tiles * plan_.tile_rows() == rows) return;
-  call.a.first = a + call.tiles * plan_.a_step();
-  call.out.first = out + call.tiles * plan_.out_step();
+  int64_t done = call.tiles * plan_.tile_rows();
+  if (done == rows) return;
   call.background.first = ahead + call.tiles * plan_.background_step();
   call.tiles = 1;
-  edge_(&call);
+  const auto finish = [&](TileKernel kernel, int64_t count) {
+    call.a.first = a + done * (plan_.a_step() / plan_.tile_rows());
+    call.out.first = out + done * (plan_.out_step() / plan_.tile_rows());
+    kernel(&call);
+    done += count;
+  };
+  if (short_.empty()) return finish(edge_, rows - done);
+  for (int64_t power = std::ssize(short_) - 1; power >= 0; --power) {
+    if (rows - done >= int64_t{1} << power) finish(short_[power], int64_t{1} << power);
+  }
 }
 
 template <typename Real>

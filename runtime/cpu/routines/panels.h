@@ -5,6 +5,7 @@
 #define GEMMSMITH_RUNTIME_CPU_ROUTINES_PANELS_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "runtime/cpu/routines/cpu_routine.h"
 
@@ -13,10 +14,7 @@ namespace gemmsmith {
 // Multiplies rows of a matrix by a panel, into another. It must not outlive its plan.
 class PanelProduct {
  public:
-  PanelProduct(const proto::PanelProductPlan& plan, Symbols& symbols)
-      : plan_(plan),
-        whole_(symbols.Get<TileKernel>(plan.kernel())),
-        edge_(symbols.Get<TileKernel>(plan.edge_kernel())) {}
+  PanelProduct(const proto::PanelProductPlan& plan, Symbols& symbols);
 
   // `columns` holds a total or a factor for each column, where the kernels need one.
   void Run(const char* a, const char* panel, char* out, int64_t rows, int64_t depth,
@@ -25,6 +23,7 @@ class PanelProduct {
  private:
   const proto::PanelProductPlan& plan_;
   TileKernel whole_, edge_;
+  std::vector<TileKernel> short_;
 };
 
 // Moves rows of a matrix into a panel's columns, or back, and multiplies each by a factor.

@@ -39,7 +39,9 @@ class RowAttention final : public AttentionRoutine {
     const Products& products = products_[block.queries == plan_.block_queries() ? 0 : 1];
     const proto::GemmLoopsPlan& sizes = products.plan.scores();
     const int64_t needed = KeysNeeded(block, block.first, block.queries);
-    const int64_t keys = std::min(keys_, RoundUp(needed, sizes.blocking().tile_columns()));
+    const int64_t columns =
+        std::min(problem_.keys(), RoundUp(needed, sizes.blocking().tile_columns()));
+    const int64_t keys = std::min(block.keys, columns);
     char* scores = block.scratch + plan_.scores_offset();
 
     Pointers first = {block.matrices[0] + q_.Offset(block.first, 0), block.matrices[1]};
@@ -48,7 +50,7 @@ class RowAttention final : public AttentionRoutine {
       first.push_back(block.matrices[i++] + input.Offset(block.first, 0));
     }
     first.push_back(scores);
-    products.scores.Run(first, keys, key_size_, block.scratch + products.plan.scores_offset());
+    products.scores.Run(first, columns, key_size_, block.scratch + products.plan.scores_offset());
 
     softmax_(scores, sizes.d().row_stride(), block.queries, keys);
 

@@ -97,11 +97,13 @@ std::vector<float> Attend(const std::vector<OperandData>& operands, const Attent
 
 TEST(Reference, JudgesAttentionOnAMaskThatAgreesWithTheKeyLimit) {
   const proto::Problem problem = MaskedAttention();
-  for (const auto& [periods, create] :
-       {std::pair(Periods::kShort, &CheckEveryElement), std::pair(Periods::kLong, &CheckSample),
-        std::pair(Periods::kLong, &CheckEveryElement)}) {
+  for (const auto& [periods, samples] :
+       {std::pair(Periods::kShort, false), std::pair(Periods::kLong, true),
+        std::pair(Periods::kLong, false)}) {
     const std::vector<OperandData> operands = RandomOperands(problem, periods, AddInput).value();
-    const ResultCheck check = create(problem, operands, AddInput).value();
+    const ResultCheck check = (samples ? CheckSample(problem, operands, AddInput)
+                                       : CheckEveryElement(problem, operands, AddInput))
+                                  .value();
     const auto passes = [&](const AttentionMethod& method) {
       return !check(std::array<const void*, 1>{Attend(operands, method).data()}).has_value();
     };

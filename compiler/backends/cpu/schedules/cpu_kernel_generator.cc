@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cpu/schedules/loops.h"
+#include "compiler/backends/cpu/schedules/task_grid.h"
 #include "compiler/codegen/llvm_module.h"
 
 namespace gemmsmith {
@@ -84,9 +85,12 @@ class CpuKernelGenerator final : public KernelGenerator {
       Emitter emitter(code, buffers);
       EmitTasks(emitter, workspace, nest, schedule, Max(code.argument(1) - tasks, 0),
                 Min(code.argument(2) - tasks, schedule.tasks));
+      *launch.add_grids() = PlanTaskGrid(fusion, nest, schedule);
       tasks += schedule.tasks;
       cycles += schedule.task_cycles * static_cast<double>(schedule.tasks);
     }
+    if (llvm::all_of(launch.grids(), [](const auto& grid) { return grid.limits().empty(); }))
+      launch.clear_grids();
     launch.set_tasks(tasks);
     launch.set_task_cost(std::llround(std::clamp(cycles / static_cast<double>(tasks), 1.0, 1e15)));
     kernel.set_scratch_bytes(workspace.scratch_bytes());
