@@ -158,7 +158,7 @@ def workload_named(name: str) -> Workload:
 
 
 def parse_options() -> argparse.Namespace:
-    others = "See also ./dev benchmark serving --help."
+    others = "See also ./dev benchmark serving --help, and ./dev benchmark sizes --help."
     parser = argparse.ArgumentParser("./dev benchmark", description=__doc__, epilog=others)
     add = parser.add_argument
     add(

@@ -1,12 +1,15 @@
 """Checks and times the examples and other pretrained models beside PyTorch. It downloads them."""
 
 import argparse
+import operator
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,9 +17,10 @@ import transformers
 from fastapi.testclient import TestClient
 
 import gemmsmith
-from examples import embedding_service, translate
+from examples import embedding_service
 
 TOLERANCE = 1e-4
+WHISPER = "openai/whisper-tiny"
 SENTENCES = [
     "The house is small.",
     "Good morning!",
@@ -70,23 +74,52 @@ def _compare(name: str, module: Any, inputs: Any, options: gemmsmith.Options) ->
     return close
 
 
-def t5(options: gemmsmith.Options) -> bool:
-    translator = translate.Translator(**options)
-    prompts = [f"translate English to German: {sentence}" for sentence in SENTENCES]
+def _whisper_features() -> Any:
+    rate = 16000
+    seconds = torch.arange(30 * rate) / rate
+    sweep = torch.sin(2 * torch.pi * (100 + 60 * seconds) * seconds).numpy()
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
+    return extractor(sweep, sampling_rate=rate, return_tensors="pt").input_features
 
-    def generate(prompt: str) -> Any:
-        source = translator.tokenizer(prompt, return_tensors="pt")
-        limits = {"num_beams": translate.BEAMS, "max_length": translate.MAX_LENGTH}
-        return translator.t5.generate(**source, **limits, early_stopping=True)[0].tolist()
 
-    same = sum(translator.search(prompt) == generate(prompt) for prompt in prompts)
-    _report(
-        f"T5-small, 4 beams, {len(prompts)} sentences",
-        f"{same} with the same tokens",
-        lambda: list(map(translator.search, prompts)),
-        lambda: list(map(generate, prompts)),
-    )
-    return same == len(prompts)
+def _same_tokens(name: str, head: str, texts: list[str], options: Any, **search: Any) -> bool:
+    """With no texts, it listens to a rising tone."""
+    model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name, dtype=torch.float32)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    requests = [tokenizer(text, return_tensors="pt") for text in texts]
+    requests = requests or [{"input_features": _whisper_features()}]
+
+    def run(generator: Any) -> list[Any]:
+        return [generator.generate(**request, **search).tolist() for request in requests]
+
+    ours, theirs = partial(run, gemmsmith.optimize(model, **options)), partial(run, model)
+    same = sum(map(operator.eq, ours(), theirs()))
+    title = ", ".join([name, *(f"{key}={value}" for key, value in search.items())])
+    _report(title, f"{same} of {len(requests)} with the same tokens", ours, theirs)
+    return same == len(requests)
+
+
+def generate(options: gemmsmith.Options) -> bool:
+    starts = [sentence[:-1] for sentence in SENTENCES[3:6]]
+    tasks = [f"translate English to German: {sentence}" for sentence in SENTENCES[-5:]]
+    article = [" ".join(SENTENCES)]
+    check = partial(_same_tokens, options=options)
+    verdicts = [
+        check("HuggingFaceTB/SmolLM2-135M-Instruct", "CausalLM", starts, max_new_tokens=24),
+        check("openai-community/gpt2", "CausalLM", starts, max_new_tokens=24),
+        check("google-t5/t5-small", "Seq2SeqLM", tasks, num_beams=4, max_length=64),
+        check("facebook/bart-large-cnn", "Seq2SeqLM", article, min_length=10, max_length=32),
+        check(WHISPER, "SpeechSeq2Seq", [], max_new_tokens=24),
+    ]
+    return all(verdicts)
+
+
+def readme(_: gemmsmith.Options) -> bool:
+    """The example's last line is a comment that holds its output."""
+    text = (Path(__file__).parents[1] / "README.md").read_text()
+    code = text.partition("```python\n")[2].partition("```")[0]
+    printed = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True).stdout
+    return code.endswith(f"\n# {printed}")
 
 
 def minilm(options: gemmsmith.Options) -> bool:
@@ -120,18 +153,12 @@ def distilgpt2(options: gemmsmith.Options) -> bool:
 
 
 def whisper(options: gemmsmith.Options) -> bool:
-    name = "openai/whisper-tiny"
-    rate = 16000
-    seconds = torch.arange(30 * rate) / rate
-    sweep = torch.sin(2 * torch.pi * (100 + 60 * seconds) * seconds).numpy()
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
-    features = extractor(sweep, sampling_rate=rate, return_tensors="pt").input_features
-    encoder = transformers.WhisperModel.from_pretrained(name).encoder
-    return _compare("Whisper-tiny encoder, 30 s", encoder, (features,), options)
+    encoder = transformers.WhisperModel.from_pretrained(WHISPER).encoder
+    return _compare("Whisper-tiny encoder, 30 s", encoder, (_whisper_features(),), options)
 
 
 def main() -> int:
-    checks = {check.__name__: check for check in (t5, minilm, distilgpt2, whisper)}
+    checks = {check.__name__: check for check in (minilm, distilgpt2, whisper, generate, readme)}
     parser = argparse.ArgumentParser("./dev real-weights", description=__doc__)
     parser.add_argument("models", nargs="*", default=[*checks], help=", ".join(checks))
     parser.add_argument("--threads", type=int, default=2)

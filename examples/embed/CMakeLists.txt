@@ -10,3 +10,7 @@ target_link_libraries(compile_layer Gemmsmith::gemmsmith)
 
 add_executable(run_layer run_layer.c)
 target_link_libraries(run_layer Gemmsmith::gemmsmith_runtime)
+
+add_executable(generate generate.cc)
+target_compile_features(generate PRIVATE cxx_std_20)
+target_link_libraries(generate Gemmsmith::gemmsmith_runtime)

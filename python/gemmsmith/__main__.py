@@ -8,16 +8,18 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import gemmsmith
 
 _EXPORT_HELP = """\
-Writes FOLDER/model.mlir, weights.safetensors and inputs.safetensors, for opt-tool.
+Writes FOLDER/model.mlir, weights.safetensors and inputs.safetensors, for opt-tool. With --generate
+it writes executables for this machine instead, from which the runtime library generates text.
 
 examples:
   gemmsmith export sentence-transformers/all-MiniLM-L6-v2 -o minilm --length 64
   gemmsmith export distilbert/distilgpt2 -o gpt2 --auto-class AutoModelForCausalLM
+  gemmsmith export google/flan-t5-small -o flan --generate
   gemmsmith export my_model.py:build -o mine
 """
 
@@ -55,15 +57,28 @@ def _from_function(source: str, name: str) -> gemmsmith.Exported:
     return gemmsmith.export(*built)
 
 
-def _from_hugging_face(options: argparse.Namespace) -> gemmsmith.Exported:
+def _load(options: argparse.Namespace) -> Any:
     import torch
     import transformers
 
-    if (loader := getattr(transformers, options.auto_class, None)) is None:
-        raise gemmsmith.Error(f"transformers has no class {options.auto_class}")
-    model = loader.from_pretrained(options.model, dtype=getattr(torch, options.dtype)).eval()
+    name = options.auto_class or "AutoModel"
+    if options.generate and not options.auto_class:
+        config = transformers.AutoConfig.from_pretrained(options.model)
+        listens = type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING
+        head = "SpeechSeq2Seq" if listens else "Seq2SeqLM"
+        name = f"AutoModelFor{head if config.is_encoder_decoder else 'CausalLM'}"
+    if (loader := getattr(transformers, name, None)) is None:
+        raise gemmsmith.Error(f"transformers has no class {name}")
+    try:
+        return loader.from_pretrained(options.model, dtype=getattr(torch, options.dtype)).eval()
+    except ValueError as error:  # Its later lines list every architecture.
+        raise gemmsmith.Error(str(error).partition("\n")[0]) from None
+
+
+def _examples(model: Any, options: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
     config, batch = model.config, options.batch
-    config.use_cache = False
     torch.manual_seed(0)
 
     def tokens() -> Any:
@@ -82,7 +97,26 @@ def _from_hugging_face(options: argparse.Namespace) -> gemmsmith.Exported:
         raise gemmsmith.Error(f"cannot make an example of {kind}; export FILE.py:FUNCTION instead")
     if config.is_encoder_decoder:
         inputs["decoder_input_ids"] = tokens()
-    return gemmsmith.export(model, inputs)
+    return inputs
+
+
+def _from_hugging_face(options: argparse.Namespace) -> gemmsmith.Exported:
+    model = _load(options)
+    for module in model.modules():  # An encoder and a decoder may each have a copy.
+        if hasattr(getattr(module, "config", None), "use_cache"):
+            module.config.use_cache = False
+    return gemmsmith.export(model, _examples(model, options))
+
+
+def _export_generation(options: argparse.Namespace) -> None:
+    from gemmsmith._torch.generation.export import export
+
+    if options.batch != 1 or options.length < 2:
+        raise gemmsmith.Error("--generate is for one sequence, of a --length of at least 2")
+    model = _load(options)
+    source = _examples(model, options)[model.main_input_name]
+    settings = {name: getattr(options, name) for name in ("device", "threads", "autotune_level")}
+    export(model, source, Path(options.output), options.length, cast(gemmsmith.Options, settings))
 
 
 def _positive(text: str) -> int:
@@ -107,10 +141,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     export.add_argument("-o", "--output", required=True, metavar="FOLDER")
     hub = export.add_argument_group("Hugging Face models")
-    hub.add_argument("--auto-class", default="AutoModel", help="default %(default)s")
+    hub.add_argument("--auto-class", help="default AutoModel, or one that generates")
     hub.add_argument("--batch", type=_positive, default=1, help="default %(default)s")
     hub.add_argument("--length", type=_positive, default=128, help="tokens; default %(default)s")
     hub.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
+    hub.add_argument("--generate", action="store_true", help="for sequences of up to --length")
+    compiling = export.add_argument_group("with --generate, as for opt-tool")
+    compiling.add_argument("--device")
+    compiling.add_argument("--threads", type=_positive)
+    compiling.add_argument("--autotune-level", type=int, choices=range(5))
     return parser
 
 
@@ -118,6 +157,11 @@ def main(words: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(words)
     source, colon, name = options.model.rpartition(":")
     try:
+        if options.generate:
+            if colon:
+                raise gemmsmith.Error("--generate takes a Hugging Face model's name or folder")
+            _export_generation(options)
+            return 0
         exported = _from_function(source, name) if colon else _from_hugging_face(options)
         exported.save(options.output)
     except (gemmsmith.Error, OSError, ImportError) as error:

@@ -54,11 +54,11 @@ class Exported:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes model.mlir, weights.safetensors and inputs.safetensors."""
         Path(folder).mkdir(parents=True, exist_ok=True)
-        _save_tensors(Path(folder) / "weights.safetensors", self.weights)
-        _save_tensors(Path(folder) / "inputs.safetensors", self.inputs)
+        save_tensors(Path(folder) / "weights.safetensors", self.weights)
+        save_tensors(Path(folder) / "inputs.safetensors", self.inputs)
         write_by_rename(Path(folder) / "model.mlir", lambda path: path.write_text(self.mlir))
 
 
-def _save_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
+def save_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     write_by_rename(path, lambda scratch: save_file(dense, scratch))

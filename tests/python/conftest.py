@@ -32,3 +32,7 @@ def compiles(monkeypatch: pytest.MonkeyPatch) -> list[gemmsmith.Model]:
 
     monkeypatch.setattr("gemmsmith._torch.segment.compile", record)
     return models
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--all-architectures", action="store_true", help="generate with every model")

@@ -24,6 +24,7 @@ for source; do
     -r "$root/build_defs/dev/requirements-frameworks.txt"
 
   cp "$root"/tests/python/*.py "$root/examples/encoder_decoder.mlir" "$scratch"
+  rm "$scratch/test_generation_examples.py" # It needs the checkout.
   (
     cd "$scratch"
     PATH=$scratch/$source/bin:$PATH

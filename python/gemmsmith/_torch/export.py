@@ -30,7 +30,7 @@ from gemmsmith._torch.varying import is_fixed, read_dynamic_shapes
 _CHANGES = frozenset(OutputKind) - {OutputKind.USER_OUTPUT, OutputKind.TOKEN}
 
 
-def _to_numpy(tensor: torch.Tensor) -> Array:
+def to_numpy(tensor: torch.Tensor) -> Array:
     array: Array
     if tensor.dtype == torch.bfloat16:
         array = tensor.detach().view(torch.int16).numpy(force=True).view(bfloat16())
@@ -227,8 +227,8 @@ class Export:
         named = zip(function.leaf_names, sizes.spelt_shapes(), strict=True)
         self.exported = Exported(
             function.text(sizes.guards()),
-            {name: _to_numpy(tensor) for name, tensor in function.weights.items()},
-            {name: _to_numpy(tensor) for name, tensor in function.inputs.items()},
+            {name: to_numpy(tensor) for name, tensor in function.weights.items()},
+            {name: to_numpy(tensor) for name, tensor in function.inputs.items()},
             {name: shape for name, shape in named if name and shape},
             sizes.ranges(),
         )

@@ -110,7 +110,7 @@ def _is_immutable(value: Any) -> bool:
     return type(value) in _SCALARS
 
 
-class _Snapshot:
+class Snapshot:
     """Which objects some modules and dicts hold, and the types and shapes of some tensors."""
 
     def __init__(self, holders: Iterable[Any], tensors: Iterable[torch.Tensor]) -> None:
@@ -217,9 +217,9 @@ class Guards:
         is_mutable = check.test == "equal" and type(value) in (list, set)
         return copy.deepcopy(value) if is_mutable else value
 
-    def _take_snapshot(self, values: Sequence[Any]) -> _Snapshot:
+    def _take_snapshot(self, values: Sequence[Any]) -> Snapshot:
         holders = (values[i] for i in sorted(self._holders))
-        return _Snapshot(holders, self._tensors(values, self._covered.__contains__))
+        return Snapshot(holders, self._tensors(values, self._covered.__contains__))
 
     def _hold(self, variables: Variables) -> bool:
         try:

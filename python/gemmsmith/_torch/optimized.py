@@ -1,6 +1,8 @@
 """Gives a module a twin that shares all its state, and whose `forward` is compiled."""
 
 import functools
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
@@ -14,6 +16,7 @@ from gemmsmith._torch.trace import Settings
 # A batch and a length, in the order that nearly every model takes them. Where the second size is
 # something else, such as channels, the model's own ops fix it.
 _LEADING_SIZES = 2
+_LEAST_TRANSFORMERS = "5.27"
 
 
 def _is_being_traced() -> bool:
@@ -39,6 +42,14 @@ class _State:
 
         self.forward: Callable[..., Any] = forward
 
+    @functools.cached_property
+    def generate(self) -> Any:
+        from gemmsmith._torch.generation.generator import Generator  # It imports transformers.
+
+        with_options = functools.partial(optimize, options=self.options)
+        generator = Generator(self.module, with_options, self.options)
+        return functools.update_wrapper(generator, self.module.generate, updated=())
+
 
 class Optimized(torch.nn.Module):
     """Comes before the module's own class among a twin's bases."""
@@ -60,17 +71,38 @@ class Optimized(torch.nn.Module):
 
     @property
     def gemmsmith_models(self) -> list[Model]:
-        """What has been compiled so far, oldest first."""
-        return self._gemmsmith.compiled.models
+        """What has been compiled so far, for calls and then for `generate`."""
+        state = self._gemmsmith
+        steps: list[Model] = getattr(vars(state).get("generate"), "models", [])
+        return state.compiled.models + steps
 
     def __reduce_ex__(self, _protocol: SupportsIndex) -> tuple[Any, ...]:
         return optimize, (self._gemmsmith.module, self._gemmsmith.options)
 
 
+def _generates(kind: type[torch.nn.Module]) -> bool:
+    """Whether it has the `generate` of a transformers whose searches generation/ follows."""
+    if (library := sys.modules.get("transformers")) is None:
+        return False
+    if not issubclass(kind, library.GenerationMixin):
+        return False
+    if torch.torch_version.TorchVersion(library.__version__) >= _LEAST_TRANSFORMERS:
+        return True
+    message = f"generate needs transformers {_LEAST_TRANSFORMERS} or later to compile its searches"
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
+    return False
+
+
 def _twin_class(kind: type[torch.nn.Module]) -> Any:
     """It has the same name, since libraries look models up by that."""
-    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__slots__": ()}
-    return type(kind)(kind.__name__, (Optimized, kind), names | {"__doc__": kind.__doc__})  # type: ignore[misc]
+    names: dict[str, object] = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    names |= {"__doc__": kind.__doc__, "__slots__": ()}
+    if _generates(kind):
+        names["generate"] = property(
+            lambda twin: twin._gemmsmith.generate,
+            lambda twin, function: setattr(twin._gemmsmith, "generate", function),
+        )
+    return type(kind)(kind.__name__, (Optimized, kind), names)  # type: ignore[misc]
 
 
 def original(module: torch.nn.Module) -> torch.nn.Module:

@@ -34,7 +34,7 @@ class Signature:
     gpu: torch.device | None
 
 
-class _ReadOnly:
+class ReadOnly:
     """Lends a tensor's memory. Any other export of it counts as a write."""
 
     __slots__ = ("_tensor", "shape")
@@ -94,8 +94,8 @@ class _Executable:
         )
         self._remember(inputs, snapshot)
 
-    def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, _ReadOnly]:
-        arrays = {i: _ReadOnly(alias_for_reading(inputs[i])) for i in self.weights}
+    def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, ReadOnly]:
+        arrays = {i: ReadOnly(alias_for_reading(inputs[i])) for i in self.weights}
         if self._gpu:
             torch.cuda.synchronize(self._gpu)
         return arrays
@@ -167,7 +167,7 @@ class Segment:
         kept = BOUND_CONTEXT.get(None)
         if kept and (last := kept.get(self)) and last[0] is model and not last[1].changed(context):
             return last[2]
-        bound = model.bind(*map(_ReadOnly, context), stream=stream)
+        bound = model.bind(*map(ReadOnly, context), stream=stream)
         if kept is not None:
             with LOCK:
                 if all(start_watching([tensor for tensor in context if tensor.numel()])):
@@ -190,7 +190,7 @@ class Segment:
             ]
         changed = [inputs[i].detach() for i in signature.updates]
         dense = [tensor.resolve_neg().contiguous() for tensor in changed]
-        arguments = [_ReadOnly(inputs[i]) for i in executable.rest]
+        arguments = [ReadOnly(inputs[i]) for i in executable.rest]
         results = model(*arguments, out=out + dense, stream=stream)[: len(out)]
         for tensor, new in zip(changed, dense, strict=True):
             if new is not tensor:

@@ -1,0 +1,249 @@
+"""Runs a model's own `generate`, with compiled searches in the place of transformers' loops.
+
+All that comes before and after a search stays transformers' own: the settings, the choice of
+processors, and a model's additions, such as Whisper's segments and fallbacks.
+"""
+
+import contextlib
+import copy
+import functools
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers.generation import GenerationMixin, utils
+
+from gemmsmith._arrays import Array
+from gemmsmith._model import Model, Options
+from gemmsmith._torch.generation.compiled_steps import CompiledSteps, UntraceableError
+from gemmsmith._torch.generation.decoding import Decoding, Prompts
+from gemmsmith._torch.generation.model_state import ModelState
+from gemmsmith._torch.generation.search import Found, Search
+from gemmsmith._torch.generation.traced_cache import empty_cache
+from gemmsmith._torch.tracing import LOCK
+
+# A model that overrides one of these has a loop that is not the one in search.py.
+_LOOP = ("_sample", "_beam_search", "_prefill", "_update_model_kwargs_for_generation")
+_PLAIN_CACHES = (transformers.DynamicCache, transformers.StaticCache)
+
+_log = logging.getLogger("gemmsmith")
+
+
+def obstacle_in(model: Any) -> str | None:
+    """Why the model has no step that could be compiled, if that shows without tracing."""
+    for name in (*_LOOP, "_reorder_cache"):
+        if getattr(type(model), name, None) is not getattr(GenerationMixin, name, None):
+            return f"it has its own {name}"
+    causal = getattr(model.config, "is_causal", True)
+    if not (model._supports_default_dynamic_cache() and causal and empty_cache(model).layers):
+        return "it does not use transformers' K/V cache"
+    return None
+
+
+def _obstacle(model: Any, config: Any, given: Mapping[str, Any]) -> str | None:
+    """Why the compiled searches cannot serve a call, whose keywords for the model are `given`."""
+    if obstacle := obstacle_in(model):
+        return obstacle
+    if torch.is_autocast_enabled(model.device.type):
+        return "autocast is on"
+    for name in ("output_attentions", "output_hidden_states"):
+        if getattr(config, name) and config.return_dict_in_generate:
+            return f"the call asks for {name}"
+    if (cache := given.get("cache")) is not None:
+        if getattr(cache, "_is_user_defined", False):
+            return "the call brings its own cache"
+        own = getattr(cache, "self_attention_cache", cache)
+        if type(own) not in _PLAIN_CACHES[: 1 if config.return_dict_in_generate else 2]:
+            return f"the call asks for a {type(own).__name__}"
+    served = {"cache", "use_cache", "logits_to_keep", "attention_mask"}
+    if model.config.is_encoder_decoder:
+        # The encoder has read the others.
+        served |= {"encoder_outputs", "decoder_attention_mask", "decoder_position_ids"}
+        served |= {"inputs_embeds", model.main_input_name}
+    else:
+        served |= {"position_ids"}
+    for name, value in given.items():
+        is_table = not name.endswith(("mask", "ids")) or getattr(value, "ndim", 2) == 2
+        if value is not None and value is not False and not (name in served and is_table):
+            return f"the call has {name}"
+    return None
+
+
+def _table(tensor: Tensor | None, rows: int) -> Array | None:
+    return None if tensor is None else tensor.long().expand(rows, -1).numpy(force=True)
+
+
+def _prompts(model: Any, tokens: Tensor, given: Mapping[str, Any]) -> Prompts:
+    config, criteria = given["generation_config"], given["stopping_criteria"]
+    prefix = "decoder_" if model.config.is_encoder_decoder else ""
+    mask = given.get(f"{prefix}attention_mask")
+    if (
+        mask is None
+        and not prefix
+        and "attention_mask" in inspect.signature(model.forward).parameters
+    ):
+        mask = torch.ones_like(tokens)  # Padded and unpadded batches then share a trace.
+    states = given["encoder_outputs"][0] if prefix else None
+    prompts = Prompts(
+        tokens.long().numpy(force=True),
+        _table(mask, len(tokens)),
+        _table(given.get(f"{prefix}position_ids"), len(tokens)),
+        states,
+        given.get("attention_mask") if prefix else None,
+        max(config.num_beams, config.num_return_sequences),
+        max(criteria.max_length or config.max_length, tokens.shape[1] + 1),
+    )
+    tables = [x for x in (prompts.mask, prompts.positions) if x is not None]
+    if not tokens.numel() or any(table.shape != tokens.shape for table in tables):
+        raise UntraceableError("the prompt is empty, or its mask or positions have another shape")
+    if states is not None and (states.ndim, len(states)) != (3, len(tokens)):
+        raise UntraceableError("its encoder does not give one sequence for each prompt")
+    return prompts
+
+
+def _for_pytorch(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The compiled encoder's states may be wider than the model's weights."""
+    if not isinstance(outputs := given.get("encoder_outputs"), transformers.utils.ModelOutput):
+        return dict(given)
+    outputs = copy.copy(outputs)
+    outputs[next(iter(outputs))] = outputs[0].to(model.dtype)
+    return {**given, "encoder_outputs": outputs}
+
+
+def _returned_cache(
+    model: Any, decoding: Decoding, tokens: Tensor, given: Mapping[str, Any]
+) -> Any:
+    """The cache as transformers' search would leave it, so that a later call can go on from it."""
+    if (cache := given.get("cache")) is None or decoding.cache is None:
+        return None
+    own, dtype = cache, model.dtype
+    if model.config.is_encoder_decoder:
+        # The keys of cross-attention are inside the executable, so PyTorch projects them again.
+        step = {"encoder_outputs": given["encoder_outputs"], "decoder_input_ids": tokens[:, :1]}
+        model(**_for_pytorch(model, step), cache=cache, use_cache=True)
+        own = cache.self_attention_cache
+        own.reset()
+    for i in range(0, len(decoding.cache.slots), 2):
+        pair = (decoding.cache.read(j, decoding.rows, decoding.length) for j in (i, i + 1))
+        own.update(*(x.to(dtype) for x in pair), decoding.cache.slots[i].layer)
+    return cache
+
+
+def _output(model: Any, found: Found, device: torch.device, cache: Any) -> Any:
+    fields = {
+        name: value if isinstance(value, tuple) else torch.from_numpy(value).to(device)
+        for name, value in vars(found).items()
+        if value is not None
+    }
+    search = "" if found.beam_indices is None else "Beam"
+    kind = "EncoderDecoder" if model.config.is_encoder_decoder else "DecoderOnly"
+    return getattr(utils, f"Generate{search}{kind}Output")(**fields, cache=cache)
+
+
+class Generator:
+    """Stands for `model.generate`. `optimize` compiles a module's direct calls."""
+
+    def __init__(self, model: Any, optimize: Callable[[Any], Any], options: Options) -> None:
+        self._model, self._options = model, options
+        self._steps: CompiledSteps | None = None
+        self._encoders: dict[torch.nn.Module, Any] = {}  # The model's last one, optimised.
+        self._warned: set[str] = set()
+        self._stand_in: Any = object.__new__(self._stand_in_class(optimize))
+        self._stand_in.__dict__ = vars(model)
+
+    @property
+    def models(self) -> list[Model]:
+        encoders = [model for each in self._encoders.values() for model in each.gemmsmith_models]
+        return encoders + (self._steps.models if self._steps else [])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._stand_in.generate(*args, **kwargs)
+
+    def _stand_in_class(self, optimize: Callable[[Any], Any]) -> type:
+        """transformers looks for a search in the model's class, and tells some models by name."""
+        model, original = self._model, type(self._model)
+
+        def get_encoder(_: Any, *args: Any, **kwargs: Any) -> Any:
+            encoder = model.get_encoder(*args, **kwargs)
+            if not model.config.is_encoder_decoder:
+                return encoder
+            if (fast := self._encoders.get(encoder)) is None:
+                with LOCK:
+                    fast = self._encoders.get(encoder) or optimize(encoder)
+                    self._encoders = {encoder: fast}
+            return fast
+
+        def call(_: Any, *args: Any, **kwargs: Any) -> Any:
+            """Some models make a call of their own, as Whisper does to detect the language."""
+            main = model.main_input_name
+            plain = not args and kwargs.keys().isdisjoint(("encoder_outputs", "attention_mask"))
+            if model.config.is_encoder_decoder and plain and main in kwargs:
+                kwargs["encoder_outputs"] = get_encoder(None)(**{main: kwargs[main]})
+            return model(*args, **_for_pytorch(model, kwargs))
+
+        @functools.wraps(original._assisted_decoding)  # transformers reads its signature.
+        def assisted(_: Any, *args: Any, **kwargs: Any) -> Any:
+            self._warn("the call has an assistant")
+            return original._assisted_decoding(model, *args, **_for_pytorch(model, kwargs))
+
+        members = {
+            "__module__": original.__module__,
+            "__call__": call,
+            "get_encoder": get_encoder,
+            "_sample": lambda _, *args, **kwargs: self._search("_sample", *args, **kwargs),
+            "_beam_search": lambda _, *args, **kwargs: self._search(
+                "_beam_search", *args, **kwargs
+            ),
+            "_assisted_decoding": assisted,
+        }
+        return type(original.__name__, (original,), members)
+
+    def _warn(self, reason: str) -> None:
+        if reason not in self._warned:
+            self._warned.add(reason)
+            name = type(self._model).__name__
+            warnings.warn(f"{name} generates in PyTorch: {reason}", RuntimeWarning, stacklevel=2)
+
+    def _current_steps(self) -> CompiledSteps:
+        if (steps := self._steps) is None or not steps.state.unchanged():
+            with LOCK:
+                state, steps = ModelState(self._model), self._steps
+                if steps is None or not steps.state.is_like(state):
+                    _log.info("%s is new to generate, or has changed", type(self._model).__name__)
+                    steps = self._steps = CompiledSteps(self._model, state, self._options)
+                steps.state = state
+        if steps.state.has_hooks:
+            raise UntraceableError("it has forward hooks, which a compiled step would not call")
+        return steps
+
+    def _search(self, method: str, tokens: Tensor, **keywords: Any) -> Any:
+        model, config = self._model, keywords["generation_config"]
+        given = dict(keywords)
+        settings = [given.pop(k) for k in ("logits_processor", "stopping_criteria")]
+        settings += [given.pop("generation_config"), given.pop("streamer", None)]
+        given.pop("tokenizer", None)
+        with contextlib.ExitStack() as stack:
+            if not (obstacle := _obstacle(model, config, given)):
+                try:
+                    layers = empty_cache(model).layers
+                    windows = {x.sliding_window for x in layers if getattr(x, "is_sliding", False)}
+                    prompts = _prompts(model, tokens, keywords)
+                    decoding = Decoding(self._current_steps(), prompts, windows)
+                    stack.callback(decoding.close)
+                    decoding.prepare()
+                except UntraceableError as error:
+                    obstacle = str(error)
+            if obstacle:
+                self._warn(obstacle)
+                return getattr(type(model), method)(model, tokens, **_for_pytorch(model, keywords))
+            search = Search(tokens, *settings)
+            found = search.sample(decoding) if method == "_sample" else search.beam_search(decoding)
+            if not config.return_dict_in_generate:
+                return torch.from_numpy(found.sequences).to(tokens.device)
+            cache = _returned_cache(model, decoding, tokens, given)
+            return _output(model, found, tokens.device, cache)

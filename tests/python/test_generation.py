@@ -1,0 +1,239 @@
+"""generate behaves as transformers' does, whatever the call asks for."""
+
+import copy
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from generation_harness import END, WORDS, build, compare, optimize, pair, prompts
+from torch.testing import assert_close
+
+import gemmsmith
+from gemmsmith._torch.generation import decoding, search
+from gemmsmith._torch.generation.kv_cache import KvCache
+
+DETAILS = {"return_dict_in_generate": True, "output_scores": True}
+# With so many ways to end, sequences of a batch end at different steps.
+MANY_ENDS = {"eos_token_id": [END, *range(10, 22)]}
+
+
+@pytest.fixture
+def llama():
+    model, fast = pair("llama")
+    return model, fast, prompts(model, [7, 3, 5])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        MANY_ENDS,
+        {**MANY_ENDS, "min_new_tokens": 4},
+        {**MANY_ENDS, "min_length": 12},
+        {"suppress_tokens": range(0, 200, 2), "begin_suppress_tokens": range(50)},
+        {"repetition_penalty": 1.7, "forced_eos_token_id": END},
+        {"no_repeat_ngram_size": 1},
+        {"bad_words_ids": [[5], [6, 7]], "sequence_bias": [[[9], 4.0]]},
+        {"do_sample": True, "top_k": 0, "top_p": 0.5},
+        {"do_sample": True, "top_k": 500, "min_p": 0.1, "num_return_sequences": 3},
+        {"use_cache": False},
+        {"max_new_tokens": 1},
+    ],
+    ids=lambda settings: ",".join(settings),
+)
+def test_settings(llama, settings):
+    compare(*llama, **DETAILS, **settings)
+
+
+@pytest.mark.parametrize("early_stopping", [False, True, "never"])
+@pytest.mark.parametrize("length_penalty", [-1.0, 1.0, 2.0])
+@pytest.mark.parametrize("architecture", ["llama", "t5"])
+def test_beams_that_end_at_different_steps(architecture, length_penalty, early_stopping):
+    model, fast = pair(architecture)
+    rules = {"length_penalty": length_penalty, "early_stopping": early_stopping, **MANY_ENDS}
+    inputs = prompts(model, [7, 3, 5])
+    compare(model, fast, inputs, num_beams=3, num_return_sequences=3, **rules, **DETAILS)
+
+
+def test_forced_tokens_leave_ties_among_the_beams():
+    model, fast = pair("t5")
+    forced = {"forced_bos_token_id": 7, "forced_eos_token_id": END}
+    compare(model, fast, prompts(model, [4]), num_beams=3, **forced)
+
+
+def test_the_top_of_many_scores_is_pytorchs():
+    random = np.random.default_rng(0)
+    for levels in (3, 300, 1 << 24):
+        for special in (0, -np.inf, np.nan):
+            scores = random.integers(levels, size=(2, 1001)).astype(np.float32)
+            scores[0, random.integers(1001, size=2)], scores[1, -1] = special, levels
+            values, places = search._top_of_many(scores, 6)
+            expected = torch.from_numpy(scores).topk(6)
+            np.testing.assert_array_equal(values, expected.values)
+            np.testing.assert_array_equal(places, expected.indices)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_the_users_processors_and_criteria_see_what_they_would(llama, beams):
+    seen = []
+
+    class Doubling(transformers.MinLengthLogitsProcessor):
+        def __call__(self, sequences, scores):
+            seen.append((sequences.clone(), scores.clone()))
+            return scores * 2
+
+    def on_a_multiple_of_five(sequences, scores, **_):
+        return (sequences[:, -1] % 5 == 0) & (len(scores) > 2)
+
+    own = {"logits_processor": [Doubling(0, END)], "stopping_criteria": [on_a_multiple_of_five]}
+    compare(*llama, num_beams=beams, **own, **DETAILS)
+    assert_close(seen[len(seen) // 2 :], seen[: len(seen) // 2], rtol=1e-3, atol=1e-3)
+
+
+def test_a_streamer_gets_the_prompt_and_each_token(llama):
+    class Recorder(list):
+        def put(self, tokens):
+            self.append(tokens.tolist())
+
+        def end(self):
+            self.append("end")
+
+    compare(*llama, streamer=(recorder := Recorder()), **MANY_ENDS)
+    assert recorder[: len(recorder) // 2] == recorder[len(recorder) // 2 :]
+    assert recorder.count("end") == 2
+
+
+@pytest.mark.parametrize("architecture", ["llama", "t5"])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_the_returned_cache_is_transformers(architecture, beams):
+    model, fast = pair(architecture)
+    actual, expected = compare(model, fast, prompts(model, [4]), num_beams=beams, **DETAILS)
+    assert_close(list(actual.cache), list(expected.cache), rtol=1e-3, atol=1e-3)
+
+
+def test_every_length_of_prompt_is_served_by_what_was_compiled(monkeypatch, caplog):
+    monkeypatch.setattr(decoding, "_CHUNK_TOKENS", 8)
+    monkeypatch.setattr(decoding, "_LEAST_CHUNK", 8)
+    model, fast = pair("llama")
+    compare(model, fast, prompts(model, [4]))
+    with caplog.at_level(logging.INFO, "gemmsmith"):
+        for length in (1, 2, 8, 9, 21, 100):
+            compare(model, fast, prompts(model, [length]), **DETAILS)
+    assert caplog.messages == []
+
+
+def test_a_sliding_window_fills_in_the_prompt_or_after_it(monkeypatch):
+    monkeypatch.setattr(decoding, "_CHUNK_TOKENS", 4)
+    monkeypatch.setattr(decoding, "_LEAST_CHUNK", 4)
+    model, fast = pair("gemma3_text")
+    for length in (2, 15):
+        compare(model, fast, prompts(model, [length]), **DETAILS)
+
+
+def test_beams_copy_only_what_they_do_not_share(monkeypatch):
+    spans, original = [], KvCache.copy
+
+    def record(cache, source, target, start, stop):
+        spans.append((start, stop))
+        original(cache, source, target, start, stop)
+
+    monkeypatch.setattr(KvCache, "copy", record)
+    model, fast = pair("llama")
+    compare(model, fast, prompts(model, [30]), num_beams=3, max_new_tokens=20)
+    assert spans[:2] == [(0, 30)] * 2
+    assert min(start for start, _ in spans[2:]) == 30 < max(start for start, _ in spans)
+
+
+def test_threads_share_the_model():
+    model, fast = pair("llama")
+    requests = [{**prompts(model, [n]), "max_new_tokens": 12} for n in range(2, 14)]
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda request: fast.generate(**request), requests))
+    assert_close(answers, [model.generate(**request) for request in requests])
+
+
+def test_changes_to_the_model_are_followed(monkeypatch):
+    model = build("gpt2")
+    fast, inputs = optimize(model), prompts(model, [1])
+    changes = [
+        lambda: None,
+        lambda: model.transformer.h[0].mlp.c_fc.weight.data.neg_(),
+        lambda: setattr(model.transformer.ln_f, "eps", 3.0),
+        lambda: monkeypatch.setattr(type(model.transformer.h[0].mlp), "forward", lambda _, x: x),
+    ]
+    for change in changes:
+        change()
+        compare(model, fast, inputs, max_new_tokens=3, **DETAILS)
+
+
+def test_16_bit_weights_are_read_as_f32():
+    model = build("t5").to(torch.bfloat16)
+    inputs, settings = prompts(model, [4]), {"max_new_tokens": 5, **DETAILS}
+    actual = optimize(model).generate(**inputs, **settings)
+    expected = copy.deepcopy(model).float().generate(**inputs, **settings)
+    assert_close(actual.scores, expected.scores, rtol=1e-3, atol=1e-3)
+
+
+def test_a_second_process_would_not_trace(tmp_path, caplog):
+    for _ in range(2):
+        caplog.clear()
+        model = build("gpt2")
+        with caplog.at_level(logging.INFO, "gemmsmith"):
+            compare(model, optimize(model, cache=tmp_path), prompts(model, [3]))
+    assert not [line for line in caplog.messages if line.startswith("tracing")]
+    other = build("gpt2", layer_norm_epsilon=0.5)
+    compare(other, optimize(other, cache=tmp_path), prompts(other, [3]), **DETAILS)
+
+
+def in_pytorch(model, fast, reason, **inputs):
+    expected = model.generate(**copy.deepcopy(inputs), max_new_tokens=4)
+    with pytest.warns(RuntimeWarning, match=f"generates in PyTorch: .*{reason}"):
+        actual = fast.generate(**inputs, max_new_tokens=4)
+    assert_close(getattr(actual, "sequences", actual), getattr(expected, "sequences", expected))
+
+
+@pytest.mark.parametrize(
+    ("reason", "more"),
+    [
+        ("output_hidden_states", {"output_hidden_states": True, "return_dict_in_generate": True}),
+        ("its own cache", {"cache": transformers.DynamicCache()}),
+        ("inputs_embeds", {"inputs_embeds": torch.arange(128.0).view(1, 4, 32).sin()}),
+        ("an assistant", {"prompt_lookup_num_tokens": 2}),
+    ],
+)
+def test_other_calls_run_in_pytorch(reason, more):
+    model, fast = pair("llama")
+    in_pytorch(model, fast, reason, **prompts(model, [4]), **more)
+
+
+def test_other_models_run_in_pytorch():
+    config = transformers.MambaConfig(vocab_size=WORDS, hidden_size=16, num_hidden_layers=1)
+    mamba = transformers.MambaForCausalLM(config).eval()
+    in_pytorch(mamba, optimize(mamba), "its cache|K/V cache", input_ids=torch.tensor([[5, 6, 7]]))
+
+
+@pytest.mark.parametrize(
+    ("reason", "activation"),
+    [
+        ("cannot trace", lambda x: x if x.sum() > 0 else -x),
+        ("none of its modules holds", torch.ones(()).mul),
+        ("forward hooks", torch.relu),
+    ],
+)
+def test_code_that_a_trace_would_not_follow_runs_in_pytorch(reason, activation):
+    model = build("gpt2")
+    del (mlp := model.transformer.h[0].mlp).act
+    mlp.act = activation
+    if reason == "forward hooks":
+        mlp.register_forward_hook(lambda _, __, y: -y)
+    in_pytorch(model, optimize(model), reason, **prompts(model, [3]))
+
+
+def test_a_token_or_position_out_of_range_is_an_error():
+    model, fast = pair("gpt2")
+    with pytest.raises(gemmsmith.CheckFailedError, match="index 96 is out of range"):
+        fast.generate(torch.tensor([[5, WORDS]]), max_new_tokens=1)
+    with pytest.raises(IndexError, match="index 128 is out of range"):
+        fast.generate(**prompts(model, [126]), min_new_tokens=5, max_new_tokens=5)
