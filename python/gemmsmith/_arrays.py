@@ -27,7 +27,8 @@ def bfloat16() -> np.dtype[Any]:
     """Importing it takes most of a second, so that waits until a model has this type."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:

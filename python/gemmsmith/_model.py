@@ -386,9 +386,9 @@ def compile(
     model may go on reading the weights' memory or files, which must then not change.
 
     A model with `?` sizes takes any, and is compiled for a bound when a call first needs that.
-    `shapes` fixes or names such sizes, as in {"x": "b, s, 48"}. `ranges` gives a named size its least
-    and greatest value, as in {"s": (1, 512)}; once all have one, the model is compiled now, and can
-    be saved. `bounds` lists the sizes that one is padded to, in place of the usual ones.
+    `shapes` fixes or names such sizes, as in {"x": "b, s, 48"}. `ranges` gives a named size its
+    least and greatest value, as in {"s": (1, 512)}; once all have one, the model is compiled now,
+    and can be saved. `bounds` lists the sizes that one is padded to, in place of the usual ones.
     """
     files = [("weights", path) for path in weight_files(weights)]
     settings = _settings(options) + _size_settings(shapes, ranges, bounds)

@@ -116,7 +116,7 @@ def test_a_range_is_compiled_at_once_and_saved_whole(log: Any, tmp_path: Path) -
         assert [info.ranges for info in each.parameters] == [{0: (1, 40)}, {0: (2, 8)}]
         for rows in range(1, 41):
             check(each, rows, 2 + rows % 7)
-        with pytest.raises(gemmsmith.InvalidArgumentError, match="n is 41 .* the range 1:40"):
+        with pytest.raises(gemmsmith.InvalidArgumentError, match=r"n is 41 .* the range 1:40"):
             check(each, 41)
     assert not log()
 
