@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -42,7 +43,9 @@ __all__ = [
     "from_torch",
     "jit",
     "load",
+    "load_torch",
     "optimize",
+    "save_torch",
 ]
 
 
@@ -97,16 +100,44 @@ def from_torch(
     return compiled
 
 
-def optimize(module: _Module, **options: Unpack[Options]) -> _Module:
+def optimize(module: _Module, *, skip_padding: bool = False, **options: Unpack[Options]) -> _Module:
     """A module that stands wherever `module` did, and runs compiled for any batch and length.
 
     It is an instance of the module's class, and shares all its state. On the CPU, a module with
-    16-bit weights keeps them so, but computes and answers as `module.float()` would.
+    16-bit weights keeps them so, but computes and answers as `module.float()` would. With
+    `skip_padding`, the tokens that `attention_mask` hides take no work, and their rows are zeros.
     """
     from gemmsmith._torch import optimized
 
-    twin: _Module = optimized.optimize(module, options)
+    twin: _Module = optimized.optimize(module, options, skip_padding)
     return twin
+
+
+def save_torch(
+    module: torch.nn.Module | Module,
+    folder: str | os.PathLike[str],
+    example_inputs: object,
+    *,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Writes a module's executable and weights, for `load_torch`, run-tool or the C API.
+
+    It serves calls like `example_inputs`, with every size that the Dims of `dynamic_shapes` allow.
+    A module from `optimize` or `from_torch` brings its own options.
+    """
+    from gemmsmith._torch import saving
+
+    saving.save(module, folder, *_as_call(example_inputs), dynamic_shapes, options)
+
+
+def load_torch(
+    folder: str | os.PathLike[str], *, device: str | None = None, threads: int | None = None
+) -> torch.nn.Module:
+    """Loads what `save_torch` wrote. It is native code: trust it as you would a shared library."""
+    from gemmsmith._torch.saved import SavedModule
+
+    return SavedModule(folder, device, threads)
 
 
 def export(
@@ -122,14 +153,12 @@ def export(
     """
     if (loaded := sys.modules.get("torch")) and isinstance(model, loaded.nn.Module):
         from gemmsmith._torch.export import Export
-        from gemmsmith._torch.optimized import original
+        from gemmsmith._torch.optimized import recipe
 
         if weight_argnums != ():
             raise InvalidArgumentError("weight_argnums is for JAX; a module's weights are its own")
-        module = original(model)
-        return Export(
-            module, *_as_call(example_inputs), dynamic_shapes, module is not model
-        ).exported
+        module, settings, _ = recipe(model)
+        return Export(module, *_as_call(example_inputs), dynamic_shapes, settings).exported
     if dynamic_shapes is not None:
         raise InvalidArgumentError("dynamic_shapes is for PyTorch; for JAX, use jax.export")
     from gemmsmith import _jax

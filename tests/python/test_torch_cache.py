@@ -172,6 +172,14 @@ def test_code_that_dynamo_does_not_follow_is_not_cached(hide, options, caplog):
     assert sum("is not cached" in line for line in caplog.messages) == 2
 
 
+def test_a_result_that_is_promised_to_be_constant_is_asked_for_again(options, traces):
+    scales = {"a": 2.0}
+    scale = torch.compiler.assume_constant_result(lambda name: scales[name])
+    for scales["a"], count in ((2.0, 1), (2.0, 1), (3.0, 2)):
+        assert_agrees(Function(lambda x: x * scale("a")), options)
+        assert traces() == count
+
+
 def test_a_transformer_and_its_guards_on_sizes(options, traces):
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16, "vocab_size": 9}
     for length, changes, count in [

@@ -143,6 +143,34 @@ def test_a_module_that_names_a_narrow_type_keeps_it():
     assert_close(gemmsmith.optimize(module, **CPU)(x), module(x))
 
 
+@pytest.mark.parametrize("by_position", [False, True])
+def test_skip_padding_gives_zeros_in_the_rows_of_padding(by_position):
+    module = bert()
+    fast = gemmsmith.optimize(module, skip_padding=True, **CPU)
+    for inputs in (batch(3, 16), batch(4, 5)):
+        actual, expected = (
+            fast(*inputs.values()) if by_position else fast(**inputs),
+            module(**inputs),
+        )
+        assert not inputs["attention_mask"].all()
+        assert_close(actual[0], expected[0] * inputs["attention_mask"][..., None])
+        assert_close(actual.pooler_output, expected.pooler_output)
+
+
+def test_skip_padding_leaves_a_decoder_of_the_same_length_alone():
+    sizes = {"vocab_size": len(WORDS), "d_model": 16, "d_kv": 8, "d_ff": 16, "num_heads": 2}
+    config = transformers.T5Config(num_layers=1, use_cache=False, **sizes)
+    module, inputs = transformers.T5Model(config).eval(), batch(3, 6)
+    inputs["decoder_input_ids"] = batch(3, 6)["input_ids"]
+    actual, expected = (
+        gemmsmith.optimize(module, skip_padding=True, **CPU)(**inputs),
+        module(**inputs),
+    )
+    assert_close(actual.last_hidden_state, expected.last_hidden_state)
+    states = expected.encoder_last_hidden_state * inputs["attention_mask"][..., None]
+    assert_close(actual.encoder_last_hidden_state, states)
+
+
 def test_only_modules_are_taken():
     with pytest.raises(gemmsmith.InvalidArgumentError, match=r"takes a torch\.nn\.Module"):
         gemmsmith.optimize(torch.sin)

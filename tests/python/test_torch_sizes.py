@@ -99,6 +99,7 @@ GUARDED = {
     "merge": lambda x, i, w: x.transpose(0, 1).reshape(-1, 3) * 2,
     "branch": lambda x, i, w: x + 1 if x.shape[1] > 3 else x[:, :2] - 1,
     "resize": lambda x, i, w: F.interpolate(x[:, None], scale_factor=1.5),
+    "fixed late": lambda x, i, w: F.interpolate(x[:, None] * x.shape[1], scale_factor=1.5),
     "pool": lambda x, i, w: F.adaptive_avg_pool2d(x[:, None], (2, 4)),
     "broadcast": lambda x, i, w: x[:, :1, 0] + i[:1] + i[:1, :1].T,
 }
@@ -133,12 +134,13 @@ def assert_agrees(compiled, function, sizes):
 
 @pytest.mark.filterwarnings("error:Gemmsmith")
 @pytest.mark.parametrize("name", FROM_ONE | FROM_FOUR)
-def test_one_trace_serves_random_sizes(name, traces):
+def test_one_trace_serves_random_sizes(name, traces, caplog):
     random.seed(name)
     function, least = (FROM_ONE[name], 1) if name in FROM_ONE else (FROM_FOUR[name], 4)
     sizes = [(random.randint(1, 5), random.randint(least, 20)) for _ in range(2)]
     assert_agrees(symbolic(function), function, [*sizes, (1, least), (4, 4)])
     assert len(traces()) == 1, traces()
+    assert not [line for line in caplog.messages if "serves no other size" in line]
 
 
 @pytest.mark.parametrize("name", GUARDED)

@@ -26,7 +26,7 @@ from gemmsmith import _progress
 from gemmsmith._arrays import Role
 from gemmsmith._errors import Error
 from gemmsmith._export import positional_names
-from gemmsmith._torch import dynamo_guards, varying
+from gemmsmith._torch import dynamo_guards, padding, varying
 from gemmsmith._torch.compiled_graph import CompiledGraph, describe_input
 from gemmsmith._torch.fast_paths import following_eager_fast_paths
 from gemmsmith._torch.segment import MakeSegment
@@ -153,6 +153,7 @@ def _capture(
         _progress.step(f"tracing {type(call['module']).__name__}"),
         symbols.tracing(),
         following_eager_fast_paths(),
+        dynamo_guards.noting_constant_calls() as constant_calls,
         _narrow_tensors_as_f32() if widen else contextlib.nullcontext(),
         torch.set_grad_enabled(grad_enabled),
         torch._dynamo.config.patch(_SETTINGS | _UNBROKEN),
@@ -173,6 +174,9 @@ def _capture(
         traced, captured = output.graph_capture_output, output.backend_input
         if captured is not None:
             graph, examples = captured.graph_module, captured.example_inputs
+            if settings.skip_padding:
+                padding.zero_padded_rows(graph.graph, positional_names(call["module"].forward))
+                graph.recompile()
             symbols.settle(graph.graph)
             describe = functools.partial(_describe, call["module"], settings.context)
             state = TracingContext(captured.fake_mode)
@@ -180,7 +184,9 @@ def _capture(
             with torch._guards.tracing(state):
                 compiled = CompiledGraph(graph, examples, make_segment, True, describe)
         # Lowering has added to these.
-        guards = dynamo_guards.translate(function.__code__, traced.output_graph, call)
+        guards = dynamo_guards.translate(
+            function.__code__, traced.output_graph, call, constant_calls
+        )
         if captured is not None:
             function.__globals__[captured.backend_id] = compiled
             # Weak references to the module's tensors would stop torch.utils.swap_tensors.

@@ -1,17 +1,23 @@
 """Turns the guards that Dynamo has collected into reads and checks."""
 
+import contextlib
 import enum
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo import guards as dynamo
 from torch._dynamo import source as sources
+from torch._dynamo.variables import functions
 from torch._guards import ChainedSource, Guard, Source
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from gemmsmith._torch.guards import LIBRARIES, A, B, Conditions, Guards, Variables
+
+# A function, and Dynamo's variables for its arguments, its keyword arguments and its result.
+ConstantCall = tuple[Any, Sequence[Any], dict[str, Any], Any]
 
 # `Guards` checks PyTorch's global state itself, and no backward pass runs.
 _NEEDLESS = (
@@ -45,6 +51,8 @@ _PLAIN = (bool, int, float, str, bytes, type(None), torch.dtype, torch.device, t
 def _is_plain(value: Any) -> bool:
     if type(value) in (tuple, list, set, frozenset, torch.Size):
         return all(map(_is_plain, value))
+    if type(value) is slice:
+        return _is_plain((value.start, value.stop, value.step))
     return type(value) in _PLAIN
 
 
@@ -141,8 +149,6 @@ class _Translator:
         if isinstance(value, types.MethodType | types.MethodWrapperType):  # Each read makes one.
             return False
         if kind == "CLOSURE_MATCH" and type(value) is types.FunctionType:
-            if hasattr(value, "_dynamo_marked_constant"):
-                return False  # Dynamo has called it, and has no guards on what it read.
             read = self.conditions.read(f"{A}.__code__", read)
         self.conditions.check(read, "same")
         return True
@@ -161,6 +167,20 @@ class _Translator:
             self.conditions.check(read, "same")
         return True
 
+    def add_constant_call(self, call: ConstantCall) -> bool:
+        """Returns whether it could."""
+        function, args, kwargs, result = call
+        read = next((read for read, value in self._sources.values() if value is function), None)
+        parts = [*args, *kwargs.values(), result]
+        if read is None or not all(x.is_python_constant() for x in parts):
+            return False
+        *given, answer = (x.as_python_constant() for x in parts)
+        if not (_is_plain(answer) and all(type(x) in (bool, int, str, type(None)) for x in given)):
+            return False
+        keywords = dict(zip(kwargs, given[len(args) :], strict=True))
+        self._check(f"lambda: {A}(*{given[: len(args)]}, **{keywords})", "promised", read)
+        return True
+
     def add_the_rest(self) -> None:
         """The guards on symbolic sizes and on global state, and the orders of dicts."""
         for source in self._graph.guard_on_key_order:
@@ -176,13 +196,32 @@ class _Translator:
             self._check(expression, "equal")
 
 
-def translate(code: types.CodeType, graph: Any, variables: Variables) -> Guards:
+@contextlib.contextmanager
+def noting_constant_calls() -> Iterator[list[ConstantCall]]:
+    """Dynamo runs a function marked `assume_constant_result`, with no guards on what it reads."""
+    calls: list[ConstantCall] = []
+    original = functions.invoke_and_store_as_constant
+
+    def invoke(tx: Any, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        calls.append((function, args, kwargs, result := original(tx, function, name, args, kwargs)))
+        return result
+
+    with mock.patch.object(functions, "invoke_and_store_as_constant", invoke):
+        yield calls
+
+
+def translate(
+    code: types.CodeType, graph: Any, variables: Variables, constant_calls: Sequence[ConstantCall]
+) -> Guards:
     """For the graph of a function with this code, and the call that was traced."""
     scope = {**SYMPY_INTERP, **dynamo._get_closure_vars(), "G": graph.global_scope}
     translator = _Translator(graph, variables, scope)
     others = [g for g in sorted(graph.guards, key=Guard.sort_key) if not translator.add(g)]
     translator.add_the_rest()
     conditions = translator.conditions
+    if not all(map(translator.add_constant_call, constant_calls)):
+        scope["assume_constant_result"] = True  # No other process has this name.
+        conditions.check(conditions.read("assume_constant_result"), "equal")
     if others:
         with torch._C._AutoDispatchBelowADInplaceOrView():
             hold: Callable[[Variables], bool] = _Checker(code, graph, others).hold

@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import io
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +19,13 @@ from torch.utils import _pytree as pytree
 from gemmsmith._arrays import Array, bfloat16
 from gemmsmith._errors import Error
 from gemmsmith._export import Exported
-from gemmsmith._torch import symbols
+from gemmsmith._torch import padding, symbols
 from gemmsmith._torch.convert import MOST_INLINE_ELEMENTS, check_tensor, lower, refusal
 from gemmsmith._torch.decompositions import tracing_table
 from gemmsmith._torch.exported_sizes import ExportedSizes
 from gemmsmith._torch.graph import Graph, Value
-from gemmsmith._torch.trace import is_narrow, wide_stand_in
+from gemmsmith._torch.sizes import same
+from gemmsmith._torch.trace import Settings, is_narrow, wide_stand_in
 from gemmsmith._torch.tracing import tracing
 from gemmsmith._torch.varying import is_fixed, read_dynamic_shapes
 
@@ -105,10 +107,19 @@ def _trace(
         return program.run_decompositions(tracing_table()), sizes
 
 
+def _without_padding(result: Any, mask: Value) -> Any:
+    is_rows = isinstance(result, Value) and padding.has_a_row_per_token(result, mask.shape)
+    if not (is_rows and same(result.shape[0], mask.shape[0])):
+        return result
+    return mask.compare("NE", 0).broadcast(result.shape, [0, 1]).select(result, 0)
+
+
 class _Function:
     """A program's ops as StableHLO. `own` has the module's true tensors, by name."""
 
-    def __init__(self, program: Any, call: _Call, own: Mapping[str, torch.Tensor]) -> None:
+    def __init__(
+        self, program: Any, call: _Call, own: Mapping[str, torch.Tensor], skip_padding: bool
+    ) -> None:
         signature = program.graph_signature
         own = {**program.constants, **program.state_dict, **own}
         self.changed = [s.target for s in signature.output_specs if s.kind in _CHANGES]
@@ -144,6 +155,8 @@ class _Function:
         outputs = torch.fx.node.map_arg(program.graph.output_node().args[0], self._values.get)
         pairs = list(zip(signature.output_specs, outputs, strict=True))
         self.outputs = [value for spec, value in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        if skip_padding and (mask := self.arguments.get(padding.MASK)):
+            self.outputs = [_without_padding(value, mask) for value in self.outputs]
         self.results = [
             value if isinstance(value, Value) else self.graph.size(value)
             for value in self.outputs
@@ -173,13 +186,11 @@ class _Function:
         return self.graph.finish(self.arguments, self.results, guards=guards)
 
 
-def _convert(
-    program: Any, sizes: ExportedSizes, call: _Call, own: Mapping[str, torch.Tensor]
-) -> _Function:
+def _settled(convert: Callable[[Any], _Function], program: Any, sizes: ExportedSizes) -> _Function:
     """A lowering may fix a symbol that earlier ones left open, so those are then done again."""
     while True:
         before = sizes.formulas()
-        function = _Function(program, call, own)
+        function = convert(program)
         if sizes.formulas() == before:
             return function
 
@@ -187,8 +198,7 @@ def _convert(
 class Export:
     """The function takes the weights, the buffers that a call changes, and then the inputs.
 
-    It returns the module's tensors, and then the new value of each argument that it changes. With
-    `widen`, it computes in f32 from the 16-bit tensors on the CPU.
+    It returns the module's tensors, and then the new value of each argument that it changes.
     """
 
     def __init__(
@@ -196,11 +206,11 @@ class Export:
         module: torch.nn.Module,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        dynamic_shapes: object = None,
-        widen: bool = False,
+        dynamic_shapes: object,
+        settings: Settings,
     ) -> None:
         own: dict[str, torch.Tensor] = {}
-        if widen:
+        if settings.widen:
             own = dict(module.named_parameters(remove_duplicate=False))
             own |= dict(module.named_buffers(remove_duplicate=False))
             stand_ins = {id(x): wide_stand_in(x) if is_narrow(x) else x for x in own.values()}
@@ -213,7 +223,10 @@ class Export:
             if not any(call.declared):
                 raise
             program, sizes = _trace(module, call, from_one=False)
-        self.function = function = _convert(program, sizes, call, own)
+        convert = functools.partial(
+            _Function, call=call, own=own, skip_padding=settings.skip_padding
+        )
+        self.function = function = _settled(convert, program, sizes)
         sizes.check_that_they_vary()
         self.result_structure = program.call_spec.out_spec
 
@@ -221,7 +234,7 @@ class Export:
         for ones in sizes.that_cannot_be_one():
             with contextlib.suppress(Error):
                 program, others = _trace(module, call, from_one=True, ones=ones)
-                if _convert(program, others, call, own).text() == function.text():
+                if _settled(convert, program, others).text() == function.text():
                     sizes.allow(others, ones)
 
         named = zip(function.leaf_names, sizes.spelt_shapes(), strict=True)

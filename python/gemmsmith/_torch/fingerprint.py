@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 _BY_REPR = (
-    *(bool, int, float, complex, str, bytes, type(None), range, types.EllipsisType),
+    *(bool, int, float, complex, str, bytes, type(None), range, slice, types.EllipsisType),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )

@@ -42,10 +42,13 @@ class Read(NamedTuple):
 
 
 class Check(NamedTuple):
-    """A read must give the same object as it did for the trace, an equal one, or a like tensor."""
+    """A read must give the same object as it did for the trace, an equal one, or a like tensor.
+
+    One that is "promised" gives a function whose result is said never to change within a process.
+    """
 
     read: int
-    test: Literal["same", "equal", "tensor"]
+    test: Literal["same", "equal", "tensor", "promised"]
     free_sizes: tuple[int, ...] = ()  # The dimensions in which a tensor may differ.
     free_strides: tuple[int, ...] = ()
 
@@ -168,7 +171,7 @@ class Guards:
             if check.test == "tensor":
                 flags = value.requires_grad, value.is_neg(), value.is_conj()
                 value = type(value), value.dtype, value.device, flags, check.view(value)
-            result.add(value)
+            result.add(value() if check.test == "promised" else value)
         return result
 
     def _as_traced(self, work: Callable[[Variables], _T], variables: Variables) -> _T:
@@ -211,6 +214,8 @@ class Guards:
 
     @staticmethod
     def _expect(check: Check, value: Any) -> Any:
+        if check.test == "promised":
+            return None
         if check.test == "tensor":
             sizes, strides = check.view(value)
             return TensorGuards(value, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides])
@@ -285,6 +290,8 @@ class Guards:
 
         tensors = []
         for check, expected in pairs:
+            if check.test == "promised":
+                continue
             if check.read in self._covered and (check.test != "equal" or _is_immutable(expected)):
                 continue
             value = evaluate(check.read)

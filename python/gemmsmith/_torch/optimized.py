@@ -29,9 +29,11 @@ def _is_being_traced() -> bool:
 class _State:
     """What a twin has of its own."""
 
-    def __init__(self, module: torch.nn.Module, options: Options) -> None:
-        self.module, self.options = module, options
-        settings = Settings(leading=_LEADING_SIZES, widen=True, forward=True)
+    def __init__(self, module: torch.nn.Module, options: Options, skip_padding: bool) -> None:
+        self.module, self.options, self.skip_padding = module, options, skip_padding
+        settings = Settings(
+            leading=_LEADING_SIZES, widen=True, forward=True, skip_padding=skip_padding
+        )
         self.compiled = compiled = Module(module, settings, options)
 
         @functools.wraps(module.forward)  # Libraries read its signature.
@@ -46,7 +48,9 @@ class _State:
     def generate(self) -> Any:
         from gemmsmith._torch.generation.generator import Generator  # It imports transformers.
 
-        with_options = functools.partial(optimize, options=self.options)
+        with_options = functools.partial(
+            optimize, options=self.options, skip_padding=self.skip_padding
+        )
         generator = Generator(self.module, with_options, self.options)
         return functools.update_wrapper(generator, self.module.generate, updated=())
 
@@ -77,7 +81,8 @@ class Optimized(torch.nn.Module):
         return state.compiled.models + steps
 
     def __reduce_ex__(self, _protocol: SupportsIndex) -> tuple[Any, ...]:
-        return optimize, (self._gemmsmith.module, self._gemmsmith.options)
+        state = self._gemmsmith
+        return optimize, (state.module, state.options, state.skip_padding)
 
 
 def _generates(kind: type[torch.nn.Module]) -> bool:
@@ -110,7 +115,13 @@ def original(module: torch.nn.Module) -> torch.nn.Module:
     return module._gemmsmith.module if isinstance(module, Optimized) else module
 
 
-def optimize(module: torch.nn.Module, options: Options) -> Any:
+def recipe(module: Any) -> tuple[Any, Settings, Options]:
+    """The plain module, and how it was compiled if `optimize` or `from_torch` made this one."""
+    compiled = module._gemmsmith.compiled if isinstance(module, Optimized) else module
+    return compiled.recipe if isinstance(compiled, Module) else (module, Settings(), {})
+
+
+def optimize(module: torch.nn.Module, options: Options, skip_padding: bool = False) -> Any:
     if not isinstance(module, torch.nn.Module):
         raise InvalidArgumentError(
             f"optimize takes a torch.nn.Module, not a {type(module).__name__}; for a pipeline, "
@@ -119,5 +130,5 @@ def optimize(module: torch.nn.Module, options: Options) -> Any:
     module = original(module)
     twin = object.__new__(_twin_class(type(module)))
     object.__setattr__(twin, "__dict__", vars(module))
-    object.__setattr__(twin, "_gemmsmith", _State(module, options))
+    object.__setattr__(twin, "_gemmsmith", _State(module, options, skip_padding))
     return twin

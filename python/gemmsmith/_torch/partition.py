@@ -4,6 +4,7 @@ Each run of ops that have lowerings becomes a Segment. PyTorch keeps the other o
 that is returned or that such an op reads, which thus stays a view of the same memory.
 """
 
+import contextlib
 import functools
 import operator
 import warnings
@@ -111,6 +112,10 @@ def _spell_shapes(arguments: Sequence[Value]) -> tuple[tuple[int, str], ...]:
     return tuple((i, ",".join(map(spell, shape))) for i, shape in varying)
 
 
+class _SymbolFixedError(Exception):
+    """What has been lowered so far has a `?` for a size that is now known."""
+
+
 class Partitioner:
     """Writes a graph that takes and returns what `source` does, and calls segments.
 
@@ -142,10 +147,13 @@ class Partitioner:
     def run(self) -> torch.fx.GraphModule:
         """A lowering may fix a symbol that earlier ones left open, so those are then done again."""
         while True:
-            before = self._known_symbols()
-            graph = self._divide()
-            if self._known_symbols() == before:
-                return torch.fx.GraphModule(self._source, graph)
+            self._symbols_at_start = self._known_symbols()
+            with contextlib.suppress(_SymbolFixedError):
+                return torch.fx.GraphModule(self._source, self._divide())
+
+    def _check_symbols(self) -> None:
+        if self._known_symbols() != self._symbols_at_start:
+            raise _SymbolFixedError
 
     def _known_symbols(self) -> list[object]:
         return [sizes.formula(sizes.plain(number)) for _, number, _ in self._symbols.values()]
@@ -165,6 +173,7 @@ class Partitioner:
                 run = []
             elif node.op != "get_attr" and not self._is_lazy(node):
                 run.append(node)
+        self._check_symbols()
         return self._graph
 
     def _is_lazy(self, node: Node) -> bool:
@@ -251,6 +260,7 @@ class Partitioner:
         taken = list(map(arguments.__getitem__, inputs))
         given = list(map(self._in_pytorch, inputs))
         scalars: dict[Any, Value] = {}
+        self._check_symbols()
         for symbol, is_size in graph.symbol_arguments(taken).items():
             number = self._symbols[symbol][1]
             # Shapes can follow only from shapes, so a size comes as the length of an unread vector.
@@ -262,6 +272,7 @@ class Partitioner:
                 given.append(self._graph.call_function(torch.tensor, (self._number(number),)))
             described.append(("size", "call"))
 
+        self._check_symbols()
         devices = (node.meta["val"].device for node in [*inputs, *escaping])
         signature = Signature(
             mlir=graph.finish(

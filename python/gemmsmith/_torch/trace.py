@@ -21,6 +21,7 @@ class Settings:
     leading: int = 0  # So many of each argument's first sizes are symbols from the first trace.
     widen: bool = False  # Whether 16-bit tensors on the CPU are read as f32.
     forward: bool = False  # Whether to call `forward`, and so to skip the module's own hooks.
+    skip_padding: bool = False  # Whether the results have zeros in the rows of padded tokens.
 
     def callee(self, module: Any) -> Any:
         return module.forward if self.forward else module
