@@ -8,6 +8,7 @@
 #include "passes/attention/attention.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/batch_small_ops.h"
+#include "passes/encodings/encode_weights.h"
 #include "passes/fuse_baddbmm.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fusion/fuse_loops.h"
@@ -66,6 +67,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   if (environment.target != nullptr && !environment.target->capabilities().fused_attention) {
     add("fuse-baddbmm", kOptional, FuseBaddbmm);
   }
+  add(kEncodeWeights, kOptional, EncodeWeights);
   add("fuse-epilogues", kOptional, FuseEpilogues);
   steps.push_back({"insert-contiguous", kRequired,
                    CreateFunctionPass("insert-contiguous", [=](FuncOp function) {

@@ -41,6 +41,9 @@ constexpr double kScatteredB = 1.25;
 constexpr double kUnpackedB = 1.01;
 constexpr double kUnusualPanel = 1.03;
 constexpr double kUnpreparedWeight = 1.04;
+// For 5 to 16 rows, a narrow weight is up to a quarter faster in another form. That is not worth
+// the second copy that it would take beside the other sizes of a model.
+constexpr double kUnsharedNarrowWeight = 1.5;
 
 // Sums `tile(rows, columns)` over the whole and the partial tiles of a matrix.
 template <typename Cost>
@@ -314,6 +317,13 @@ class Search {
       if (vectors != UsualVectors(cpu_)) cycles *= kUnusualPanel;
     } else if (problem_.b().constant() || problem_.a().constant()) {
       cycles *= kUnpreparedWeight;
+    }
+    const auto is_narrow_weight = [&](const proto::MatrixLayout& layout) {
+      return layout.constant() && ByteWidth(layout.type()) < width_;
+    };
+    if ((is_narrow_weight(problem_.a()) || is_narrow_weight(problem_.b())) &&
+        (gemm.b() != GeneratedGemm::PREPACKED || vectors != UsualVectors(cpu_))) {
+      cycles *= kUnsharedNarrowWeight;
     }
 
     if (gemm.a() == GeneratedGemm::PACKED) cycles += 50 + m * k * CopyCycles(a) * (1 + n / 512);
