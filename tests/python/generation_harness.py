@@ -52,6 +52,7 @@ ARCHITECTURES = {
             "max_source_positions": 10,
             "max_target_positions": 64,
             "begin_suppress_tokens": [END],
+            "suppress_tokens": [PAD],  # Its generate fails on a sequence of nothing else.
         },
     ),
 }
