@@ -89,6 +89,8 @@ def importable(value: Any, info: TensorInfo | None = None) -> object:
 
     Python's own numbers and lists have no type, and take that of `info`.
     """
+    if type(value) is np.ndarray and value.itemsize != 2:  # A decoder passes dozens on each step.
+        return value
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
         return _native.as_bfloat16(array.view(np.uint16)) if is_bfloat16(array.dtype) else array
@@ -131,6 +133,8 @@ def _is_mutable(value: Any) -> bool:
 
 def writable(value: Any, info: TensorInfo) -> object:
     """Like `importable`, for an array that is about to receive the result `info`."""
+    if type(value) is np.ndarray and value.flags.writeable:
+        return importable(value)
     if not _is_mutable(value):
         raise InvalidArgumentError(
             f"{info.name} must be a writable array, which this {type(value).__name__} is not; "

@@ -85,7 +85,9 @@ def native_settings(settings: Settings) -> Settings:
     native = [setting for setting in settings if setting[0] != "cache"]
     named = "autotune_cache" in dict(settings) or os.environ.get("GEMMSMITH_CACHE_DIR")
     if (cache := cache_of(settings)) and not named:
-        native.append(("autotune_cache", str(cache.folder / "autotune")))
+        # A choice for another count of threads would be a miss with a warning, and be replaced.
+        threads = dict(settings).get("threads", "default")
+        native.append(("autotune_cache", str(cache.folder / "autotune" / f"threads-{threads}")))
     return native
 
 

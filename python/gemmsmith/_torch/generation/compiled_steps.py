@@ -7,16 +7,18 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from gemmsmith import _cache, _progress
 from gemmsmith._arrays import Role
-from gemmsmith._errors import Error
+from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._model import Model, Options
 from gemmsmith._torch.generation import step
 from gemmsmith._torch.generation.kv_cache import KvCache, Slot
 from gemmsmith._torch.generation.model_state import ModelState
 from gemmsmith._torch.generation.signature import CONTEXT, Form, Trace, slot_name
+from gemmsmith._torch.generation.traced_cache import empty_cache
 from gemmsmith._torch.segment import ReadOnly, Segment, Signature
 from gemmsmith._torch.tracing import LOCK
 
@@ -61,6 +63,7 @@ class Step:
         self._form, self._options = form, options
         self._weights = [tensors[name] for name in trace.weights]
         self._segments: dict[Extent, Segment] = {}
+        self._refusals: dict[Extent, str] = {}
 
     @property
     def models(self) -> list[Model]:
@@ -71,7 +74,13 @@ class Step:
         if extent not in self._segments:
             _log.info("a step of generation is compiled, since none served %s", extent)
             self._segments.setdefault(extent, self._segment(extent))
-        executable, model = self._segments[extent].prepare(self._weights)
+        if extent in self._refusals:
+            raise UntraceableError(self._refusals[extent])
+        try:
+            executable, model = self._segments[extent].prepare(self._weights)
+        except InvalidArgumentError as error:  # The compiler cannot pad some op.
+            self._refusals[extent] = str(error)
+            raise UntraceableError(str(error)) from None
         return model, [
             ReadOnly(self._weights[i]) for i in executable.rest if i < len(self._weights)
         ]
@@ -94,6 +103,10 @@ class CompiledSteps:
         self.model = model
         self._options = options
         self.state = state
+        self.device: torch.device = model.device
+        layers, config = empty_cache(model).layers, model.config.get_text_config(decoder=True)
+        self.windows = {x.sliding_window for x in layers if getattr(x, "is_sliding", False)}
+        self.positions: int | None = getattr(config, "max_position_embeddings", None)
         self._steps: dict[Form, list[Step]] = {}
         self._refusals: dict[Form, str] = {}
         self._spare_caches: list[KvCache] = []
@@ -161,7 +174,7 @@ class CompiledSteps:
                 return spare
         except IndexError:
             pass
-        return KvCache(slots, rows, capacity, self.model.device)
+        return KvCache(slots, rows, capacity, self.device)
 
     def return_cache(self, cache: KvCache) -> None:
         """The last one is kept for the next call, which then has no pages to fault in."""

@@ -1,7 +1,6 @@
 """Runs one call's sequences through the compiled steps, and keeps their cache in order."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -54,11 +53,10 @@ def _grown(size: int, needed: int) -> int:
     return size
 
 
-def _capacity(model: Any, rows: int, needed: int, has_encoder: bool) -> int:
-    roomy = model.device.type == "cpu" and not has_encoder
+def _capacity(steps: CompiledSteps, rows: int, needed: int, has_encoder: bool) -> int:
+    roomy = steps.device.type == "cpu" and not has_encoder
     capacity = _grown(max(_CACHE_TOKENS // rows * roomy, _LEAST_CAPACITY), needed)
-    config = model.config.get_text_config(decoder=True)
-    limit = getattr(config, "max_position_embeddings", None) or capacity
+    limit = steps.positions or capacity
     return min(capacity, limit) if needed <= limit else capacity
 
 
@@ -69,8 +67,8 @@ class Decoding:
     the first rows have one of each source, so that the prompts are read once.
     """
 
-    def __init__(self, steps: CompiledSteps, prompts: Prompts, windows: set[int]) -> None:
-        self._steps, self._prompts, self._windows = steps, prompts, windows
+    def __init__(self, steps: CompiledSteps, prompts: Prompts) -> None:
+        self._steps, self._prompts = steps, prompts
         count, copies = len(prompts.tokens), prompts.copies
         self._sources = count // copies
         self._context: list[Tensor] = []
@@ -80,13 +78,13 @@ class Decoding:
             self._rows = self._rows.reshape(copies, -1).T.reshape(-1)
         else:
             self._copies = copies
-            states = prompts.states.to(steps.model.device, activation_type(prompts.states))
+            states = prompts.states.to(steps.device, activation_type(prompts.states))
             mask = prompts.states_mask
             given = [states] if mask is None else [states, mask.to(states.device, torch.int64)]
             self._context = [x[::copies].contiguous() for x in given]
         self._cache_rows = _power_of_two(count // self._copies) * self._copies
         self._capacity = _capacity(
-            steps.model, self._cache_rows, prompts.max_length - 1, bool(self._context)
+            steps, self._cache_rows, prompts.max_length - 1, bool(self._context)
         )
         self.cache: KvCache | None = None
         self.length = 0  # Of what the cache holds.
@@ -119,7 +117,8 @@ class Decoding:
         for row in range(read, count):
             self.cache.copy(row % read, row, 0, length)
         if self._prompts.max_length > length + 1:
-            self._find(count, 1)
+            step, _, extent = self._find(count, 1)
+            step.prepare(extent)
         self._first = results[0][self._rows % read], results[1][self._rows % read]
 
     def start(self) -> tuple[Array, Array]:
@@ -175,7 +174,7 @@ class Decoding:
     def _chunk(self, rows: int) -> int:
         return min(max(_CHUNK_TOKENS // _power_of_two(rows), _LEAST_CHUNK), self._capacity)
 
-    def _find(self, rows: int, new: int) -> tuple[Step, Form, dict[str, int]]:
+    def _find(self, rows: int, new: int) -> tuple[Step, Form, Extent]:
         sizes = {"b": rows // self._copies, "q": new, "t": self.length + new}
         _, sizes["s"], width = self._context[0].shape if self._context else (0, 0, 0)
         form = Form(
@@ -183,23 +182,23 @@ class Decoding:
             prefill=new > 1,
             masked=self._prompts.mask is not None,
             positioned=self._positions is not None,
-            windows=frozenset(window for window in self._windows if self.length >= window),
+            windows=frozenset(window for window in self._steps.windows if self.length >= window),
             state_width=width,
             states_masked=len(self._context) > 1,
             copies=self._copies,
         )
-        return self._steps.find(form, sizes), form, sizes
-
-    def _step(self, tokens: Array, mask: Array, positions: Array | None) -> tuple[Array, Array]:
-        (rows, new), copies = tokens.shape, self._copies
-        step, form, sizes = self._find(rows, new)
         extent = Extent(
             _power_of_two(sizes["b"]),
             self._chunk(rows) if form.prefill else 1,
             self._capacity,
             _grown(_LEAST_CAPACITY, sizes["s"]),
         )
-        device = self._steps.model.device
+        return self._steps.find(form, sizes), form, extent
+
+    def _step(self, tokens: Array, mask: Array, positions: Array | None) -> tuple[Array, Array]:
+        (rows, new), copies = tokens.shape, self._copies
+        step, form, extent = self._find(rows, new)
+        device = self._steps.device
         stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
         if self._running is None or self._running[0] != (step, extent):
             model, unbound = step.prepare(extent)

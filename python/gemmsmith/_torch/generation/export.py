@@ -15,7 +15,7 @@ from gemmsmith._model import Options
 from gemmsmith._torch.export import to_numpy
 from gemmsmith._torch.generation import step
 from gemmsmith._torch.generation.compiled_steps import Extent, argument_shapes, one_bound
-from gemmsmith._torch.generation.generator import obstacle_in
+from gemmsmith._torch.generation.obstacles import obstacle_in_model
 from gemmsmith._torch.generation.signature import CONTEXT, Form
 from gemmsmith._torch.generation.tensors import activation_type, named_tensors
 
@@ -50,7 +50,7 @@ def _save_encoder(
 
 def export(model: Any, example: Tensor, folder: Path, length: int, options: Options) -> None:
     """For one sequence of up to `length` tokens. `example` is a source for the encoder."""
-    if obstacle := obstacle_in(model):
+    if obstacle := obstacle_in_model(model):
         raise Error(f"cannot export {type(model).__name__}'s generation: {obstacle}")
     folder.mkdir(parents=True, exist_ok=True)
     width, states = 0, 1

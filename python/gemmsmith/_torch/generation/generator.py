@@ -16,62 +16,18 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformers.generation import GenerationMixin, utils
+from transformers.generation import utils
 
 from gemmsmith._arrays import Array
 from gemmsmith._model import Model, Options
 from gemmsmith._torch.generation.compiled_steps import CompiledSteps, UntraceableError
 from gemmsmith._torch.generation.decoding import Decoding, Prompts
 from gemmsmith._torch.generation.model_state import ModelState
+from gemmsmith._torch.generation.obstacles import obstacle_in_call, obstacle_in_model
 from gemmsmith._torch.generation.search import Found, Search
-from gemmsmith._torch.generation.traced_cache import empty_cache
 from gemmsmith._torch.tracing import LOCK
 
-# A model that overrides one of these has a loop that is not the one in search.py.
-_LOOP = ("_sample", "_beam_search", "_prefill", "_update_model_kwargs_for_generation")
-_PLAIN_CACHES = (transformers.DynamicCache, transformers.StaticCache)
-
 _log = logging.getLogger("gemmsmith")
-
-
-def obstacle_in(model: Any) -> str | None:
-    """Why the model has no step that could be compiled, if that shows without tracing."""
-    for name in (*_LOOP, "_reorder_cache"):
-        if getattr(type(model), name, None) is not getattr(GenerationMixin, name, None):
-            return f"it has its own {name}"
-    causal = getattr(model.config, "is_causal", True)
-    if not (model._supports_default_dynamic_cache() and causal and empty_cache(model).layers):
-        return "it does not use transformers' K/V cache"
-    return None
-
-
-def _obstacle(model: Any, config: Any, given: Mapping[str, Any]) -> str | None:
-    """Why the compiled searches cannot serve a call, whose keywords for the model are `given`."""
-    if obstacle := obstacle_in(model):
-        return obstacle
-    if torch.is_autocast_enabled(model.device.type):
-        return "autocast is on"
-    for name in ("output_attentions", "output_hidden_states"):
-        if getattr(config, name) and config.return_dict_in_generate:
-            return f"the call asks for {name}"
-    if (cache := given.get("cache")) is not None:
-        if getattr(cache, "_is_user_defined", False):
-            return "the call brings its own cache"
-        own = getattr(cache, "self_attention_cache", cache)
-        if type(own) not in _PLAIN_CACHES[: 1 if config.return_dict_in_generate else 2]:
-            return f"the call asks for a {type(own).__name__}"
-    served = {"cache", "use_cache", "logits_to_keep", "attention_mask"}
-    if model.config.is_encoder_decoder:
-        # The encoder has read the others.
-        served |= {"encoder_outputs", "decoder_attention_mask", "decoder_position_ids"}
-        served |= {"inputs_embeds", model.main_input_name}
-    else:
-        served |= {"position_ids"}
-    for name, value in given.items():
-        is_table = not name.endswith(("mask", "ids")) or getattr(value, "ndim", 2) == 2
-        if value is not None and value is not False and not (name in served and is_table):
-            return f"the call has {name}"
-    return None
 
 
 def _table(tensor: Tensor | None, rows: int) -> Array | None:
@@ -211,6 +167,8 @@ class Generator:
 
     def _current_steps(self) -> CompiledSteps:
         if (steps := self._steps) is None or not steps.state.unchanged():
+            if obstacle := obstacle_in_model(self._model):
+                raise UntraceableError(obstacle)
             with LOCK:
                 state, steps = ModelState(self._model), self._steps
                 if steps is None or not steps.state.is_like(state):
@@ -228,12 +186,9 @@ class Generator:
         settings += [given.pop("generation_config"), given.pop("streamer", None)]
         given.pop("tokenizer", None)
         with contextlib.ExitStack() as stack:
-            if not (obstacle := _obstacle(model, config, given)):
+            if not (obstacle := obstacle_in_call(model, config, given)):
                 try:
-                    layers = empty_cache(model).layers
-                    windows = {x.sliding_window for x in layers if getattr(x, "is_sliding", False)}
-                    prompts = _prompts(model, tokens, keywords)
-                    decoding = Decoding(self._current_steps(), prompts, windows)
+                    decoding = Decoding(self._current_steps(), _prompts(model, tokens, keywords))
                     stack.callback(decoding.close)
                     decoding.prepare()
                 except UntraceableError as error:
