@@ -3,6 +3,7 @@
 import functools
 import warnings
 
+import tokenizers
 import torch
 import transformers
 from torch.testing import assert_close
@@ -76,6 +77,14 @@ def build(architecture, **changes):
             if weight.ndim > 1:
                 weight.normal_(std=0.25)
     return model
+
+
+def tokenizer():
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w3")
+    )
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="w0")
 
 
 def optimize(model, **options):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from generation_harness import END, WORDS, build, compare, optimize, pair, prompts
+from generation_harness import END, WORDS, build, compare, optimize, pair, prompts, tokenizer
 from torch.testing import assert_close
 
 import gemmsmith
@@ -229,6 +229,33 @@ def test_code_that_a_trace_would_not_follow_runs_in_pytorch(reason, activation):
     if reason == "forward hooks":
         mlp.register_forward_hook(lambda _, __, y: -y)
     in_pytorch(model, optimize(model), reason, **prompts(model, [3]))
+
+
+def test_an_encoder_with_no_lowering_runs_in_pytorch_beside_compiled_steps():
+    model = build("t5")
+    del (layer := model.encoder.block[0].layer[1].DenseReluDense).act
+    layer.act = lambda x: torch.fft.fft(x).real
+    with pytest.warns(RuntimeWarning, match="encodes in PyTorch"):
+        compare(model, optimize(model), prompts(model, [4]))
+
+
+def test_a_longer_sequence_gets_a_larger_cache(monkeypatch):
+    monkeypatch.setattr(decoding, "_CACHE_TOKENS", 4)
+    monkeypatch.setattr(decoding, "_LEAST_CAPACITY", 4)
+    model, fast = pair("llama")
+    for length in (4, 5):
+        compare(model, fast, prompts(model, [1]), min_new_tokens=length, max_new_tokens=length)
+
+
+def test_a_pipeline_generates_with_the_compiled_steps():
+    model = build("gpt2")
+    fast, settings = optimize(model), {"max_new_tokens": 5, "do_sample": False}
+    texts = [
+        transformers.pipeline("text-generation", each, tokenizer=tokenizer())("w5 w6", **settings)
+        for each in (model, fast)
+    ]
+    assert texts[0] == texts[1]
+    assert len(fast.gemmsmith_models) == 2
 
 
 def test_a_token_or_position_out_of_range_is_an_error():

@@ -7,11 +7,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import generation_harness
 import httpx2
 import pytest
-import tokenizers
-import transformers
-from generation_harness import WORDS, build, prompts
+from generation_harness import build, prompts
 
 from gemmsmith.__main__ import main
 
@@ -56,11 +55,7 @@ def test_kserve_answers_each_instance_of_a_batch(tmp_path, monkeypatch):
 
     from examples import kserve_predictor
 
-    words = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w3")
-    )
-    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="w0")
+    tokenizer = generation_harness.tokenizer()
     tokenizer.save_pretrained(tmp_path)
     (model := build("t5")).save_pretrained(tmp_path)
     monkeypatch.setattr(kserve_predictor, "MAX_BATCH", 2)

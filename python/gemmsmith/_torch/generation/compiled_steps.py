@@ -47,8 +47,13 @@ def argument_shapes(trace: Trace, rows: int, capacity: int) -> dict[str, list[in
 
 
 def one_bound(trace: Trace, extent: Extent) -> Any:
-    """The options that make one executable serve all of `extent`."""
+    """The options that make one executable serve `extent`, as far as the trace holds."""
     largest = dict(zip("bqts", extent, strict=True))
+    # A table of the model's own, such as a causal mask, may end before the cache does.
+    lengths = range(extent.capacity, 1, -1)
+    least = largest | {"q": min(extent.new_tokens, 2)}
+    largest["t"] = next((t for t in lengths if trace.holds(least | {"t": t})), extent.capacity)
+    largest["q"] = min(largest["q"], largest["t"])
     return {
         "ranges": {name: (1, largest[name]) for name in trace.symbols},
         "bounds": {name: [largest[name]] for name in trace.symbols},
@@ -104,6 +109,7 @@ class CompiledSteps:
         self._options = options
         self.state = state
         self.device: torch.device = model.device
+        self.runs_on_cpu = (options.get("device") or self.device.type) == "cpu"
         layers, config = empty_cache(model).layers, model.config.get_text_config(decoder=True)
         self.windows = {x.sliding_window for x in layers if getattr(x, "is_sliding", False)}
         self.positions: int | None = getattr(config, "max_position_embeddings", None)

@@ -54,7 +54,7 @@ def _grown(size: int, needed: int) -> int:
 
 
 def _capacity(steps: CompiledSteps, rows: int, needed: int, has_encoder: bool) -> int:
-    roomy = steps.device.type == "cpu" and not has_encoder
+    roomy = steps.runs_on_cpu and not has_encoder
     capacity = _grown(max(_CACHE_TOKENS // rows * roomy, _LEAST_CAPACITY), needed)
     limit = steps.positions or capacity
     return min(capacity, limit) if needed <= limit else capacity

@@ -19,6 +19,7 @@ from torch import Tensor
 from transformers.generation import utils
 
 from gemmsmith._arrays import Array
+from gemmsmith._errors import CheckFailedError, Error, NotFoundError, OutOfMemoryError
 from gemmsmith._model import Model, Options
 from gemmsmith._torch.generation.compiled_steps import CompiledSteps, UntraceableError
 from gemmsmith._torch.generation.decoding import Decoding, Prompts
@@ -130,7 +131,9 @@ class Generator:
                 return encoder
             if (fast := self._encoders.get(encoder)) is None:
                 with LOCK:
-                    fast = self._encoders.get(encoder) or optimize(encoder)
+                    fast = self._encoders.get(encoder) or self._or_pytorch(
+                        optimize(encoder), encoder
+                    )
                     self._encoders = {encoder: fast}
             return fast
 
@@ -159,11 +162,30 @@ class Generator:
         }
         return type(original.__name__, (original,), members)
 
-    def _warn(self, reason: str) -> None:
+    def _or_pytorch(self, fast: Any, encoder: Any) -> Any:
+        """Makes `fast` leave its calls to `encoder` once it has failed to compile."""
+        compiled = fast.forward
+
+        @functools.wraps(compiled)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return compiled(*args, **kwargs)
+            except (CheckFailedError, NotFoundError, OutOfMemoryError):
+                raise
+            except Error as error:
+                output = encoder.forward(*args, **kwargs)
+                self._warn(str(error), "encodes")
+                fast.forward = encoder.forward
+                return output
+
+        fast.forward = forward
+        return fast
+
+    def _warn(self, reason: str, verb: str = "generates") -> None:
         if reason not in self._warned:
             self._warned.add(reason)
             name = type(self._model).__name__
-            warnings.warn(f"{name} generates in PyTorch: {reason}", RuntimeWarning, stacklevel=2)
+            warnings.warn(f"{name} {verb} in PyTorch: {reason}", RuntimeWarning, stacklevel=2)
 
     def _current_steps(self) -> CompiledSteps:
         if (steps := self._steps) is None or not steps.state.unchanged():
