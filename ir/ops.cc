@@ -160,6 +160,11 @@ LogicalResult AttentionOp::verify() {
   return VerifyScalarFunction(*this, getInputs(), AccumulatorType(*this));
 }
 
+LogicalResult TrueRowsOp::verify() {
+  const auto type = TypeOf(getSizeMask()).clone({CountOf(getLengths()), CountOf(getSizeMask())});
+  return getType() == type ? success() : emitOpError() << "needs the result " << type;
+}
+
 LogicalResult EighOp::verify() {
   const mlir::RankedTensorType type = TypeOf(getMatrices());
   const llvm::ArrayRef<int64_t> shape = type.getShape();

@@ -53,7 +53,7 @@ def AttentionOp : Gemmsmith_Op<"attention", [AttrSizedOperandSegments, IsolatedF
     the keys, and says that a row's keys from that one on are masked.
 
     `key_mask` has the scores' shape, and is a broadcast of a padded function's mask (ir/padding.h)
-    along the keys. Where it is false a key does not exist, whatever K and V hold there.
+    along the keys, or of `true_rows`. Where it is false a key does not exist, whatever K and V hold there.
   }];
   let arguments = (ins Static:$query, Static:$key, Static:$value, Optional<Static>:$key_limit,
       Optional<Static>:$key_mask, Variadic<Static>:$inputs, StrAttr:$equation, StrAttr:$scores,
@@ -122,6 +122,18 @@ def AssertOp : Op<Gemmsmith_Dialect, "assert"> {
   let arguments = (ins 0DTensorOf<[I1]>:$condition, Variadic<0DTensorOf<[I64]>>:$values,
       StrAttr:$message);
   let assemblyFormat = "$message `(` operands `)` attr-dict `:` type(operands)";
+}
+
+def TrueRowsOp : Gemmsmith_Op<"true_rows"> {
+  let summary = "Tells a padded function how long each sequence of its batch is";
+  let description = [{
+    `result[b, s] = s < lengths[b] and size_mask[s]`, where `size_mask` is one of the function's
+    masks (ir/padding.h) and each length is at least 1. The ragged limits of the ops that follow
+    refer to these lengths.
+  }];
+  let arguments = (ins 1DTensorOf<[I32]>:$lengths, 1DTensorOf<[I1]>:$size_mask);
+  let results = (outs Static:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
 def YieldOp : Gemmsmith_Op<"yield", [Terminator, ParentOneOf<["GemmOp", "AttentionOp", "FusionOp"]>]> {

@@ -52,7 +52,8 @@ ValueLimits Decode(mlir::Attribute attribute, int64_t count) {
   for (size_t i = 0; i + kFieldsOfLimit <= fields.size(); i += kFieldsOfLimit) {
     const Limit x = {fields[i], fields[i + 1], static_cast<int>(fields[i + 2]), fields[i + 3]};
     if (x.inner > 0 && x.extent > 0 && count % x.inner == 0 && count / x.inner % x.extent == 0 &&
-        x.formula >= 0 && x.formula <= kMostFormulas && x.least >= 0 && x.least <= x.extent) {
+        x.formula >= Limit::kLength && x.formula <= kMostFormulas && x.least >= 0 &&
+        x.least <= x.extent) {
       limits.push_back(x);
     }
   }
@@ -101,26 +102,38 @@ void MarkSizeArgument(FuncOp function, unsigned index, SizeArgument size) {
       mlir::DenseI64ArrayAttr::get(function.getContext(), {size.formula, size.least}));
 }
 
-std::optional<Limit> LimitOfMask(Value mask) {
+ValueLimits LimitsOfMask(Value mask) {
   const std::optional<View> view = ResolveView(mask);
-  if (!view || view->offset != 0 || !ElementOf(mask).isInteger(1)) return std::nullopt;
+  if (!view || view->offset != 0 || !ElementOf(mask).isInteger(1)) return {};
   Value base = view->base;
   if (auto fusion = mlir::dyn_cast_or_null<FusionOp>(base.getParentBlock()->getParentOp());
       fusion && mlir::isa<mlir::BlockArgument>(base)) {
     const std::optional<View> outer = ResolveView(fusion->getOperand(NumberOf(base)));
-    if (!outer || !outer->IsWholeBase()) return std::nullopt;
+    if (!outer || !outer->IsWholeBase()) return {};
     base = outer->base;
   }
-  const std::optional<SizeArgument> size = AsSizeArgument(base);
-  const auto along = llvm::find(view->strides, 1);
-  if (!size || along == view->strides.end() ||
-      llvm::count(view->strides, 0) != std::ssize(view->strides) - 1) {
-    return std::nullopt;
-  }
-  const int64_t dimension = along - view->strides.begin();
-  const int64_t extent = view->shape[dimension];
-  return OnElements({1, extent, size->formula, std::min(size->least, extent)}, dimension,
-                    view->shape);
+  auto rows = base.getDefiningOp<TrueRowsOp>();
+  const Value line = rows ? rows.getSizeMask() : base;
+  const std::optional<SizeArgument> size = AsSizeArgument(line);
+  const auto dimension_of = [&](int64_t stride) {
+    return llvm::find(view->strides, stride) - view->strides.begin();
+  };
+  const int64_t rank = std::ssize(view->strides);
+  const bool has_sequences = rows && CountOf(rows.getLengths()) > 1;
+  if (!size || dimension_of(1) == rank ||
+      llvm::count(view->strides, 0) != rank - (has_sequences ? 2 : 1))
+    return {};
+  const int64_t extent = view->shape[dimension_of(1)];
+  const auto along = [&](int64_t stride, Limit limit) {
+    return OnElements(limit, dimension_of(stride), view->shape);
+  };
+  ValueLimits limits = {along(1, {1, extent, size->formula, std::min(size->least, extent)})};
+  if (rows) limits.push_back(along(1, Limit::Length(extent)));
+  if (!has_sequences) return limits;
+  const int64_t stride = CountOf(line);
+  if (stride == 1 || dimension_of(stride) == rank) return {};
+  limits.push_back(along(stride, Limit::Sequence(view->shape[dimension_of(stride)])));
+  return limits;
 }
 
 ValueLimits ReadLimits(Value value) {
@@ -174,12 +187,23 @@ Limit OnElements(Limit limit, int64_t dimension, llvm::ArrayRef<int64_t> shape) 
 void AppendNested(ValueLimits limits, Limits& to) {
   std::ranges::stable_sort(limits, std::greater(), &Limit::inner);
   for (const Limit& limit : limits) {
-    if (!to.empty() && to.rbegin()->inner() % limit.period() != 0) continue;
-    proto::Limit& added = *to.Add();
-    added.set_inner(limit.inner);
-    added.set_extent(limit.extent);
-    added.set_size(limit.formula);
-    added.set_least(limit.least);
+    const bool joins =
+        !to.empty() && to.rbegin()->inner() == limit.inner && to.rbegin()->extent() == limit.extent;
+    if (!joins) {
+      if (!to.empty() && to.rbegin()->inner() % limit.period() != 0) continue;
+      proto::Limit& added = *to.Add();
+      added.set_inner(limit.inner);
+      added.set_extent(limit.extent);
+      added.set_least(limit.extent);
+    }
+    proto::Limit& last = *to.rbegin();
+    last.set_least(std::min(last.least(), limit.least));
+    if (limit.is_ragged()) {
+      last.set_role(limit.formula == Limit::kLength ? proto::Limit::LENGTH
+                                                    : proto::Limit::SEQUENCE);
+    } else if (!last.has_size()) {
+      last.set_size(limit.formula);
+    }
   }
 }
 

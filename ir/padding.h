@@ -37,6 +37,13 @@ void MarkSizeArgument(mlir::func::FuncOp function, unsigned index, SizeArgument 
 
 // As proto/limit.proto describes it.
 struct Limit {
+  // In place of a formula, for the two limits that a `true_rows` op sets.
+  static constexpr int kSequence = -1;
+  static constexpr int kLength = -2;
+  static Limit Sequence(int64_t extent) { return {1, extent, kSequence, extent}; }
+  static Limit Length(int64_t extent) { return {1, extent, kLength, 1}; }
+
+  bool is_ragged() const { return formula < 0; }
   int64_t period() const { return inner * extent; }
   bool operator==(const Limit&) const = default;
 
@@ -49,9 +56,9 @@ struct Limit {
 // On a value's elements, in row-major order.
 using ValueLimits = llvm::SmallVector<Limit, 2>;
 
-// The limit that `mask` sets on its own elements, if it is a broadcast of a mask argument. It may
-// be in a fusion.
-std::optional<Limit> LimitOfMask(mlir::Value mask);
+// The limits that `mask` sets on its own elements, if it is a broadcast of a mask argument or of
+// `true_rows`. The first is then its size's. It may be in a fusion.
+ValueLimits LimitsOfMask(mlir::Value mask);
 
 // Of a function's argument, of what its return takes, or of an op's result. Limits that do not fit
 // the value are left out.
@@ -66,7 +73,8 @@ std::optional<std::pair<int64_t, Limit>> WithinDimension(Limit limit,
 // The reverse.
 Limit OnElements(Limit limit, int64_t dimension, llvm::ArrayRef<int64_t> shape);
 
-// Appends the limits, the outermost first, but for any that overlaps an earlier one.
+// Appends the limits, the outermost first, but for any that overlaps an earlier one. A ragged limit
+// joins a plain one in the same place.
 void AppendNested(ValueLimits limits, Limits& to);
 
 }  // namespace gemmsmith

@@ -16,6 +16,18 @@
 namespace gemmsmith {
 namespace {
 
+// Each limit is on the indices of its own letter.
+using LetterLimits = llvm::SmallVector<std::pair<char, Limit>>;
+
+LetterLimits ByLetter(const ValueLimits& limits, mlir::Value value, const Labels& labels) {
+  LetterLimits found;
+  for (const Limit& limit : limits) {
+    if (const auto within = WithinDimension(limit, ShapeOf(value)))
+      found.emplace_back(labels[within->first], within->second);
+  }
+  return found;
+}
+
 // The tensors of one op, addressed by letter. A run is letters that act as one dimension.
 class Tensors {
  public:
@@ -74,21 +86,22 @@ class Tensors {
   void SetBatch(const Labels& labels, Message& problem) {
     batch_ = Runs(labels);
     for (const Labels& run : batch_) problem.add_batch(Size(run));
-    DescribeLimits(labels, *problem.mutable_batch_limits());
+    // The items of a batch are handed out in runs of one length.
+    DescribeLimits(labels, *problem.mutable_batch_limits(), /*takes_length=*/false);
   }
 
   // Those of the result that lie in `run`, on the numbers that its letters give together.
-  void DescribeLimits(const Labels& run, Limits& to) const {
+  void DescribeLimits(const Labels& run, Limits& to, bool takes_length = true) const {
     ValueLimits limits;
-    for (const Limit& limit : ReadLimits(op_->getResult(0))) {
-      const auto within = WithinDimension(limit, views_.back().shape);
-      const size_t position = within ? run.find(labels_.back()[within->first]) : Labels::npos;
-      if (position == Labels::npos) continue;
-      limits.push_back(
-          OnElements(within->second, static_cast<int64_t>(position), sizes_.Shape(run)));
+    for (const auto& [letter, limit] : limits_) {
+      if (Has(run, letter) && (takes_length || limit.formula != Limit::kLength))
+        limits.push_back(
+            OnElements(limit, static_cast<int64_t>(run.find(letter)), sizes_.Shape(run)));
     }
     AppendNested(limits, to);
   }
+
+  void SetLimits(LetterLimits limits) { limits_ = std::move(limits); }
 
   // Describes the next tensor. A dimension of size 1 gets the stride that a dense matrix has.
   void DescribeNext(const Labels& rows, const Labels& columns, proto::MatrixLayout* layout) {
@@ -140,6 +153,7 @@ class Tensors {
 
   mlir::Operation* op_;
   StageAnalysis& stages_;
+  LetterLimits limits_;
   LabelSizes sizes_;
   std::vector<View> views_;
   std::vector<Labels> labels_;
@@ -172,6 +186,7 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   GS_ASSIGN_OR_RETURN(const Labels k, tensors.OneRun(Without(a, d)));
   DescribedProblem described{.operands = tensors.Operands()};
   proto::GemmProblem& problem = *described.problem.mutable_gemm();
+  tensors.SetLimits(ByLetter(ReadLimits(op), op, d));
   tensors.SetBatch(Without(d, m + n), problem);
   problem.set_m(tensors.Size(m));
   problem.set_n(tensors.Size(n));
@@ -198,15 +213,21 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   return described;
 }
 
-absl::Status DescribeTrueKeys(AttentionOp op, const Labels& keys,
+// Adds the sequence that ragged keys belong to, if any, to `on_result`.
+absl::Status DescribeTrueKeys(AttentionOp op, const Labels& keys, LetterLimits& on_result,
                               proto::AttentionProblem& problem) {
-  const std::optional<Limit> limit = LimitOfMask(op.getKeyMask());
-  const auto within = limit ? WithinDimension(*limit, ShapeOf(op.getKeyMask())) : std::nullopt;
-  if (!within || keys != Labels(1, op.getScores()[within->first]) || limit->least < 1) {
-    return absl::FailedPreconditionError("key_mask is not the mask of one size that is never 0");
+  ValueLimits own;
+  for (const auto& found :
+       ByLetter(LimitsOfMask(op.getKeyMask()), op.getKeyMask(), op.getScores().str())) {
+    if (keys == Labels(1, found.first)) own.push_back(found.second);
+    if (found.second.formula != Limit::kSequence || llvm::is_contained(on_result, found)) continue;
+    llvm::erase_if(on_result, [](const auto& other) { return other.second.is_ragged(); });
+    on_result.push_back(found);
   }
+  if (own.empty() || own[0].least < 1)
+    return absl::FailedPreconditionError("key_mask is not the mask of one size that is never 0");
   Limits one;
-  AppendNested({within->second}, one);
+  AppendNested(own, one);
   *problem.mutable_true_keys() = one[0];
   return absl::OkStatus();
 }
@@ -227,6 +248,9 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   GS_ASSIGN_OR_RETURN(const Labels summed, tensors.OneRun(Without(qkv[0], scores)));
   DescribedProblem described{.operands = tensors.Operands()};
   proto::AttentionProblem& problem = *described.problem.mutable_attention();
+  LetterLimits limits = ByLetter(ReadLimits(op), op, o);
+  if (op.getKeyMask()) GS_RETURN_IF_ERROR(DescribeTrueKeys(op, keys, limits, problem));
+  tensors.SetLimits(std::move(limits));
   tensors.SetBatch(Without(o, queries + features), problem);
   problem.set_queries(tensors.Size(queries));
   problem.set_keys(tensors.Size(keys));
@@ -235,7 +259,6 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   problem.set_scale(op.getScale().convertToDouble());
   problem.set_zero_masked_rows(op.getZeroMaskedRows());
   tensors.DescribeLimits(queries, *problem.mutable_query_limits());
-  if (op.getKeyMask()) GS_RETURN_IF_ERROR(DescribeTrueKeys(op, keys, problem));
   tensors.DescribeNext(queries, summed, problem.mutable_q());
   tensors.DescribeNext(keys, summed, problem.mutable_k());
   tensors.DescribeNext(keys, features, problem.mutable_v());

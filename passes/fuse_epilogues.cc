@@ -37,7 +37,7 @@ Followers FindFollowers(GemmOp gemm, const llvm::DenseMap<Operation*, size_t>& o
         waiting, [&](Operation* a, Operation* b) { return order.lookup(a) < order.lookup(b); });
     if (!IsElementwise(next) || !rewriter.RunTogether(gemm, next)) break;
     // A gemm that masks its padding would have to visit it.
-    if (AsSizeArgument(ViewBase(next->getOperand(0))) && ElementwiseKind(next) == kSelect) break;
+    if (ElementwiseKind(next) == kSelect && !LimitsOfMask(next->getOperand(0)).empty()) break;
     for (Value operand : next->getOperands()) {
       if (known.insert(operand).second && !SplatElement(operand)) ++inputs;
     }

@@ -24,7 +24,11 @@ constexpr uint8_t kNanByte = 0xFF;
 double TrueShare(const proto::Executable& program, const proto::Thunk& thunk, TrueSizes sizes) {
   double share = 1;
   const auto apply = [&](const proto::Limit& limit) {
-    share *= static_cast<double>(TrueSize(limit, sizes)) / static_cast<double>(limit.extent());
+    const bool is_ragged = limit.role() == proto::Limit::LENGTH && !sizes.lengths.empty();
+    const auto count = static_cast<int64_t>(is_ragged ? sizes.lengths.size() : 1);
+    double sum = 0;
+    for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(TrueSize(limit, sizes, i));
+    share *= sum / static_cast<double>(count * limit.extent());
   };
   if (thunk.has_kernel()) {
     for (const proto::KernelLaunch& launch : program.kernels(thunk.kernel()).launches()) {
@@ -58,7 +62,8 @@ void Executor::Start(const Program& program, const std::vector<void*>& addresses
   poisons_ = poisons;
 }
 
-absl::Status Executor::SetSizes(TrueSizes sizes) {
+absl::Status Executor::SetSizes(std::span<const int64_t> sizes) {
+  lengths_.clear();
   sizes_.assign(sizes.begin(), sizes.end());
   size_inputs_.assign(program_->blocks()[Program::kSizesBlock].bytes, 0);
   for (const proto::Entry::SizeInput& input : program_->entry().size_inputs()) {
@@ -167,6 +172,7 @@ absl::Status Executor::RunSteps(std::span<const Step> steps) {
 absl::Status Executor::RunStep(const Step& step) {
   if (!step.regions.empty()) return step.thunk->has_loop() ? RunLoop(step) : RunChoice(step);
   if (step.thunk->has_assertion()) return RunAssertion(step);
+  if (step.thunk->has_true_rows()) return RunTrueRows(step);
   absl::Status status;
   if (profile_ == nullptr) {
     status = Launch(step);
@@ -174,7 +180,7 @@ absl::Status Executor::RunStep(const Step& step) {
     const absl::StatusOr<double> seconds = stream_->Time([&] { return Launch(step); });
     if (seconds.ok())
       profile_->Record(step.thunk->info(), *seconds,
-                       TrueShare(program_->source(), *step.thunk, sizes_));
+                       TrueShare(program_->source(), *step.thunk, {sizes_, lengths_}));
     status = seconds.status();
   }
   if (status.ok()) return status;
@@ -213,6 +219,20 @@ absl::Status Executor::RunAssertion(const Step& step) {
   return absl::OutOfRangeError(message);
 }
 
+absl::Status Executor::RunTrueRows(const Step& step) {
+  const int64_t tokens = step.thunk->true_rows().tokens();
+  const int64_t sequences = step.thunk->true_rows().sequences();
+  lengths_.resize(sequences);
+  std::vector<uint8_t> line(tokens);
+  std::vector<uint8_t> rows(sequences * tokens);
+  GS_RETURN_IF_ERROR(stream_->Download(lengths_.data(), AddressOf(step.buffers[0]),
+                                       sequences * int64_t{sizeof(int32_t)}));
+  GS_RETURN_IF_ERROR(stream_->Download(line.data(), AddressOf(step.buffers[1]), tokens));
+  for (int64_t i = 0; i < sequences; ++i)
+    std::copy_n(line.begin(), std::clamp<int64_t>(lengths_[i], 0, tokens), &rows[i * tokens]);
+  return stream_->Upload(AddressOf(step.buffers[2]), rows.data(), std::ssize(rows));
+}
+
 absl::Status Executor::Launch(const Step& step) {
   buffers_.clear();
   for (const Step::Address& address : step.buffers) buffers_.push_back(AddressOf(address));
@@ -220,14 +240,14 @@ absl::Status Executor::Launch(const Step& step) {
   switch (thunk.kind_case()) {
     case proto::Thunk::kRoutine:
       return step.routine->RunWithin(*stream_, {buffers_.data(), buffers_.size() - 1},
-                                     buffers_.back(), sizes_);
+                                     buffers_.back(), {sizes_, lengths_});
     case proto::Thunk::kPack:
       return step.routine->Pack(*stream_, thunk.pack().operand(), buffers_[0], buffers_[1]);
     case proto::Thunk::kCopyBytes:
       return stream_->Copy(buffers_[1], buffers_[0], thunk.copy_bytes());
     default:
       for (const Kernel* kernel : step.kernels) {
-        GS_RETURN_IF_ERROR(kernel->LaunchWithin(*stream_, buffers_, sizes_));
+        GS_RETURN_IF_ERROR(kernel->LaunchWithin(*stream_, buffers_, {sizes_, lengths_}));
       }
       return absl::OkStatus();
   }

@@ -30,7 +30,7 @@ class Executor {
   void Start(const Program& program, const std::vector<void*>& addresses, bool poisons);
 
   // Gives the run its true sizes: a value for each of the entry's formulas.
-  absl::Status SetSizes(TrueSizes sizes);
+  absl::Status SetSizes(std::span<const int64_t> sizes);
 
   // A handle for each of the program's blocks. The caller fills in those that the steps use.
   std::vector<void*>& addresses() { return addresses_; }
@@ -61,6 +61,7 @@ class Executor {
   absl::Status RunLoop(const Step& step);
   absl::Status RunChoice(const Step& step);
   absl::Status RunAssertion(const Step& step);
+  absl::Status RunTrueRows(const Step& step);
   absl::Status Launch(const Step& step);
   DeviceAddress AddressOf(const Step::Address& address) const;
 
@@ -77,6 +78,7 @@ class Executor {
   const Program* program_;
   bool poisons_ = false;
   std::vector<int64_t> sizes_;
+  std::vector<int32_t> lengths_;
   std::string size_inputs_;
   std::unique_ptr<Stream> stream_;
   std::vector<void*> addresses_;

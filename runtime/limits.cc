@@ -4,27 +4,55 @@
 #include <utility>
 
 namespace gemmsmith {
+namespace {
 
-int64_t TrueSize(const proto::Limit& limit, TrueSizes sizes) {
-  if (limit.size() < 0 || limit.size() >= std::ssize(sizes)) return limit.extent();
-  return std::clamp<int64_t>(sizes[limit.size()], 0, limit.extent());
-}
-
-void Narrow(Runs& runs, int64_t inner, int64_t extent, int64_t size) {
-  if (size >= extent || inner < 1) return;
+template <typename SizeAt>
+void NarrowEach(Runs& runs, int64_t inner, int64_t extent, SizeAt size_at) {
   Runs narrower;
   for (const Stretch& run : runs) {
-    for (int64_t first = run.first; first < run.end() && size > 0; first += inner * extent) {
-      narrower.push_back({first, std::min(inner * size, run.end() - first)});
+    for (int64_t first = run.first; first < run.end(); first += inner * extent) {
+      const int64_t count = std::min(inner * size_at(first), run.end() - first);
+      if (count > 0) narrower.push_back({first, count});
     }
   }
   runs = std::move(narrower);
 }
 
+}  // namespace
+
+int64_t TrueSize(const proto::Limit& limit, TrueSizes sizes, int64_t sequence) {
+  int64_t size = limit.extent();
+  if (limit.has_size() && limit.size() >= 0 && limit.size() < std::ssize(sizes.formulas))
+    size = std::min(size, sizes.formulas[limit.size()]);
+  if (limit.role() == proto::Limit::LENGTH && !sizes.lengths.empty()) {
+    const bool is_known = sequence >= 0 && sequence < std::ssize(sizes.lengths);
+    size = std::min<int64_t>(size,
+                             is_known ? sizes.lengths[sequence] : std::ranges::max(sizes.lengths));
+  }
+  return std::max<int64_t>(size, 0);
+}
+
+int64_t SequenceOf(int64_t number, const Limits& limits) {
+  for (const proto::Limit& limit : limits) {
+    if (limit.role() == proto::Limit::LENGTH) break;
+    if (limit.role() == proto::Limit::SEQUENCE) return number / limit.inner() % limit.extent();
+  }
+  return kAnySequence;
+}
+
+void Narrow(Runs& runs, int64_t inner, int64_t extent, int64_t size) {
+  if (size < extent && inner > 0) NarrowEach(runs, inner, extent, [=](int64_t) { return size; });
+}
+
 Runs TrueRuns(int64_t count, const Limits& limits, TrueSizes sizes) {
   Runs runs = {{0, count}};
   for (const proto::Limit& limit : limits) {
-    Narrow(runs, limit.inner(), limit.extent(), TrueSize(limit, sizes));
+    if (limit.role() != proto::Limit::LENGTH || sizes.lengths.empty()) {
+      Narrow(runs, limit.inner(), limit.extent(), TrueSize(limit, sizes));
+      continue;
+    }
+    NarrowEach(runs, limit.inner(), limit.extent(),
+               [&](int64_t first) { return TrueSize(limit, sizes, SequenceOf(first, limits)); });
   }
   return runs;
 }

@@ -15,8 +15,13 @@ namespace gemmsmith {
 // Real models have a few dozen. It bounds the table of sizes that a tuner makes up.
 inline constexpr int kMostFormulas = 1 << 16;
 
-// The values of an entry's formulas in one run. With none, every size is at its bound.
-using TrueSizes = std::span<const int64_t>;
+// Of one run. With none, every size is at its bound.
+struct TrueSizes {
+  std::span<const int64_t> formulas;  // The values of the entry's.
+  std::span<const int32_t> lengths;   // Of each sequence of a ragged batch.
+};
+
+inline constexpr int64_t kAnySequence = -1;
 
 using Limits = google::protobuf::RepeatedPtrField<proto::Limit>;
 
@@ -29,7 +34,10 @@ struct Stretch {
 };
 using Runs = absl::InlinedVector<Stretch, 16>;  // In order, and none is empty.
 
-int64_t TrueSize(const proto::Limit& limit, TrueSizes sizes);
+int64_t TrueSize(const proto::Limit& limit, TrueSizes sizes, int64_t sequence = kAnySequence);
+
+// The sequence that the thing with this number belongs to, if one of the limits says.
+int64_t SequenceOf(int64_t number, const Limits& limits);
 
 // Keeps the numbers i with i / inner % extent < size. Each run must hold whole periods of that.
 void Narrow(Runs& runs, int64_t inner, int64_t extent, int64_t size);
@@ -42,7 +50,8 @@ int64_t CountOf(const Runs& runs);
 // How many of them there are when every size is at its least.
 int64_t FewestTrue(int64_t count, const Limits& limits);
 
-// The number at position `index` among those of runs that are equally long, as TrueRuns gives them.
+// The number at position `index` among those of runs that are equally long, as TrueRuns gives them
+// for limits with no LENGTH.
 inline int64_t NumberAt(const Runs& runs, int64_t index) {
   return runs.size() == 1 ? runs[0].first + index
                           : runs[index / runs[0].count].first + index % runs[0].count;

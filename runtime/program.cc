@@ -204,6 +204,10 @@ absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage st
     GS_RETURN_IF_ERROR(Require(step.buffers.size() == 2, "copy"));
   } else if (thunk.has_assertion()) {
     GS_RETURN_IF_ERROR(Require(!step.buffers.empty(), "assertion"));
+  } else if (thunk.has_true_rows()) {
+    const proto::Thunk::TrueRows& rows = thunk.true_rows();
+    GS_RETURN_IF_ERROR(Require(
+        step.buffers.size() == 3 && rows.sequences() > 0 && rows.tokens() > 0, "list of lengths"));
   } else {
     for (const proto::ThunkList* region : RegionsOf(thunk)) {
       GS_ASSIGN_OR_RETURN(step.regions.emplace_back(), Resolve(*region, stage));
@@ -222,6 +226,7 @@ absl::StatusOr<std::vector<Step>> Program::Resolve(const proto::ThunkList& list,
   int in_a_row = 0;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     const bool capturable = step->regions.empty() && !step->thunk->has_assertion() &&
+                            !step->thunk->has_true_rows() &&
                             (step->routine == nullptr || step->routine->capturable());
     step->capturable_steps = in_a_row = capturable ? in_a_row + 1 : 0;
   }

@@ -282,6 +282,13 @@ class Lowering {
     } else if (auto assertion = mlir::dyn_cast<AssertOp>(op)) {
       GS_ASSIGN_OR_RETURN(const std::vector<Ref> refs, OperandRefs(op));
       AddStep(refs, DescribeMove(op, "assert", 0), out).set_assertion(assertion.getMessage().str());
+    } else if (auto rows = mlir::dyn_cast<TrueRowsOp>(op)) {
+      GS_ASSIGN_OR_RETURN(std::vector<Ref> refs, OperandRefs(op));
+      refs.push_back(Define(rows));
+      proto::Thunk::TrueRows& sizes =
+          *AddStep(refs, DescribeMove(op, "true rows", 0), out).mutable_true_rows();
+      sizes.set_sequences(static_cast<int32_t>(ShapeOf(rows)[0]));
+      sizes.set_tokens(static_cast<int32_t>(ShapeOf(rows)[1]));
     } else if (IsTunable(op)) {
       LowerRoutine(op, out);
     } else if (!IsViewOp(op)) {

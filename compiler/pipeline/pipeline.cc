@@ -15,9 +15,9 @@
 #include "passes/layout/contiguous.h"
 #include "passes/legalize/legalize.h"
 #include "passes/normalise/normalise.h"
+#include "passes/padding/skip_padding.h"
 #include "passes/projections/fold_kv_projections.h"
 #include "passes/share_beams.h"
-#include "passes/skip_padding.h"
 
 namespace gemmsmith {
 namespace {
@@ -68,6 +68,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
     add("fuse-baddbmm", kOptional, FuseBaddbmm);
   }
   add(kEncodeWeights, kOptional, EncodeWeights);
+  add("skip-padding", kOptional, FindTrueRows);
   add("fuse-epilogues", kOptional, FuseEpilogues);
   steps.push_back({"insert-contiguous", kRequired,
                    CreateFunctionPass("insert-contiguous", [=](FuncOp function) {

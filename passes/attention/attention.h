@@ -39,7 +39,7 @@ void FitAttentionToDevice(mlir::func::FuncOp function, const PassEnvironment& en
 // attention ops, for the sweep to decompose in their turn. Returns true.
 bool DecomposeAttention(AttentionOp attention, Rewriter& rewriter);
 
-// The op's key_mask, with only the letters of the keys.
+// The op's key_mask, with only letters that both K and V have.
 Labeled KeyMaskOf(AttentionOp attention, GraphBuilder& builder);
 
 // An attention's tensors with their letters.

@@ -220,7 +220,7 @@ AttentionTensors::AttentionTensors(AttentionOp attention) : scores(attention.get
 Labeled KeyMaskOf(AttentionOp attention, GraphBuilder& builder) {
   const AttentionTensors tensors(attention);
   Labeled mask = Peel({attention.getKeyMask(), tensors.scores});
-  const Labels keys = Intersect(mask.labels, tensors.keys());
+  const Labels keys = Intersect(mask.labels, Intersect(tensors.key.labels, tensors.value.labels));
   for (const int64_t d : Positions(Without(mask.labels, keys), mask.labels))
     mask.value = builder.Slice(mask.value, d, 0, 1);
   return {builder.Reshape(mask.value, tensors.sizes().Shape(keys)), keys};

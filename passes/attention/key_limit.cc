@@ -42,31 +42,26 @@ bool MasksWhateverTheProduct(mlir::Block& body) {
 
 }  // namespace
 
-bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter) {
+Labels MaskedLetters(AttentionOp attention) {
+  const AttentionTensors tensors(attention);
+  const Labels keys = tensors.keys();
+  if (attention.getInputs().empty() || keys.size() != 1 ||
+      tensors.sizes().Product(keys) > INT32_MAX ||
+      !MasksWhateverTheProduct(attention.getScore().front())) {
+    return {};
+  }
+  Labels used;
+  for (Value input : attention.getInputs())
+    used = Union(used, Peel({input, tensors.scores}).labels);
+  return Has(used, keys[0]) ? Intersect(tensors.scores, used) : Labels();
+}
+
+Labeled KeyEnds(AttentionOp attention, GraphBuilder& builder) {
   const AttentionTensors tensors(attention);
   const LabelSizes sizes = tensors.sizes();
   const Labels keys = tensors.keys();
-  if (attention.getKeyLimit() || attention.getInputs().empty() || keys.size() != 1 ||
-      sizes.Product(keys) < kFewestKeys || sizes.Product(keys) > INT32_MAX ||
-      sizes.Product(tensors.queries()) < kFewestQueries ||
-      !MasksWhateverTheProduct(attention.getScore().front())) {
-    return false;
-  }
-  Labels used;
-  bool known_ahead = true;
-  for (Value input : attention.getInputs()) {
-    const Labeled source = Peel({input, tensors.scores});
-    used = Union(used, source.labels);
-    known_ahead &= rewriter.stages().Of(source.value) < rewriter.stages().Enclosing(attention);
-  }
-  if (!Has(used, keys[0]) ||
-      (!known_ahead && sizes.Product(Without(tensors.scores, used)) < kLeastSharing)) {
-    return false;
-  }
-  const Labels rows = Without(Intersect(tensors.scores, used), keys);
+  const Labels rows = Without(MaskedLetters(attention), keys);
   const Labels all = rows + keys;
-
-  GraphBuilder builder = rewriter.Before(attention);
   const auto reals = mlir::RankedTensorType::get(sizes.Shape(all), AccumulatorType(attention));
   const auto inputs = llvm::map_to_vector(attention.getInputs(), [&](Value input) {
     return builder.Arrange(Peel({input, tensors.scores}), all, sizes);
@@ -92,8 +87,25 @@ bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter) {
   const Value limit = builder.Apply(
       kSelect,
       {keeps_any, end, builder.Splat(TypeOf(end), static_cast<double>(sizes.Product(keys)))});
+  return {limit, rows};
+}
+
+bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter) {
+  const AttentionTensors tensors(attention);
+  const LabelSizes sizes = tensors.sizes();
+  const Labels masked = MaskedLetters(attention);
+  const bool known_ahead = llvm::all_of(attention.getInputs(), [&](Value input) {
+    return rewriter.stages().Of(Peel({input, tensors.scores}).value) <
+           rewriter.stages().Enclosing(attention);
+  });
+  if (attention.getKeyLimit() || masked.empty() || sizes.Product(tensors.keys()) < kFewestKeys ||
+      sizes.Product(tensors.queries()) < kFewestQueries ||
+      (!known_ahead && sizes.Product(Without(tensors.scores, masked)) < kLeastSharing)) {
+    return false;
+  }
+  GraphBuilder builder = rewriter.Before(attention);
   attention.getKeyLimitMutable().assign(
-      builder.Arrange({limit, rows}, Without(tensors.scores, keys), sizes));
+      builder.Arrange(KeyEnds(attention, builder), Without(tensors.scores, tensors.keys()), sizes));
   return true;
 }
 

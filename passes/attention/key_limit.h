@@ -7,6 +7,14 @@
 
 namespace gemmsmith {
 
+// The letters of the scores along which the op's masks vary. None if it cannot mask keys whatever
+// the product is.
+Labels MaskedLetters(AttentionOp attention);
+
+// For an op with such letters: one more than each row's last unmasked key, as i32. A row that keeps
+// no key needs them all.
+Labeled KeyEnds(AttentionOp attention, GraphBuilder& builder);
+
 // Adds ops that compute the op's `key_limit` from its masks, if it is large enough to gain. They
 // run in the masks' stage, so a constant mask is read once. Nothing is assumed of a mask's values.
 bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter);

@@ -42,6 +42,7 @@ std::vector<int64_t> SizesOf(const proto::Problem& problem,
                              int64_t (*choose)(const proto::Limit&)) {
   std::vector<int64_t> sizes;
   ForEachLimit(problem, [&](const proto::Limit& limit) {
+    if (!limit.has_size()) return;
     sizes.resize(std::max<size_t>(sizes.size(), limit.size() + 1));
     sizes[limit.size()] = std::max(sizes[limit.size()], choose(limit));
   });
@@ -96,7 +97,7 @@ absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
   if (smallest.sizes.empty()) return bench;
   smallest.operands = operands;
   GS_ASSIGN_OR_RETURN(smallest.check, CheckEveryElement(problem, smallest.operands,
-                                                        scalar_reference, smallest.sizes));
+                                                        scalar_reference, {smallest.sizes}));
   return bench;
 }
 
@@ -243,7 +244,7 @@ absl::StatusOr<TestBench::Trial> TestBench::RunAndCheck(Contender& contender,
   if (trial.failure) return trial;
   if (level_ >= kResetLevel) GS_RETURN_IF_ERROR(ResetOutputs(contender));
 
-  GS_ASSIGN_OR_RETURN(trial.seconds, RunOnce(contender, test.sizes));
+  GS_ASSIGN_OR_RETURN(trial.seconds, RunOnce(contender, {test.sizes}));
 
   if (level_ < kCheckLevel) return trial;
   GS_ASSIGN_OR_RETURN(trial.failure, CheckInputs(contender));
@@ -256,7 +257,7 @@ absl::StatusOr<TestBench::Trial> TestBench::Try(Contender& contender) {
   absl::StatusOr<Trial> trial = RunAndCheck(contender, usual_);
   if (trial.ok() && !trial->failure) {
     if (!timed_sizes_.empty()) {
-      GS_ASSIGN_OR_RETURN(trial->seconds, RunOnce(contender, timed_sizes_));
+      GS_ASSIGN_OR_RETURN(trial->seconds, RunOnce(contender, {timed_sizes_}));
     }
     return trial;
   }
@@ -306,7 +307,7 @@ absl::StatusOr<double> TestBench::Time(Contender& contender, int64_t runs) {
     for (size_t first = 0; first < addresses.size(); first += buffers.size()) {
       GS_RETURN_IF_ERROR(contender.loaded.routine->RunWithin(
           context_.stream(), std::span(addresses).subspan(first, buffers.size()),
-          contender.workspace->data(), timed_sizes_));
+          contender.workspace->data(), {timed_sizes_}));
     }
     return absl::OkStatus();
   }));

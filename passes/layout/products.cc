@@ -11,7 +11,8 @@ namespace gemmsmith {
 using mlir::Operation;
 
 bool NeedsDenseOperands(Operation* op) {
-  return mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, AssertOp, EighOp, FusionOp>(op) ||
+  return mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, AssertOp, EighOp, FusionOp, TrueRowsOp>(
+             op) ||
          op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 

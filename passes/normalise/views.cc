@@ -139,6 +139,36 @@ Value SimplifyConcatenate(stablehlo::ConcatenateOp concatenate, GraphBuilder& bu
   return builder.Arrange({smaller, used}, result.labels, SizesOf(result));
 }
 
+// Looks each distinct index up once.
+Value SinkThroughGather(stablehlo::GatherOp gather, GraphBuilder& builder) {
+  const stablehlo::GatherDimensionNumbersAttr numbers = gather.getDimensionNumbers();
+  if (!numbers.getOperandBatchingDims().empty()) return {};
+  Labeled indices = WithLetters(gather.getStartIndices());
+  llvm::SmallVector<int64_t> shape(ShapeOf(indices.value));
+  auto reshape = indices.value.getDefiningOp<stablehlo::ReshapeOp>();
+  if (reshape && !shape.empty() &&
+      ShapeOf(reshape.getOperand()) == llvm::ArrayRef(shape).drop_back())
+    indices = WithLetters(reshape.getOperand());
+  const Labeled source = Peel(indices);
+  const Labels results = LabelsOf(gather);
+  const auto batch = llvm::filter_to_vector(llvm::seq(RankOf(gather)), [&](int64_t d) {
+    return !llvm::is_contained(numbers.getOffsetDims(), d);
+  });
+  llvm::SmallVector<int64_t> smaller(ShapeOf(gather));
+  for (int64_t d = 0; d < RankOf(indices.value); ++d) {
+    if (d == numbers.getIndexVectorDim() || Has(source.labels, indices.labels[d])) continue;
+    shape[d] = smaller[batch[d > numbers.getIndexVectorDim() ? d - 1 : d]] = 1;
+  }
+  if (llvm::ArrayRef(smaller) == ShapeOf(gather)) return {};
+  LabelSizes sizes;
+  sizes.Add(indices.labels, llvm::ArrayRef(shape).take_front(indices.labels.size()));
+  const Value distinct = builder.Reshape(builder.Arrange(source, indices.labels, sizes), shape);
+  return builder.Create<stablehlo::BroadcastInDimOp>(
+      gather.getType(),
+      builder.CloneWith(gather, {gather.getOperand(), distinct}, smaller)->getResult(0),
+      Positions(results, results));
+}
+
 Value AbsorbTransposes(GemmOp gemm, GraphBuilder& builder) {
   GemmTensors tensors(gemm);
   bool changed = false;
@@ -161,6 +191,8 @@ Value SimplerView(Operation* op, GraphBuilder& builder) {
   if (auto concatenate = mlir::dyn_cast<stablehlo::ConcatenateOp>(op)) {
     return SimplifyConcatenate(concatenate, builder);
   }
+  if (auto gather = mlir::dyn_cast<stablehlo::GatherOp>(op))
+    return SinkThroughGather(gather, builder);
   if (auto gemm = mlir::dyn_cast<GemmOp>(op)) return AbsorbTransposes(gemm, builder);
   if (auto reshape = mlir::dyn_cast<stablehlo::ReshapeOp>(op)) {
     const Value input = reshape.getOperand();

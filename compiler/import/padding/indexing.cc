@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "compiler/import/padding/rules.h"
+#include "passes/rewriting/match.h"
 
 namespace gemmsmith::padding {
 namespace {
@@ -15,6 +16,7 @@ using Shape = llvm::SmallVector<int64_t>;
 using Values = llvm::SmallVector<Value>;
 
 constexpr int64_t kNone = -1;
+constexpr double kHuge = 0x1p62;  // Beyond any size.
 
 Value Clamp(PaddedGraph& graph, Value start, const Size& last) {
   return graph.Apply(kMaximum, graph.Apply(kMinimum, graph.ToIndex(start), last), 0);
@@ -240,7 +242,11 @@ Tensors Gather(PaddedGraph& graph, hlo::GatherOp op, const GivenSizes& given) {
     bounds[d] = extent.bound();
     if (is_kept) window.push_back(extent);
   }
-  if (llvm::any_of(lasts, [](const Size& last) { return last != INT64_MAX; })) {
+  // A constant that is always in range needs no clamp.
+  const auto greatest =
+      static_cast<int64_t>(std::clamp(SplatNumber(indices.value).value_or(kHuge), 0.0, kHuge));
+  if (llvm::any_of(lasts,
+                   [&](const Size& last) { return formulas.RangeOf(last).least < greatest; })) {
     const Values each =
         llvm::map_to_vector<6>(lasts, [&](const Size& last) { return graph.Spread(last, 1); });
     const llvm::ArrayRef<int64_t> shape = ShapeOf(indices.value);

@@ -30,9 +30,6 @@ absl::Status AttentionRoutine::RunWithin(Stream& stream, DeviceAddresses buffers
     ResetScratch(scratch(slot));
   }
   const Runs items = TrueRuns(BatchSize(plan_.batch()), problem_.batch_limits(), sizes);
-  const int64_t keys = problem_.has_true_keys()
-                           ? std::max<int64_t>(TrueSize(problem_.true_keys(), sizes), 1)
-                           : problem_.keys();
   Runs blocks;
   for (Stretch rest : TrueRuns(problem_.queries(), problem_.query_limits(), sizes)) {
     const int64_t size = plan_.block_queries();
@@ -47,16 +44,32 @@ absl::Status AttentionRoutine::RunWithin(Stream& stream, DeviceAddresses buffers
   }
   const int64_t count = std::ssize(blocks);
   const auto run = [&](int64_t task, int first_part, int end_part, int slot) {
-    const auto [first, extent] = blocks[task % count];
+    const int64_t item = NumberAt(items, task / count);
+    const int64_t sequence = SequenceOf(item, problem_.batch_limits());
+    const auto [first, extent] = WithinSequence(blocks[task % count], sizes, sequence);
     const int64_t start = PartStart(plan_.split(), first_part, extent);
     const int64_t queries = PartStart(plan_.split(), end_part, extent) - start;
     if (queries == 0) return;
-    RunBlock({Locate(plan_.batch(), NumberAt(items, task / count), buffers), first + start, queries,
-              keys, scratch(slot)});
+    const int64_t keys = problem_.has_true_keys()
+                             ? std::max<int64_t>(TrueSize(problem_.true_keys(), sizes, sequence), 1)
+                             : problem_.keys();
+    RunBlock({Locate(plan_.batch(), item, buffers), first + start, queries, keys, scratch(slot)});
   };
   if (const int64_t tasks = CountOf(items) * count; tasks > 0)
     RunTasks(stream, plan_.threads(), tasks, plan_.split(), run);
   return absl::OkStatus();
+}
+
+Stretch AttentionRoutine::WithinSequence(Stretch queries, TrueSizes sizes, int64_t sequence) const {
+  if (sequence == kAnySequence || plan_.has_rows()) return queries;
+  for (const proto::Limit& limit : problem_.query_limits()) {
+    const int64_t period = limit.inner() * limit.extent();
+    const int64_t start = queries.first % period;
+    if (limit.role() != proto::Limit::LENGTH || start + queries.count > period) continue;
+    queries.count = std::clamp<int64_t>(TrueSize(limit, sizes, sequence) * limit.inner() - start, 0,
+                                        queries.count);
+  }
+  return queries;
 }
 
 int64_t AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t queries) const {

@@ -40,6 +40,10 @@ class AttentionRoutine : public Routine {
   int64_t key_size_ = problem_.key_size(), value_size_ = problem_.value_size();
   Matrix q_{problem_.q()}, k_{problem_.k()}, v_{problem_.v()}, o_{problem_.o()},
       limit_{problem_.key_limit()};
+
+ private:
+  // Those of the queries that come before their sequence's end.
+  Stretch WithinSequence(Stretch queries, TrueSizes sizes, int64_t sequence) const;
 };
 
 }  // namespace gemmsmith

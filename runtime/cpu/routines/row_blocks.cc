@@ -7,7 +7,8 @@
 namespace gemmsmith {
 
 RowBlocks::RowBlocks(const Runs& rows, int64_t most, int64_t tile, bool gaps) {
-  const int64_t total = gaps || rows.empty() ? CountOf(rows) : rows[0].count;
+  const int64_t total =
+      gaps || rows.empty() ? CountOf(rows) : std::ranges::max(rows, {}, &Stretch::count).count;
   const int64_t even = total == 0 ? 0 : RoundUp(CeilDiv(total, CeilDiv(total, most)), tile);
   int64_t room = 0;
   for (Stretch rest : rows) {

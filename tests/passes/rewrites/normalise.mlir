@@ -99,3 +99,21 @@ func.func @loop_invariants(%x: tensor<4xf32>, %step: tensor<4xf32>) -> tensor<4x
   }
   return %r#2 : tensor<4xf32>
 }
+
+// CHECK-LABEL: case repeated_indices:
+// CHECK: stablehlo.gather{{.*}} -> tensor<{{(1x)?}}5x4xf32>
+// CHECK: stablehlo.broadcast_in_dim{{.*}} -> tensor<3x5x4xf32>
+func.func @repeated_indices(%table: tensor<9x4xf32>, %i: tensor<5xi32>) -> tensor<3x5x4xf32> {
+  %wide = stablehlo.broadcast_in_dim %i, dims = [1] : (tensor<5xi32>) -> tensor<3x5x1xi32>
+  %y = "stablehlo.gather"(%table, %wide) <{dimension_numbers = #stablehlo.gather<offset_dims = [2], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 2>, slice_sizes = array<i64: 1, 4>}> : (tensor<9x4xf32>, tensor<3x5x1xi32>) -> tensor<3x5x4xf32>
+  return %y : tensor<3x5x4xf32>
+}
+
+// Each repeat reads a table of its own.
+// CHECK-LABEL: case repeated_indices_of_a_batch:
+// CHECK: stablehlo.gather{{.*}} -> tensor<3x5xf32>
+func.func @repeated_indices_of_a_batch(%tables: tensor<3x9xf32>, %i: tensor<5xi32>) -> tensor<3x5xf32> {
+  %wide = stablehlo.broadcast_in_dim %i, dims = [1] : (tensor<5xi32>) -> tensor<3x5x1xi32>
+  %y = "stablehlo.gather"(%tables, %wide) <{dimension_numbers = #stablehlo.gather<collapsed_slice_dims = [1], operand_batching_dims = [0], start_indices_batching_dims = [0], start_index_map = [1], index_vector_dim = 2>, slice_sizes = array<i64: 1, 1>}> : (tensor<3x9xf32>, tensor<3x5x1xi32>) -> tensor<3x5xf32>
+  return %y : tensor<3x5xf32>
+}

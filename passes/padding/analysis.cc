@@ -1,0 +1,257 @@
+#include "passes/padding/analysis.h"
+
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "passes/attention/attention.h"
+#include "passes/rewriting/match.h"
+
+namespace gemmsmith {
+namespace {
+
+namespace hlo = stablehlo;
+
+using mlir::Operation;
+using mlir::Value;
+
+// For each dimension of an operand, the result's dimension whose index i reads only its index i, or
+// kUntied.
+using Ties = llvm::SmallVector<int64_t>;
+constexpr int64_t kUntied = -1;
+
+void AddAll(ValueLimits& to, const ValueLimits& more) {
+  for (const Limit& limit : more) {
+    if (!llvm::is_contained(to, limit)) to.push_back(limit);
+  }
+}
+
+ValueLimits Common(ValueLimits a, const ValueLimits& b) {
+  llvm::erase_if(a, [&](const Limit& limit) { return !llvm::is_contained(b, limit); });
+  return a;
+}
+
+Ties ByLetters(const Labels& operand, const Labels& result) {
+  return llvm::map_to_vector(operand, [&](char label) {
+    return Has(result, label) ? static_cast<int64_t>(result.find(label)) : kUntied;
+  });
+}
+
+Ties Where(int64_t rank, llvm::function_ref<bool(int64_t)> tied) {
+  return llvm::map_to_vector(llvm::seq(rank), [&](int64_t d) { return tied(d) ? d : kUntied; });
+}
+
+Ties TiesOfProduct(mlir::OpOperand& use) {
+  Operation* op = use.getOwner();
+  const Equation equation = EquationOf(op);
+  const unsigned index = use.getOperandNumber();
+  if (index < equation.operands.size()) return ByLetters(equation.operands[index], equation.result);
+  auto attention = mlir::dyn_cast<AttentionOp>(op);
+  if (!attention) return ByLetters(equation.result, equation.result);
+  const Labels scores = attention.getScores().str();
+  const bool is_per_row = index == equation.operands.size() && attention.getKeyLimit();
+  return ByLetters(is_per_row ? Intersect(scores, equation.result) : scores, equation.result);
+}
+
+Ties TiesOfGather(hlo::GatherOp gather, unsigned index) {
+  const hlo::GatherDimensionNumbersAttr numbers = gather.getDimensionNumbers();
+  Ties ties(RankOf(gather->getOperand(index)), kUntied);
+  const auto has = [](llvm::ArrayRef<int64_t> list, int64_t d) {
+    return llvm::is_contained(list, d);
+  };
+  int64_t next = 0;
+  for (int64_t to = 0; to < RankOf(gather); ++to) {
+    if (has(numbers.getOffsetDims(), to) != (index == 0)) continue;
+    while (index == 1 ? next == numbers.getIndexVectorDim()
+                      : has(numbers.getCollapsedSliceDims(), next) ||
+                            has(numbers.getOperandBatchingDims(), next)) {
+      ++next;
+    }
+    if (index == 1 || !has(numbers.getStartIndexMap(), next)) ties[next] = to;
+    ++next;
+  }
+  return ties;
+}
+
+// For an op whose results all have one shape, or differ only in a dimension that is untied.
+Ties TiesOf(mlir::OpOperand& use) {
+  Operation* op = use.getOwner();
+  const int64_t rank = RankOf(use.get());
+  if (mlir::isa<GemmOp, AttentionOp>(op)) return TiesOfProduct(use);
+  if (auto gather = mlir::dyn_cast<hlo::GatherOp>(op))
+    return TiesOfGather(gather, use.getOperandNumber());
+  if (auto broadcast = mlir::dyn_cast<hlo::BroadcastInDimOp>(op))
+    return Ties(broadcast.getBroadcastDimensions());
+  if (auto transpose = mlir::dyn_cast<hlo::TransposeOp>(op)) {
+    return llvm::map_to_vector(llvm::seq(rank), [&](int64_t d) -> int64_t {
+      return llvm::find(transpose.getPermutation(), d) - transpose.getPermutation().begin();
+    });
+  }
+  if (auto reduce = mlir::dyn_cast<hlo::ReduceOp>(op)) {
+    int64_t kept = 0;
+    return llvm::map_to_vector(llvm::seq(rank), [&](int64_t d) {
+      return llvm::is_contained(reduce.getDimensions(), d) ? kUntied : kept++;
+    });
+  }
+  return Where(rank, [&](int64_t d) {
+    if (auto pad = mlir::dyn_cast<hlo::PadOp>(op))
+      return pad.getEdgePaddingLow()[d] == 0 && pad.getInteriorPadding()[d] == 0;
+    if (auto reverse = mlir::dyn_cast<hlo::ReverseOp>(op))
+      return !llvm::is_contained(reverse.getDimensions(), d);
+    if (auto sort = mlir::dyn_cast<hlo::SortOp>(op)) return d != sort.getDimension();
+    if (mlir::isa<hlo::TopKOp>(op)) return d != rank - 1;
+    // With the sizes equal, as Carry demands, these take the whole dimension in order.
+    return mlir::isa<hlo::SliceOp, hlo::DynamicSliceOp, hlo::ConcatenateOp, WindowsOp,
+                     hlo::DynamicUpdateSliceOp>(op);
+  });
+}
+
+// Moves limits from an operand to a result, or back.
+ValueLimits Carry(const ValueLimits& limits, mlir::OpOperand& use, Value result, bool forward) {
+  Operation* op = use.getOwner();
+  if (limits.empty() || IsElementwise(op) || mlir::isa<hlo::ReshapeOp, ContiguousOp>(op))
+    return limits;
+  const llvm::ArrayRef<int64_t> from = ShapeOf(forward ? use.get() : result);
+  const llvm::ArrayRef<int64_t> to = ShapeOf(forward ? result : use.get());
+  const Ties ties = TiesOf(use);
+  ValueLimits carried;
+  for (const Limit& limit : limits) {
+    const auto within = WithinDimension(limit, from);
+    if (!within) continue;
+    const int64_t d =
+        forward ? ties[within->first] : llvm::find(ties, within->first) - ties.begin();
+    if (d >= 0 && d < std::ssize(to) && to[d] == from[within->first])
+      carried.push_back(OnElements(within->second, d, to));
+  }
+  return carried;
+}
+
+bool IsControlFlow(Operation* op) { return mlir::isa<hlo::WhileOp, hlo::CaseOp>(op); }
+
+// What a mask on one of the op's operands, or on the keys, hides of this one.
+ValueLimits Masked(mlir::OpOperand& use) {
+  Operation* op = use.getOwner();
+  const unsigned index = use.getOperandNumber();
+  if (ElementwiseKind(op) == Elementwise::kSelect && index == 1)
+    return LimitsOfMask(op->getOperand(0));
+  auto attention = mlir::dyn_cast<AttentionOp>(op);
+  if (!attention || !attention.getKeyMask() || index == 0) return {};
+  const ValueLimits limits = LimitsOfMask(attention.getKeyMask());
+  if (index <= 2) return LimitsOfFactor(use, limits);
+  return RankOf(use.get()) == RankOf(attention.getKeyMask()) ? limits : ValueLimits();
+}
+
+}  // namespace
+
+ValueLimits LimitsOfFactor(mlir::OpOperand& use, const ValueLimits& on_scores) {
+  const AttentionTensors tensors(mlir::cast<AttentionOp>(use.getOwner()));
+  const Labeled& factor = use.getOperandNumber() == 1 ? tensors.key : tensors.value;
+  ValueLimits limits;
+  for (const Limit& limit : on_scores) {
+    const auto within = WithinDimension(limit, tensors.sizes().Shape(tensors.scores));
+    const size_t position =
+        within ? factor.labels.find(tensors.scores[within->first]) : Labels::npos;
+    if (position == Labels::npos) continue;
+    limits.push_back(
+        OnElements(within->second, static_cast<int64_t>(position), ShapeOf(factor.value)));
+  }
+  return limits;
+}
+
+PaddingAnalysis::PaddingAnalysis(mlir::func::FuncOp function) : function_(function) {
+  for (Value argument : function.getArguments()) made_[argument] = ReadLimits(argument);
+  Forward(function.front());
+}
+
+void PaddingAnalysis::FollowUses(Proposal propose) {
+  propose_ = std::move(propose);
+  Backward(function_.front());
+}
+
+ValueLimits PaddingAnalysis::Of(Value value) const {
+  ValueLimits limits = Made(value);
+  AddAll(limits, used_.lookup(value));
+  return limits;
+}
+
+ValueLimits PaddingAnalysis::MadeFromPadding(Value result) const {
+  Operation* op = result.getDefiningOp();
+  const auto of = [&](unsigned index) {
+    mlir::OpOperand& use = op->getOpOperand(index);
+    return Carry(made_.lookup(use.get()), use, result, /*forward=*/true);
+  };
+  // Some elements of these come from one operand and some from another.
+  if (mlir::isa<hlo::PadOp, TrueRowsOp>(op)) return {};
+  const bool selects = ElementwiseKind(op) == Elementwise::kSelect;
+  const bool updates = mlir::isa<hlo::DynamicUpdateSliceOp>(op);
+  ValueLimits limits;
+  if (selects || updates || mlir::isa<hlo::ConcatenateOp>(op)) {
+    const unsigned first = selects ? 1 : 0;
+    limits = of(first);
+    for (unsigned i = first + 1; i < (updates ? 2 : op->getNumOperands()); ++i)
+      limits = Common(limits, of(i));
+    if (selects) AddAll(limits, of(0));
+    return limits;
+  }
+  for (unsigned i = 0; i < op->getNumOperands(); ++i) AddAll(limits, of(i));
+  return limits;
+}
+
+void PaddingAnalysis::Forward(mlir::Block& block) {
+  for (Operation& op : block) {
+    if (auto fusion = mlir::dyn_cast<FusionOp>(op)) {
+      mlir::Block& body = fusion.getBody().front();
+      for (auto [inner, outer] : llvm::zip(body.getArguments(), op.getOperands()))
+        Set(inner, made_.lookup(outer));
+      Forward(body);
+      for (auto [inner, outer] : llvm::zip(body.back().getOperands(), op.getResults()))
+        Set(outer, made_.lookup(inner));
+    } else if (IsControlFlow(&op)) {
+      for (mlir::Region& region : op.getRegions()) Forward(region.front());
+    } else {
+      for (Value result : op.getResults()) Set(result, MadeFromPadding(result));
+    }
+  }
+}
+
+void PaddingAnalysis::Set(Value value, ValueLimits limits) {
+  if (!limits.empty()) made_[value] = std::move(limits);
+}
+
+void PaddingAnalysis::Use(Value value, ValueLimits limits) {
+  const auto [entry, is_first] = used_.try_emplace(value, limits);
+  if (!is_first) entry->second = Common(std::move(limits), entry->second);
+}
+
+ValueLimits PaddingAnalysis::Needs(mlir::OpOperand& use) const {
+  Operation* op = use.getOwner();
+  if (mlir::isa<mlir::func::ReturnOp>(op))
+    return ReadResultLimits(function_, use.getOperandNumber());
+  if (mlir::isa<YieldOp>(op)) return Of(op->getParentOp()->getResult(use.getOperandNumber()));
+  if (auto fusion = mlir::dyn_cast<FusionOp>(op))
+    return Of(fusion.getBody().getArgument(use.getOperandNumber()));
+  std::optional<ValueLimits> limits;
+  for (Value result : op->getResults()) {
+    const ValueLimits own = Carry(Of(result), use, result, /*forward=*/false);
+    limits = limits ? Common(*limits, own) : own;
+  }
+  if (!limits) return {};
+  ValueLimits masked = Masked(use);
+  if (propose_) AddAll(masked, propose_(use, *limits));
+  // A length belongs with the sequence that came with it, so there is only ever one of each.
+  if (llvm::any_of(masked, std::mem_fn(&Limit::is_ragged)))
+    llvm::erase_if(*limits, std::mem_fn(&Limit::is_ragged));
+  AddAll(*limits, masked);
+  return *limits;
+}
+
+void PaddingAnalysis::Backward(mlir::Block& block) {
+  for (Operation& op : llvm::reverse(block)) {
+    if (IsControlFlow(&op) || mlir::isa<FusionOp>(op)) {
+      for (mlir::Region& region : op.getRegions()) Backward(region.front());
+    }
+    for (mlir::OpOperand& use : op.getOpOperands()) Use(use.get(), Needs(use));
+  }
+}
+
+}  // namespace gemmsmith
