@@ -110,6 +110,10 @@ class SymbolicModel(Model):
             model = bound
         return model(*arguments, donate=donate, out=out, stream=stream)
 
+    def compile_ahead(self, sizes: Sizes) -> None:
+        """Compiles what a call with these sizes would, given by the arguments' positions."""
+        self._bounds.get(sizes, self._weights)
+
     def specialize(self, *shapes: Sequence[int]) -> Model:
         _model.check_count(self._parameters, shapes, "specialize")
         given = zip(self._parameters, shapes, strict=True)

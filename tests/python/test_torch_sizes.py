@@ -2,6 +2,7 @@
 
 import logging
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -287,6 +288,44 @@ def test_a_cache_is_updated_in_place(traces):
         inputs = torch.randn(2, len(positions), 4), torch.tensor(positions)
         assert_close((compiled(ours, *inputs), ours), (function(theirs, *inputs), theirs))
     assert len(traces()) == 1
+
+
+def test_example_inputs_are_compiled_for():
+    sizes = {"input": {0: "rows"}}
+    compiled = gemmsmith.from_torch(nn.Linear(6, 6), torch.ones(2, 6), dynamic_shapes=sizes, **CPU)
+    assert compiled.models[0].device == "cpu"  # It has none before it has compiled.
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_context_and_calls_of_any_size(dtype, monkeypatch):
+    def function(memory, x):
+        return x @ (memory * 2).T
+
+    compiled = gemmsmith.from_torch(Function(function), context=[0], **CPU)
+    for length in (3, 5, 9):
+        memory = torch.randint(4, (length, 4)).to(dtype)
+        step = compiled.bind(memory)
+        for rows in (1, 2, 12):
+            x = torch.randint(4, (rows, 4)).to(dtype)
+            assert_close((step(x), compiled(-memory, x)), (function(memory, x), -step(x)))
+    monkeypatch.delattr(gemmsmith.Model, "bind")
+    monkeypatch.delattr(type(compiled.models[-1]), "bind")
+    assert_close(step(x[:10]), function(memory, x[:10]))
+
+
+def test_threads_share_a_trace(traces):
+    module = nn.Sequential(nn.Linear(6, 6), nn.Softmax(1))
+    fast = gemmsmith.optimize(module, **CPU)
+    inputs = [torch.randn(1 + i % 3, 2 + i % 11, 6) for i in range(64)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(fast, inputs)), list(map(module, inputs)))
+    assert len(traces()) == 1
+
+
+def test_expanded_and_sliced_arguments():
+    fast, whole = gemmsmith.optimize(nn.Softmax(1), **CPU), torch.randn(5, 7)
+    for x in (whole[0].expand(3, 7), whole[1:, 2:], whole[:2, :3], whole.T, whole[2:3, ::2], whole):
+        assert_close(fast(x), x.softmax(1))
 
 
 def test_an_index_beyond_a_varying_size_names_it():

@@ -199,7 +199,7 @@ class CompiledGraph:
             return functools.reduce(getattr, path, inputs[index])
 
         for segment, nodes in self._segments:
-            segment.prepare(list(map(value_of, nodes)))
+            segment.compile_for(list(map(value_of, nodes)))
 
     def as_function(self) -> Any:
         """A method that does all that a call does, and never uses `self`. Or raises DoubtError."""

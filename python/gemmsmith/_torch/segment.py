@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gemmsmith._arrays import Role
 from gemmsmith._model import Model, Options, compile
+from gemmsmith._symbolic import SymbolicModel
 from gemmsmith._torch.watch import LOCK, Snapshot, alias_for_reading, count_users, start_watching
 
 # While it is set, keeps each segment's work on the context from one call to the next.
@@ -163,11 +164,23 @@ class Segment:
             self._executable = _Executable(self.signature, fit, inputs, self._options)
             return self._executable, self._executable.model
 
+    def compile_for(self, inputs: Sequence[Tensor]) -> None:
+        """Does all that a run on these tensors would do first."""
+        model = self.prepare(inputs)[1]
+        varying = [i for i, _ in self.signature.shapes]
+        # The arguments that bring only sizes come last, and may be left out.
+        if isinstance(model, SymbolicModel) and max(varying) < len(inputs):
+            model.compile_ahead(tuple((i, tuple(inputs[i].shape)) for i in varying))
+
     def _with_context(self, model: Model, context: list[Tensor], stream: int | None) -> Model:
         kept = BOUND_CONTEXT.get(None)
         if kept and (last := kept.get(self)) and last[0] is model and not last[1].changed(context):
             return last[2]
-        bound = model.bind(*map(ReadOnly, context), stream=stream)
+        if isinstance(model, SymbolicModel):
+            # It may keep them for later sizes, and reading them through NumPy would end the watch.
+            bound = model.bind(*(tensor.detach().to("cpu", copy=True) for tensor in context))
+        else:
+            bound = model.bind(*map(ReadOnly, context), stream=stream)
         if kept is not None:
             with LOCK:
                 if all(start_watching([tensor for tensor in context if tensor.numel()])):

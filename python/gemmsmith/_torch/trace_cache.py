@@ -69,7 +69,7 @@ class _PreparedError(Exception):
 
 
 def _prepare(segment: Segment, inputs: list[Any], _shapes: object) -> NoReturn:
-    segment.prepare(inputs)
+    segment.compile_for(inputs)
     raise _PreparedError
 
 
