@@ -14,11 +14,9 @@ from gemmsmith import _cache, _progress
 from gemmsmith._arrays import Role
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._model import Model, Options
-from gemmsmith._torch.generation import step
-from gemmsmith._torch.generation.kv_cache import KvCache, Slot
+from gemmsmith._torch.generation.kv_cache import KvCache, Slot, empty_cache
 from gemmsmith._torch.generation.model_state import ModelState
 from gemmsmith._torch.generation.signature import CONTEXT, Form, Trace, slot_name
-from gemmsmith._torch.generation.traced_cache import empty_cache
 from gemmsmith._torch.segment import ReadOnly, Segment, Signature
 from gemmsmith._torch.tracing import LOCK
 
@@ -77,7 +75,7 @@ class Step:
     def prepare(self, extent: Extent) -> tuple[Model, list[ReadOnly]]:
         """The model, with the weights as they are now, and any of them that a call must give."""
         if extent not in self._segments:
-            _log.info("a step of generation is compiled, since none served %s", extent)
+            _log.info("generation needs an executable for %s, which none serves yet", extent)
             self._segments.setdefault(extent, self._segment(extent))
         if extent in self._refusals:
             raise UntraceableError(self._refusals[extent])
@@ -153,6 +151,8 @@ class CompiledSteps:
             trace = Trace(**fields | {"slots": [Slot(*slot) for slot in fields["slots"]]})
             if trace.holds(hints):
                 return trace
+
+        from gemmsmith._torch.generation import step  # The tracers take a second to import.
 
         start = time.perf_counter()
         try:

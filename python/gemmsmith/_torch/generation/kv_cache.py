@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 from torch import Tensor
 
 # Linux's flag for memory that is only promised. The module mmap names it from Python 3.13.
@@ -21,6 +22,11 @@ class Slot(NamedTuple):
     width: int
     dtype: str
     window: int | None  # How many of the last tokens the layer sees, if not all.
+
+
+def empty_cache(model: Any) -> Any:
+    """The cache of self-attention that transformers would start with."""
+    return transformers.DynamicCache(config=model.config.get_text_config(decoder=True))
 
 
 def _allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -8,8 +8,8 @@ import transformers
 from torch import Tensor
 from transformers.generation import GenerationMixin
 
+from gemmsmith._torch.generation.kv_cache import empty_cache
 from gemmsmith._torch.generation.tensors import named_tensors
-from gemmsmith._torch.generation.traced_cache import empty_cache
 
 # A model that overrides one of these has a loop that is not the one in search.py.
 _LOOP = ("_sample", "_beam_search", "_prefill", "_update_model_kwargs_for_generation")

@@ -10,7 +10,7 @@ from transformers import cache_utils
 
 from gemmsmith._errors import Error
 from gemmsmith._torch.convert import Lookup
-from gemmsmith._torch.generation.kv_cache import Slot
+from gemmsmith._torch.generation.kv_cache import Slot, empty_cache
 from gemmsmith._torch.generation.signature import Form
 from gemmsmith._torch.graph import Value
 from gemmsmith._torch.sizes import Size, plain
@@ -80,11 +80,6 @@ class _CrossLayer(cache_utils.DynamicLayer):
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         self.keys, self.values, self.is_initialized = keys, values, True
         return keys, values
-
-
-def empty_cache(model: Any) -> Any:
-    """The cache of self-attention that transformers would start with."""
-    return transformers.DynamicCache(config=model.config.get_text_config(decoder=True))
 
 
 def traced_cache(model: Any, form: Form, past: Size, slots: list[Slot]) -> Any:
