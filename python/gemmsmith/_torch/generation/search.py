@@ -55,6 +55,12 @@ class Search:
 
     def _draw(self, scores: Array, count: int) -> Array:
         """PyTorch draws them, so that its seed means what it does in transformers."""
+        peaks = scores.max(1, keepdims=True)
+        if count == 1 and self._device.type == "cpu" and np.isfinite(peaks).all():
+            # As `multinomial` does, but that leaves PyTorch's threads spinning in the next step.
+            waits = torch.empty(scores.shape, dtype=torch.float32, device="cpu").exponential_()
+            first: Array = (np.exp(scores - peaks) / waits.numpy()).argmax(1, keepdims=True)
+            return first
         probabilities = torch.from_numpy(scores).to(self._device).softmax(-1)
         drawn: Array = torch.multinomial(probabilities, count).numpy(force=True)
         return drawn
