@@ -45,6 +45,7 @@ ARCHITECTURES = {
     "phi3": ("CausalLM", {**_DECODER, "original_max_position_embeddings": 128}),
     "t5": ("Seq2SeqLM", {**_T5, "decoder_start_token_id": PAD}),
     "bart": ("Seq2SeqLM", {**_PAIR, "max_position_embeddings": 128}),
+    "m2m_100": ("Seq2SeqLM", {**_PAIR, "max_position_embeddings": 128}),
     "whisper": (
         "SpeechSeq2Seq",
         {

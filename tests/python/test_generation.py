@@ -3,17 +3,30 @@
 import copy
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from generation_harness import END, WORDS, build, compare, optimize, pair, prompts, tokenizer
+from generation_harness import (
+    END,
+    SEARCHES,
+    WORDS,
+    build,
+    compare,
+    optimize,
+    pair,
+    prompts,
+    tokenizer,
+)
 from torch.testing import assert_close
 
 import gemmsmith
-from gemmsmith._torch.generation import decoding, search
+from gemmsmith._torch.generation import compiled_steps, decoding, search
+from gemmsmith._torch.generation.compiled_steps import CompiledSteps, UntraceableError
 from gemmsmith._torch.generation.kv_cache import KvCache
+from gemmsmith._torch.generation.model_state import ModelState
 
 DETAILS = {"return_dict_in_generate": True, "output_scores": True}
 # With so many ways to end, sequences of a batch end at different steps.
@@ -188,9 +201,9 @@ def test_a_second_process_would_not_trace(tmp_path, caplog):
 
 
 def in_pytorch(model, fast, reason, **inputs):
-    expected = model.generate(**copy.deepcopy(inputs), max_new_tokens=4)
+    expected = model.generate(**copy.deepcopy(inputs), max_new_tokens=6)
     with pytest.warns(RuntimeWarning, match=f"generates in PyTorch: .*{reason}"):
-        actual = fast.generate(**inputs, max_new_tokens=4)
+        actual = fast.generate(**inputs, max_new_tokens=6)
     assert_close(getattr(actual, "sequences", actual), getattr(expected, "sequences", expected))
 
 
@@ -200,6 +213,7 @@ def in_pytorch(model, fast, reason, **inputs):
         ("output_hidden_states", {"output_hidden_states": True, "return_dict_in_generate": True}),
         ("its own cache", {"cache": transformers.DynamicCache()}),
         ("inputs_embeds", {"inputs_embeds": torch.arange(128.0).view(1, 4, 32).sin()}),
+        ("is_causal", {"is_causal": False}),
         ("an assistant", {"prompt_lookup_num_tokens": 2}),
     ],
 )
@@ -239,12 +253,113 @@ def test_an_encoder_with_no_lowering_runs_in_pytorch_beside_compiled_steps():
         compare(model, optimize(model), prompts(model, [4]))
 
 
-def test_a_longer_sequence_gets_a_larger_cache(monkeypatch):
+@pytest.mark.parametrize(("architecture", "beams"), [("llama", 1), ("t5", 3)])
+def test_the_cache_grows_with_the_sequence(monkeypatch, architecture, beams):
     monkeypatch.setattr(decoding, "_CACHE_TOKENS", 4)
     monkeypatch.setattr(decoding, "_LEAST_CAPACITY", 4)
-    model, fast = pair("llama")
-    for length in (4, 5):
-        compare(model, fast, prompts(model, [1]), min_new_tokens=length, max_new_tokens=length)
+    model, fast = pair(architecture)
+    compare(model, fast, prompts(model, [1]), num_beams=beams, min_new_tokens=10, **DETAILS)
+
+
+def test_a_limit_that_is_never_reached_costs_nothing(llama):
+    compare(*llama, max_new_tokens=1 << 60, eos_token_id=[*range(WORDS // 2)])
+
+
+def test_a_decoders_prompt_with_padding():
+    model = build("m2m_100", encoder_layers=1, decoder_layers=1)
+    tokens = torch.tensor([[0, 0, 1, 9]])
+    prefix = {"decoder_input_ids": tokens, "decoder_attention_mask": (tokens != 0).long()}
+    compare(model, optimize(model), prompts(model, [4]), **prefix, **DETAILS)
+
+
+def test_a_speech_models_mask_is_longer_than_its_states():
+    model, fast = pair("whisper")
+    compare(model, fast, prompts(model, [1]), attention_mask=torch.ones(1, 20, dtype=torch.int32))
+
+
+@pytest.mark.parametrize("search", ["sampled", "beams"])
+@pytest.mark.parametrize("architecture", ["llama", "t5"])
+def test_pytorch_finishes_a_search_whose_next_step_does_not_compile(
+    monkeypatch, architecture, search
+):
+    model, fast = pair(architecture)
+    inputs, find = prompts(model, [7, 3, 5]), CompiledSteps.find
+
+    def find_the_first_few(steps, form, sizes):
+        if sizes["t"] > 8:
+            raise UntraceableError("too long")
+        return find(steps, form, sizes)
+
+    monkeypatch.setattr(CompiledSteps, "find", find_the_first_few)
+    reasons = []
+    monkeypatch.setattr(fast.generate, "_warn", reasons.append)
+    actual, expected = compare(model, fast, inputs, **SEARCHES[search], **DETAILS)
+    assert_close(list(actual.cache), list(expected.cache), rtol=1e-3, atol=1e-3)
+    assert reasons == ["too long"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "change"),
+    [
+        ("fft", lambda logits, past: torch.fft.fft(logits).real if past > 3 else logits),
+        ("its trace assumed", lambda logits, past: logits * (1 + int(past))),
+    ],
+    ids=["late op with no lowering", "trace for each length"],
+)
+def test_a_model_that_stops_compiling_in_mid_search(monkeypatch, reason, change):
+    monkeypatch.setattr(compiled_steps, "_MOST_TRACES", 2)
+    model = build("gpt2", n_layer=1)
+
+    class Changing(type(model)):
+        def forward(self, input_ids, cache, **keywords):
+            past = cache.get_seq_length()
+            output = super().forward(input_ids, cache, **keywords)
+            output.logits = change(output.logits, past)
+            return output
+
+    model.__class__ = Changing
+    in_pytorch(model, optimize(model), reason, input_ids=torch.tensor([[5]]), min_new_tokens=6)
+
+
+SCALE = 1.0
+SETTINGS = {"scales": [1.0]}
+
+
+@pytest.mark.parametrize("place", ["object", "container", "closure", "builtin", "numpy"])
+def test_whatever_the_code_reads_is_part_of_the_models_state(monkeypatch, place):
+    options, scale = SimpleNamespace(scale=1.0), 1.0
+    first, second = {"builtin": (torch.relu, torch.tanh)}.get(place, np.float32([1, 2]))
+    monkeypatch.setitem(globals(), "SCALE", first)
+    model = build("gpt2")
+    del (mlp := model.transformer.h[0].mlp).act
+    mlp.act = lambda x: (x, options.scale, SETTINGS["scales"][0], scale, SCALE)
+    before = ModelState(model)
+    assert before.unchanged()
+    assert before.is_like(ModelState(model))
+    if place == "object":
+        options.scale = 2.0
+    elif place == "container":
+        monkeypatch.setitem(SETTINGS, "scales", [2.0])
+    elif place == "closure":
+        scale = 2.0
+    else:
+        monkeypatch.setitem(globals(), "SCALE", second)
+    assert not before.unchanged()
+    assert not before.is_like(ModelState(model))
+
+
+def test_a_model_that_keeps_state_in_a_list_runs_in_pytorch():
+    model, calls = build("gpt2", n_layer=1), []
+    del (mlp := model.transformer.h[0].mlp).act
+    mlp.act = lambda x: calls.append(None) or x
+    in_pytorch(model, optimize(model), "outside its cache", **prompts(model, [1]))
+
+
+def test_a_static_cache_does_not_change_the_model(llama, caplog):
+    compare(*llama)
+    with caplog.at_level(logging.INFO, "gemmsmith"):
+        compare(*llama, cache_implementation="static")
+    assert caplog.messages == []
 
 
 def test_a_pipeline_generates_with_the_compiled_steps():

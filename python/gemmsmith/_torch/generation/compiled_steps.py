@@ -20,6 +20,10 @@ from gemmsmith._torch.generation.signature import CONTEXT, Form, Trace, slot_nam
 from gemmsmith._torch.segment import ReadOnly, Segment, Signature
 from gemmsmith._torch.tracing import LOCK
 
+# For one form of step. A model that needs more is taken to need one for each length, and a trace
+# and a compile take far longer than PyTorch's step.
+_MOST_TRACES = 4
+
 _log = logging.getLogger("gemmsmith")
 
 
@@ -34,6 +38,7 @@ class Extent(NamedTuple):
     new_tokens: int
     capacity: int
     states: int  # Of the encoder's.
+    source_mask: int = 0
 
 
 def argument_shapes(trace: Trace, rows: int, capacity: int) -> dict[str, list[int | str]]:
@@ -46,7 +51,7 @@ def argument_shapes(trace: Trace, rows: int, capacity: int) -> dict[str, list[in
 
 def one_bound(trace: Trace, extent: Extent) -> Any:
     """The options that make one executable serve `extent`, as far as the trace holds."""
-    largest = dict(zip("bqts", extent, strict=True))
+    largest = dict(zip("bqtsm", extent, strict=True))
     # A table of the model's own, such as a causal mask, may end before the cache does.
     lengths = range(extent.capacity, 1, -1)
     least = largest | {"q": min(extent.new_tokens, 2)}
@@ -111,6 +116,7 @@ class CompiledSteps:
         layers, config = empty_cache(model).layers, model.config.get_text_config(decoder=True)
         self.windows = {x.sliding_window for x in layers if getattr(x, "is_sliding", False)}
         self.positions: int | None = getattr(config, "max_position_embeddings", None)
+        self.pad: int | None = getattr(config, "pad_token_id", None)
         self._steps: dict[Form, list[Step]] = {}
         self._refusals: dict[Form, str] = {}
         self._spare_caches: list[KvCache] = []
@@ -130,7 +136,7 @@ class CompiledSteps:
             # A trace in mid-sequence usually holds for the start too, but not the other way round.
             general = {**sizes, "t": max(sizes["t"], sizes["q"] + 2), "s": max(sizes["s"], 2)}
             for hints in [sizes] if steps else [general, sizes]:
-                if not any(each.trace.holds(sizes) for each in steps):
+                if len(steps) < _MOST_TRACES and not any(x.trace.holds(sizes) for x in steps):
                     steps.append(
                         Step(self._trace(form, hints), form, self.state.tensors, self._options)
                     )
@@ -158,6 +164,8 @@ class CompiledSteps:
         try:
             with _progress.step(f"tracing {what}"):
                 trace = step.trace(self.model, form, hints)
+            if not self.state.reach.holds_the_same():
+                raise Error("it keeps state outside its cache, in a Python container or variable")
         except Error as error:
             self._refusals[form] = str(error)
             raise UntraceableError(str(error)) from None

@@ -83,9 +83,8 @@ class Decoding:
             given = [states] if mask is None else [states, mask.to(states.device, torch.int64)]
             self._context = [x[::copies].contiguous() for x in given]
         self._cache_rows = _power_of_two(count // self._copies) * self._copies
-        self._capacity = _capacity(
-            steps, self._cache_rows, prompts.max_length - 1, bool(self._context)
-        )
+        self._capacity = 0
+        self._make_room(prompts.tokens.shape[1])
         self.cache: KvCache | None = None
         self.length = 0  # Of what the cache holds.
         self._running: tuple[object, Model, list[ReadOnly]] | None = None
@@ -96,9 +95,11 @@ class Decoding:
         self._tokens = prompts.tokens[by_row]
         self._positions = None if prompts.positions is None else prompts.positions[by_row]
         self._mask = np.ones_like(self._tokens) if prompts.mask is None else prompts.mask[by_row]
+        # A decoder may count positions over the tokens of one step that are not padding, as
+        # M2M100's does. Its prompt then has to be one step, as it is in transformers.
+        self._is_whole = bool(self._context) and bool((self._tokens[:, :-1] == steps.pad).any())
         # The row that wrote each token's keys. Two rows agree up to where these first differ.
-        self._writers = np.empty((count, prompts.max_length), np.int32)
-        self._writers[:, : self._tokens.shape[1]] = (by_row // copies)[:, None]
+        self._writers = (by_row // copies)[:, None].repeat(self._tokens.shape[1], 1)
 
     @property
     def rows(self) -> list[int]:
@@ -108,7 +109,8 @@ class Decoding:
         """Reads the prompts. Raises UntraceableError, before a search has had any effect."""
         count, length = self._tokens.shape
         read = count if self._context else self._sources
-        chunk = 1 if self._context and length <= _MOST_STEPPED_PROMPT else self._chunk(read)
+        is_stepped = self._context and length <= _MOST_STEPPED_PROMPT and not self._is_whole
+        chunk = 1 if is_stepped else self._chunk(read)
         for start in range(0, length, chunk):
             part = np.s_[:read, start : start + chunk]
             positions = None if self._positions is None else self._positions[part]
@@ -126,13 +128,11 @@ class Decoding:
         assert self._first is not None
         return self._first
 
-    def advance(self, tokens: Array, parents: Array | None = None) -> tuple[Array, Array]:
-        """Like `start`, after `tokens`. They continue `parents`, or else their own sequences."""
-        if parents is not None:
-            self.reorder(parents)
+    def advance(self, tokens: Array) -> tuple[Array, Array]:
+        """Like `start`, after `tokens`. If it raises UntraceableError, the cache is as it was."""
         new = np.empty((len(tokens), 1), np.int64)
         new[self._rows, 0] = tokens
-        self._writers[:, self.length] = np.arange(len(new))
+        self._writers = np.concatenate([self._writers, np.arange(len(new))[:, None]], 1)
         self._mask = np.concatenate([self._mask, np.ones_like(new)], 1)
         if self._positions is not None:
             self._positions = self._positions[:, -1:] + 1
@@ -147,7 +147,7 @@ class Decoding:
         """
         assert self.cache is not None
         old, wanted, copies = self._rows.tolist(), parents.tolist(), self._prompts.copies
-        heirs: dict[int, int] = {}
+        writers, heirs = self._writers, dict[int, int]()
         for child, parent in enumerate(wanted):
             heirs.setdefault(parent, child)
         free = [beam for beam in range(len(old)) if beam not in heirs]
@@ -155,7 +155,6 @@ class Decoding:
             if heirs[parent] == child:
                 self._rows[child] = old[parent]
                 continue
-            writers = self._writers[:, : self.length]
             shared = {
                 beam: int(np.count_nonzero(writers[old[beam]] == writers[old[parent]]))
                 for beam in free
@@ -171,12 +170,23 @@ class Decoding:
         if self.cache is not None:
             self._steps.return_cache(self.cache)
 
+    def _make_room(self, length: int) -> None:
+        """`max_length` is often far more than a search reaches, so it plays no part."""
+        if length > self._capacity:
+            self._capacity = _capacity(self._steps, self._cache_rows, length, bool(self._context))
+
     def _chunk(self, rows: int) -> int:
+        if self._is_whole:
+            return self._capacity
         return min(max(_CHUNK_TOKENS // _power_of_two(rows), _LEAST_CHUNK), self._capacity)
 
     def _find(self, rows: int, new: int) -> tuple[Step, Form, Extent]:
         sizes = {"b": rows // self._copies, "q": new, "t": self.length + new}
         _, sizes["s"], width = self._context[0].shape if self._context else (0, 0, 0)
+        # A speech model's mask is as long as the sound, of which the encoder has fewer states.
+        sizes["m"] = self._context[-1].shape[1] if self._context else 0
+        mask_length = "s" if sizes["m"] == sizes["s"] else "m"
+        self._make_room(sizes["t"])
         form = Form(
             batched=sizes["b"] > 1,
             prefill=new > 1,
@@ -184,7 +194,7 @@ class Decoding:
             positioned=self._positions is not None,
             windows=frozenset(window for window in self._steps.windows if self.length >= window),
             state_width=width,
-            states_masked=len(self._context) > 1,
+            source_mask=mask_length if len(self._context) > 1 else None,
             copies=self._copies,
         )
         extent = Extent(
@@ -192,6 +202,7 @@ class Decoding:
             self._chunk(rows) if form.prefill else 1,
             self._capacity,
             _grown(_LEAST_CAPACITY, sizes["s"]),
+            _grown(_LEAST_CAPACITY, sizes["m"]),
         )
         return self._steps.find(form, sizes), form, extent
 
@@ -209,6 +220,8 @@ class Decoding:
             self.cache = self._steps.take_cache(step.trace.slots, self._cache_rows, self._capacity)
         elif self.cache.slots != tuple(step.trace.slots):
             raise UntraceableError("its steps do not agree on the shape of its cache")
+        elif self.cache.capacity < self._capacity:
+            self.cache = self.cache.grown(self._capacity, len(self._rows), self.length)
 
         inputs = [x for x in (tokens, mask, positions) if x is not None]
         if copies > 1:

@@ -5,7 +5,6 @@ processors, and a model's additions, such as Whisper's segments and fallbacks.
 """
 
 import contextlib
-import copy
 import functools
 import inspect
 import logging
@@ -14,7 +13,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 from transformers.generation import utils
 
@@ -25,6 +23,7 @@ from gemmsmith._torch.generation.compiled_steps import CompiledSteps, Untraceabl
 from gemmsmith._torch.generation.decoding import Decoding, Prompts
 from gemmsmith._torch.generation.model_state import ModelState
 from gemmsmith._torch.generation.obstacles import obstacle_in_call, obstacle_in_model
+from gemmsmith._torch.generation.pytorch_steps import Steps, for_pytorch
 from gemmsmith._torch.generation.search import Found, Search
 from gemmsmith._torch.tracing import LOCK
 
@@ -53,7 +52,7 @@ def _prompts(model: Any, tokens: Tensor, given: Mapping[str, Any]) -> Prompts:
         states,
         given.get("attention_mask") if prefix else None,
         max(config.num_beams, config.num_return_sequences),
-        max(criteria.max_length or config.max_length, tokens.shape[1] + 1),
+        criteria.max_length or config.max_length,
     )
     tables = [x for x in (prompts.mask, prompts.positions) if x is not None]
     if not tokens.numel() or any(table.shape != tokens.shape for table in tables):
@@ -61,34 +60,6 @@ def _prompts(model: Any, tokens: Tensor, given: Mapping[str, Any]) -> Prompts:
     if states is not None and (states.ndim, len(states)) != (3, len(tokens)):
         raise UntraceableError("its encoder does not give one sequence for each prompt")
     return prompts
-
-
-def _for_pytorch(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The compiled encoder's states may be wider than the model's weights."""
-    if not isinstance(outputs := given.get("encoder_outputs"), transformers.utils.ModelOutput):
-        return dict(given)
-    outputs = copy.copy(outputs)
-    outputs[next(iter(outputs))] = outputs[0].to(model.dtype)
-    return {**given, "encoder_outputs": outputs}
-
-
-def _returned_cache(
-    model: Any, decoding: Decoding, tokens: Tensor, given: Mapping[str, Any]
-) -> Any:
-    """The cache as transformers' search would leave it, so that a later call can go on from it."""
-    if (cache := given.get("cache")) is None or decoding.cache is None:
-        return None
-    own, dtype = cache, model.dtype
-    if model.config.is_encoder_decoder:
-        # The keys of cross-attention are inside the executable, so PyTorch projects them again.
-        step = {"encoder_outputs": given["encoder_outputs"], "decoder_input_ids": tokens[:, :1]}
-        model(**_for_pytorch(model, step), cache=cache, use_cache=True)
-        own = cache.self_attention_cache
-        own.reset()
-    for i in range(0, len(decoding.cache.slots), 2):
-        pair = (decoding.cache.read(j, decoding.rows, decoding.length) for j in (i, i + 1))
-        own.update(*(x.to(dtype) for x in pair), decoding.cache.slots[i].layer)
-    return cache
 
 
 def _output(model: Any, found: Found, device: torch.device, cache: Any) -> Any:
@@ -143,12 +114,12 @@ class Generator:
             plain = not args and kwargs.keys().isdisjoint(("encoder_outputs", "attention_mask"))
             if model.config.is_encoder_decoder and plain and main in kwargs:
                 kwargs["encoder_outputs"] = get_encoder(None)(**{main: kwargs[main]})
-            return model(*args, **_for_pytorch(model, kwargs))
+            return model(*args, **for_pytorch(model, kwargs))
 
         @functools.wraps(original._assisted_decoding)  # transformers reads its signature.
         def assisted(_: Any, *args: Any, **kwargs: Any) -> Any:
             self._warn("the call has an assistant")
-            return original._assisted_decoding(model, *args, **_for_pytorch(model, kwargs))
+            return original._assisted_decoding(model, *args, **for_pytorch(model, kwargs))
 
         members = {
             "__module__": original.__module__,
@@ -207,6 +178,8 @@ class Generator:
         settings = [given.pop(k) for k in ("logits_processor", "stopping_criteria")]
         settings += [given.pop("generation_config"), given.pop("streamer", None)]
         given.pop("tokenizer", None)
+        if not given.get("synced_gpus"):
+            given.pop("synced_gpus", None)
         with contextlib.ExitStack() as stack:
             if not (obstacle := obstacle_in_call(model, config, given)):
                 try:
@@ -217,10 +190,11 @@ class Generator:
                     obstacle = str(error)
             if obstacle:
                 self._warn(obstacle)
-                return getattr(type(model), method)(model, tokens, **_for_pytorch(model, keywords))
+                return getattr(type(model), method)(model, tokens, **for_pytorch(model, keywords))
             search = Search(tokens, *settings)
-            found = search.sample(decoding) if method == "_sample" else search.beam_search(decoding)
+            steps = Steps(model, decoding, tokens, given, self._warn)
+            found = search.sample(steps) if method == "_sample" else search.beam_search(steps)
             if not config.return_dict_in_generate:
                 return torch.from_numpy(found.sequences).to(tokens.device)
-            cache = _returned_cache(model, decoding, tokens, given)
+            cache = None if given.get("cache") is None else steps.cache()
             return _output(model, found, tokens.device, cache)

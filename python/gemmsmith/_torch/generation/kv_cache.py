@@ -52,6 +52,7 @@ class KvCache:
         self, slots: Sequence[Slot], rows: int, capacity: int, device: torch.device
     ) -> None:
         self.slots, self.rows, self.capacity = tuple(slots), rows, capacity
+        self._device = device
         self._flat: dict[int, Any] = {}
         self._stacks = []  # Slots of one kind share an array, so that one copy serves them all.
         for heads, width, dtype in {(slot.heads, slot.width, slot.dtype) for slot in slots}:
@@ -83,6 +84,13 @@ class KvCache:
         """Copies some tokens from one row to another."""
         for stack in self._stacks:
             stack[:, target, :, start:stop] = stack[:, source, :, start:stop]
+
+    def grown(self, capacity: int, rows: int, length: int) -> "KvCache":
+        """A larger one, with the first `length` tokens of the first `rows`."""
+        new = KvCache(self.slots, self.rows, capacity, self._device)
+        for i in range(len(self.slots)):
+            new._view(i, rows, 0)[:, :, :length] = self._view(i, rows, 0)[:, :, :length]
+        return new
 
     def read(self, index: int, rows: Sequence[int], length: int) -> Tensor:
         return torch.as_tensor(self._view(index, self.rows, 0)[list(rows), :, :length])

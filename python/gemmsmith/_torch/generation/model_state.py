@@ -1,31 +1,38 @@
 """All that a step's trace can depend on in a model: its modules, their settings and their code.
 
-No tracer watches what a step reads, so this errs towards too much. Its code is whatever the names
-in `forward` could lead to, in its classes and in Python's modules.
+No tracer watches what a step reads, so this errs towards too much.
 """
 
+import enum
 import functools
 import logging
+import numbers
 import sys
 import types
-from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from gemmsmith._torch.fingerprint import DoubtError, Fingerprint, is_pythons, is_pytorchs, patches
+from gemmsmith._torch.fingerprint import DoubtError, Fingerprint, patches
+from gemmsmith._torch.generation.reach import Reach
 from gemmsmith._torch.generation.tensors import named_tensors
 from gemmsmith._torch.guards import Snapshot
 
 _CHILDREN = ("_modules", "_parameters", "_buffers")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 # A module's tables are read apart from its attributes, and a step reads no settings of the search.
-_IGNORED = {*vars(torch.nn.Module()), "generation_config"} - {"training"}
+_OF_THE_SEARCH = ("generation_config", "_previous_max_cache_length")
+_IGNORED = {*vars(torch.nn.Module()), *_OF_THE_SEARCH} - {"training"}
 _GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
 _SCALARS = (bool, int, float, str, type(None))
+_DESCRIBED = (
+    *(types.FunctionType, types.BuiltinFunctionType, functools.partial, staticmethod, property),
+    *(enum.Enum, torch.dtype, torch.device, torch._ops.OperatorBase, torch._ops.OpOverloadPacket),
+)
 
 _log = logging.getLogger("gemmsmith")
 
@@ -41,79 +48,27 @@ def _is_plain(value: object) -> bool:
     return type(value) in _SCALARS
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-
-
-class _Code:
-    """Follows names from some functions. An attribute may be that of any class or module met."""
-
-    def __init__(self, roots: list[object]) -> None:
-        self.found: dict[tuple[int, str], tuple[Mapping[str, Any], str, object]] = {}
-        self._owners: list[Mapping[str, Any]] = []
-        self._names = {"forward": None, "__call__": None, "prepare_inputs_for_generation": None}
-        self._seen: dict[int, object] = {}
-        self._waiting = roots[::-1]
-        while self._waiting:
-            self._visit(self._waiting.pop())
-
-    def _read(self, owner: Mapping[str, Any], name: str) -> None:
-        if name in owner and (id(owner), name) not in self.found:
-            self.found[id(owner), name] = owner, name, owner[name]
-            self._waiting.append(owner[name])
-
-    def _visit(self, value: Any) -> None:
-        if id(value) in self._seen:
-            return
-        self._seen[id(value)] = value
-        if isinstance(value, types.FunctionType):
-            self._visit_function(value)
-        elif isinstance(value, type | types.ModuleType):
-            home = value.__module__ if isinstance(value, type) else value.__name__
-            if str(home).partition(".")[0] not in {"torch", "numpy", *sys.stdlib_module_names}:
-                self._owners.append(owner := vars(value))
-                for name in self._names:
-                    self._read(owner, name)
-                self._waiting += getattr(value, "__bases__", ())
-        elif isinstance(value, staticmethod | classmethod | types.MethodType):
-            self._waiting.append(value.__func__)
-        elif isinstance(value, property):
-            self._waiting.append(value.fget)
-        elif isinstance(value, functools.partial | functools.cached_property):
-            self._waiting.append(value.func)
-        elif isinstance(value, functools._lru_cache_wrapper):
-            self._waiting.append(value.__wrapped__)
-
-    def _visit_function(self, function: types.FunctionType) -> None:
-        for cell in function.__closure__ or ():
-            if cell != types.CellType():  # The variable may have no value yet.
-                self._waiting.append(cell.cell_contents)
-        if is_pytorchs(function.__code__) or is_pythons(function.__code__):
-            return
-        for name in _names(function.__code__):
-            self._read(function.__globals__, name)
-            if name not in self._names:
-                self._names[name] = None
-                for owner in self._owners:
-                    self._read(owner, name)
+def _label(value: Any) -> object:
+    """What stands for a value in a fingerprint. Reach finds what is inside the others."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        raise DoubtError("its code may read an array that none of its modules holds")
+    if _is_plain(value) or isinstance(value, _DESCRIBED):
+        return value
+    if type(value) is tuple:
+        return tuple(map(_label, value))
+    if isinstance(value, numbers.Number | np.generic | str | bytes | range | slice):
+        return repr(value)
+    named = value if isinstance(value, type | types.ModuleType) else type(value)
+    return _module_of(named), named.__name__
 
 
 class ModelState:
     def __init__(self, model: Any) -> None:
         self.tensors = named_tensors(model)
         self._modules = modules = dict(model.named_modules(remove_duplicate=False))
-        values = [value for module in modules.values() for value in vars(module).values()]
+        values = [v for m in modules.values() for k, v in vars(m).items() if k not in _IGNORED]
         configs = {id(x): x for x in values if isinstance(x, transformers.PreTrainedConfig)}
         self._configs = list(configs.values())
-        self._containers = [
-            value
-            for module in modules.values()
-            for name, value in vars(module).items()
-            if name not in _IGNORED and isinstance(value, list | dict) and _is_plain(value)
-        ]
         self._settings = self._read_settings()
 
         tables = [vars(module)[name] for module in modules.values() for name in _CHILDREN + _HOOKS]
@@ -129,9 +84,7 @@ class ModelState:
             for config in self._configs
             for table in (ALL_ATTENTION_FUNCTIONS, ALL_MASK_ATTENTION_FUNCTIONS)
         ]
-        self._code = _Code(
-            [*map(type, modules.values()), *self._attention, *filter(callable, values)]
-        )
+        self.reach = Reach([*map(type, modules.values()), *self._attention, *values])
         self.fingerprint: str | None = None  # Equal for models that have equal traces.
         try:
             self.fingerprint = self._take_fingerprint()
@@ -139,7 +92,7 @@ class ModelState:
             _log.info("the steps of %s cannot be cached: %s", type(model).__name__, doubt)
 
     def _read_settings(self) -> str:
-        return repr([*map(vars, self._configs), *self._containers])
+        return repr([*map(vars, self._configs)])
 
     def is_like(self, other: "ModelState") -> bool:
         """Whether what was traced and bound for one serves the other."""
@@ -150,7 +103,7 @@ class ModelState:
         """But for the values in its tensors."""
         return (
             self._snapshot.unchanged()
-            and all(owner.get(name) is old for owner, name, old in self._code.found.values())
+            and self.reach.unchanged()
             and self._settings == self._read_settings()
         )
 
@@ -175,9 +128,8 @@ class ModelState:
                 result.add([name, stand_in(value)])
         result.add([(x.dtype, x.shape, x.device) for x in self.tensors.values()])
         result.add(self._attention)
-        for _, name, value in self._code.found.values():
-            if isinstance(value, torch.Tensor):
-                raise DoubtError(f"its code may read the tensor {name}")
-            if _is_plain(value) or isinstance(value, types.FunctionType | staticmethod | property):
-                result.add([name, value])
+        for _, name, value in self.reach.found.values():
+            result.add([name, _label(stand_in(value))])
+        for _, items in self.reach.held:
+            result.add([_label(stand_in(item)) for item in items])
         return result.hexdigest()

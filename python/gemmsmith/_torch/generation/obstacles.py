@@ -53,6 +53,7 @@ def obstacle_in_call(model: Any, config: Any, given: Mapping[str, Any]) -> str |
         served |= {"position_ids"}
     for name, value in given.items():
         is_table = not name.endswith(("mask", "ids")) or getattr(value, "ndim", 2) == 2
-        if value is not None and value is not False and not (name in served and is_table):
+        is_off = value is None or (value is False and name.startswith(("output_", "return_")))
+        if not is_off and not (name in served and is_table):
             return f"the call has {name}"
     return None

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from gemmsmith._arrays import Array
-from gemmsmith._torch.generation.decoding import Decoding
 from gemmsmith._torch.generation.processors import Criteria, Processors
+from gemmsmith._torch.generation.pytorch_steps import Steps
 
 # What transformers adds to a score to take it out of the running.
 _OUT = np.float32(-1e9)
@@ -65,11 +65,11 @@ class Search:
         drawn: Array = torch.multinomial(probabilities, count).numpy(force=True)
         return drawn
 
-    def sample(self, decoding: Decoding) -> Found:
+    def sample(self, steps: Steps) -> Found:
         """Greedily, unless the settings say `do_sample`."""
         sequences, config = self._prompts, self._config
         finished = np.zeros(len(sequences), bool)
-        logits, _ = decoding.start()
+        logits, _ = steps.start()
         while True:
             scores = self._score(sequences, logits)
             tokens = self._draw(scores, 1)[:, 0] if config.do_sample else scores.argmax(1)
@@ -81,12 +81,12 @@ class Search:
                 self._streamer.put(torch.tensor(tokens))
             if finished.all():
                 break
-            logits, _ = decoding.advance(tokens)
+            logits, _ = steps.advance(sequences)
         if self._streamer is not None:
             self._streamer.end()
         return Found(sequences, self._scores, self._logits)
 
-    def beam_search(self, decoding: Decoding) -> Found:
+    def beam_search(self, steps: Steps) -> Found:
         config, beams = self._config, self._config.num_beams
         sources, prompt = len(self._prompts) // beams, self._prompts.shape[1]
         ends = config._eos_token_tensor
@@ -98,7 +98,7 @@ class Search:
         sequences, parents = self._prompts, np.empty((sources * beams, 0), np.int32)
         totals = np.full((sources, beams), _OUT)
         totals[:, 0] = 0  # The beams start alike, so one speaks for all.
-        logits, normalizers = decoding.start()
+        logits, normalizers = steps.start()
         while True:
             scores = self._score(sequences, logits, normalizers)
             scores += totals.reshape(-1, 1)
@@ -115,8 +115,8 @@ class Search:
             sequences, parents = sequences[kept], parents[kept]
             if not best.can_improve(totals, parents.shape[1]) or ended.all():
                 break
-            logits, normalizers = decoding.advance(sequences[:, -1], parents[:, -1])
-        decoding.reorder(parents[:, -1])
+            logits, normalizers = steps.advance(sequences, parents[:, -1])
+        steps.reorder(parents[:, -1])
         sequences, totals, parents = best.first(config.num_return_sequences, self._prompts)
         final = totals if config.output_scores else None
         return Found(sequences, self._scores, self._logits, final, parents)

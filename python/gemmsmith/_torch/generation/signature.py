@@ -1,6 +1,7 @@
 """What a step of generation takes and gives, and for which sizes.
 
-Its sizes are symbols: `b` sources, `q` new tokens, `t` tokens with those, and `s` encoder states.
+Its sizes are symbols: `b` sources, `q` new tokens, `t` tokens with those, `s` encoder states, and
+`m` places in the source's mask, if that is not `s`.
 """
 
 import functools
@@ -24,10 +25,10 @@ class Form:
     masked: bool  # Otherwise the mask only gives `t`.
     positioned: bool
     windows: frozenset[int] = frozenset()  # The sliding windows that the cache has filled.
-    # For a model with an encoder: the width of its states, whether they have a mask, and how many
-    # sequences read those of each source.
+    # For a model with an encoder: the width of its states, the symbol for the length of the
+    # source's mask if it has one, and how many sequences read the states of each source.
     state_width: int = 0
-    states_masked: bool = False
+    source_mask: str | None = None
     copies: int = 1
 
 
@@ -64,7 +65,7 @@ def input_shapes(form: Form) -> dict[str, list[int | str]]:
     new: int | str = "q" if form.prefill else 1
     shapes: dict[str, list[int | str] | None] = {
         "encoder_states": [sources, "s", form.state_width] if form.state_width else None,
-        "encoder_mask": [sources, "s"] if form.states_masked else None,
+        "encoder_mask": [sources, form.source_mask] if form.source_mask else None,
         "tokens": [*rows, new],
         "mask": [*rows, "t"],
         "positions": [*rows, new] if form.positioned else None,
