@@ -1,6 +1,7 @@
 // Compilations: the part of the C API that needs the compiler.
 
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -28,6 +29,7 @@ struct gemmsmith_compilation {
   gemmsmith::FileUses files;
   gemmsmith_signature signature;
   std::map<int32_t, std::string> outputs;
+  std::string report;
 };
 
 namespace gemmsmith {
@@ -49,6 +51,11 @@ absl::StatusOr<CompileFlags> ReadOptions(const gemmsmith_options* given) {
 absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& compilation) {
   GS_ASSIGN_OR_RETURN(const auto stored,
                       StoredArguments::Open(compilation.signature(), paths, FileAccess::kCopy));
+  if (!stored.prepared.empty()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "[%s] holds prepared weights, which only their executable takes; load that instead",
+        absl::StrJoin(paths, ", ")));
+  }
   // A model with no weights is exported with a file that holds none.
   if (stored.found.empty() && !stored.unused_keys.empty()) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -119,6 +126,26 @@ absl::StatusOr<std::string> MakeOutput(Compilation& compilation, int32_t kind) {
     default:
       return absl::InvalidArgumentError(absl::StrCat(kind, " is no kind of output"));
   }
+}
+
+absl::StatusOr<std::string> MeasureQuantization(Compilation& compilation,
+                                                std::span<const gemmsmith_tensor> given) {
+  const Signature& signature = compilation.signature();
+  if (given.size() != signature.arguments.size())
+    return absl::InvalidArgumentError("measuring the error needs a value for every argument");
+  std::vector<Tensor> arguments;
+  for (int i = 0; const gemmsmith_tensor& tensor : given) {
+    GS_RETURN_IF_ERROR(CheckArgument(signature, i++, /*ordinal=*/-1, tensor));
+    GS_ASSIGN_OR_RETURN(const Buffer buffer, ToBuffer(tensor, std::make_shared<int>()));
+    arguments.emplace_back(TensorSpec{static_cast<ElementType>(tensor.type),
+                                      {tensor.shape, tensor.shape + tensor.rank}},
+                           std::shared_ptr<void>(buffer.owner, buffer.data));
+  }
+  GS_ASSIGN_OR_RETURN(const QuantizationError cost, compilation.MeasureQuantization(arguments));
+  nlohmann::json report = {{"error", cost.error}, {"layers", nlohmann::json::array()}};
+  for (const auto& [weights, error] : cost.layers)
+    report["layers"].push_back({{"weights", weights}, {"error", error}});
+  return report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace
@@ -197,4 +224,19 @@ gemmsmith_error* gemmsmith_compilation_output(gemmsmith_compilation* compilation
     *size = compilation->outputs[kind].size();
     return absl::OkStatus();
   });
+}
+
+gemmsmith_error* gemmsmith_compilation_measure_quantization(gemmsmith_compilation* compilation,
+                                                            const gemmsmith_tensor* arguments,
+                                                            size_t count, const char** report) {
+  return Guard({{compilation, "compilation"},
+                {gemmsmith::Array(arguments, count), "arguments"},
+                {report, "report"}},
+               [&] {
+                 GS_ASSIGN_OR_RETURN(
+                     compilation->report,
+                     gemmsmith::MeasureQuantization(compilation->compilation, {arguments, count}));
+                 *report = compilation->report.c_str();
+                 return absl::OkStatus();
+               });
 }

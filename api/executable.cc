@@ -127,6 +127,10 @@ absl::StatusOr<Model> BindWeightFiles(const Executable& executable,
   const std::vector<std::string> paths(names.begin(), names.end());
   const Signature& signature = executable.signature();
   GS_ASSIGN_OR_RETURN(const auto stored, StoredArguments::Open(signature, paths, access));
+  if (!stored.prepared.empty()) {
+    return executable.BindPreparedWeights(
+        [&](const std::string& key) { return ReadIfPresent(stored.prepared, key); });
+  }
   std::vector<std::string> missing;
   for (const int argument : signature.WithRole(proto::WEIGHT_STAGE)) {
     if (!stored.found.contains(argument)) missing.push_back(signature.Describe(argument));
@@ -251,6 +255,15 @@ gemmsmith_error* gemmsmith_executable_map_weight_files(const gemmsmith_executabl
         *executable,
         gemmsmith::BindWeightFiles(executable->executable, {paths, count}, FileAccess::kMap),
         model);
+  });
+}
+
+gemmsmith_error* gemmsmith_model_save_weights(const gemmsmith_model* model, const char* path) {
+  return Guard({{model, "model"}, {path, "path"}}, [&] {
+    GS_ASSIGN_OR_RETURN(const gemmsmith::NamedTensors tensors, model->bound.PreparedWeights());
+    GS_ASSIGN_OR_RETURN(const auto file, gemmsmith::PendingFile::Create(path));
+    GS_RETURN_IF_ERROR(gemmsmith::AppendSafetensors(*file, tensors));
+    return file->Commit();
   });
 }
 

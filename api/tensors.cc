@@ -177,6 +177,10 @@ absl::StatusOr<StoredArguments> StoredArguments::Open(const Signature& signature
     GS_ASSIGN_OR_RETURN(StoredTensors tensors, OpenSafetensors(path, access));
     for (auto& [key, tensor] : tensors) {
       const std::optional<int> argument = signature.Find(key);
+      if (key.starts_with(kPreparedKey)) {
+        stored.prepared.emplace(key, std::move(tensor));
+        continue;
+      }
       if (!argument) {
         stored.unused_keys.push_back(key);
         continue;

@@ -40,6 +40,7 @@ struct StoredArguments {
                                               FileAccess access);
 
   std::map<int, StoredTensor> found;  // By argument, and checked against it.
+  StoredTensors prepared;
   std::vector<std::string> unused_keys;
 };
 

@@ -29,6 +29,7 @@ class Measurement:
     peak_bytes: int = 0
     rounds: list[float] = field(default_factory=list)  # The median call of each.
     failure: str = ""
+    accuracy: str = ""  # Of a quantised model.
 
     @property
     def seconds(self) -> float:

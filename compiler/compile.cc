@@ -23,6 +23,7 @@
 #include "ir/stages.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
+#include "passes/encodings/quantize.h"
 #include "runtime/saved/format.h"
 #include "runtime/size_rules.h"
 
@@ -83,6 +84,7 @@ absl::Status CheckOptionsForAnnotated(const CompileOptions& options, const std::
   if (names_rewrite(options.printed_passes))
     refused.emplace_back("--mlir-print-ir-before or -after");
   if (options.fast_math) refused.emplace_back("--fast-math");
+  if (options.quantize.bits != 0) refused.emplace_back("--quantize");
   if (!options.ranges.empty()) refused.emplace_back("--range");
   if (options.explain) refused.emplace_back("--explain");
   if (refused.empty()) return absl::OkStatus();
@@ -110,7 +112,9 @@ struct Compilation::State {
                  [this](mlir::Diagnostic& diagnostic) { return Forward(diagnostic, options); }) {}
 
   PipelineOptions Pipeline() const {
-    return {.environment = {.fast_math = options.fast_math, .explain = bool(options.explain)},
+    return {.environment = {.fast_math = options.fast_math,
+                            .explain = bool(options.explain),
+                            .quantize = options.quantize},
             .passes = options.passes,
             .disabled_passes = options.disabled_passes,
             .stop_early = options.stop_early,
@@ -228,8 +232,40 @@ struct Compilation::State {
     return functions;
   }
 
+  void WarnOfIdleQuantizing() const {
+    const std::vector<int> weights = signature.WithRole(proto::WEIGHT_STAGE);
+    if (options.quantize.bits == 0 || !options.warn) return;
+    if (weights.empty()) options.warn("no weights are declared, so nothing is quantised");
+    for (const std::string& pattern : options.quantize.exempt) {
+      const auto matches = [&](int i) { return Exempts(pattern, signature.arguments[i].name, i); };
+      if (std::ranges::none_of(weights, matches))
+        options.warn("--quantize-except: no weight of this graph is called " + pattern);
+    }
+  }
+
+  // A copy of the graph as it was read, at the sizes of these arguments.
+  absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> Original(
+      std::span<const Tensor> arguments) const {
+    GS_RETURN_IF_ERROR(CheckSized());
+    if (optimized && !original) {
+      return absl::FailedPreconditionError("the original graph was not kept; set keep_original");
+    }
+    mlir::OwningOpRef<mlir::ModuleOp> graph = (original ? original.get() : module.get()).clone();
+    if (IsPadded(EntryFunction(*graph))) {
+      return absl::FailedPreconditionError(
+          "an annotated range cannot be evaluated; verify the original model instead");
+    }
+    if (IsSymbolic(*graph) && arguments.size() == signature.arguments.size()) {
+      std::vector<std::vector<int64_t>> shapes;
+      for (const Tensor& argument : arguments) shapes.push_back(argument.spec().shape);
+      GS_RETURN_IF_ERROR(RefineModule(*graph, shapes));
+    }
+    return graph;
+  }
+
   absl::Status RunPasses() {
     if (options.keep_original) original = module->clone();
+    WarnOfIdleQuantizing();
     if (!refined) GS_RETURN_IF_ERROR(*(refined = PadToRanges()));
     PipelineOptions pipeline = Pipeline();
     pipeline.environment.target = backend.get();
@@ -447,23 +483,27 @@ absl::StatusOr<std::string> Compilation::Serialize(std::span<Compilation> others
 }
 
 absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments) {
-  GS_RETURN_IF_ERROR(state_->CheckSized());
-  if (state_->optimized && !state_->original) {
-    return absl::FailedPreconditionError("the original graph was not kept; set keep_original");
-  }
-  mlir::ModuleOp graph = state_->original ? *state_->original : *state_->module;
-  if (IsPadded(EntryFunction(graph))) {
-    return absl::FailedPreconditionError(
-        "an annotated range cannot be evaluated; verify the original model instead");
-  }
-  mlir::OwningOpRef<mlir::ModuleOp> refined;
-  if (IsSymbolic(graph) && arguments.size() == signature().arguments.size()) {
-    std::vector<std::vector<int64_t>> shapes;
-    for (const Tensor& argument : arguments) shapes.push_back(argument.spec().shape);
-    refined = graph = graph.clone();
-    GS_RETURN_IF_ERROR(RefineModule(graph, shapes));
-  }
-  return EvaluateFunction(EntryFunction(graph), {arguments.data(), arguments.size()});
+  GS_ASSIGN_OR_RETURN(const auto graph, state_->Original(arguments));
+  return EvaluateFunction(EntryFunction(*graph), {arguments.data(), arguments.size()});
+}
+
+absl::StatusOr<QuantizationError> Compilation::MeasureQuantization(
+    std::span<const Tensor> arguments) {
+  if (state_->options.quantize.bits == 0)
+    return absl::InvalidArgumentError("nothing is quantised; set the option quantize");
+  GS_ASSIGN_OR_RETURN(const auto graph, state_->Original(arguments));
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  graph.get().print(stream);
+  std::vector<std::string> layers;
+  CompileOptions options = {.backend = state_->backend,
+                            .fast_math = state_->options.fast_math,
+                            .quantize = state_->options.quantize,
+                            .autotune = {.deterministic = true}};
+  options.quantize.switched_layers = &layers;
+  GS_ASSIGN_OR_RETURN(Compilation switched, FromText(text, "<the model>", std::move(options)));
+  GS_ASSIGN_OR_RETURN(const Executable executable, switched.Load());
+  return MeasureLayers(executable, arguments, layers);
 }
 
 }  // namespace gemmsmith

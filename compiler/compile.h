@@ -22,7 +22,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "compiler/quantization_error.h"
 #include "passes/autotune/options.h"
+#include "passes/quantize_options.h"
 #include "runtime/device_options.h"
 #include "runtime/executable.h"
 #include "runtime/files/file_uses.h"
@@ -58,6 +60,7 @@ struct CompileOptions {
   bool stop_early = false;  // After the last of `passes`. Such a model can only be printed.
   std::vector<std::string> printed_passes;  // Those that --mlir-print-ir-* name.
   bool fast_math = false;
+  QuantizeOptions quantize;
   AutotuneOptions autotune;
 
   // The rest are optional. Each message is one "file:line:col: ..." line, with no newline.
@@ -66,7 +69,7 @@ struct CompileOptions {
   // Applies --mlir-print-ir-* and --mlir-timing.
   std::function<void(mlir::PassManager&)> configure_pass_manager;
 
-  bool keep_original = false;  // Needed by Evaluate.
+  bool keep_original = false;  // Needed by Evaluate and MeasureQuantization.
 };
 
 // The files that compiling the model at `path` reads and writes. A caller adds its own, and checks.
@@ -125,6 +128,10 @@ class Compilation {
 
   // The reference evaluator's results for the graph as it was read, given every argument.
   absl::StatusOr<std::vector<Tensor>> Evaluate(std::span<const Tensor> arguments);
+
+  // What --quantize costs on these arguments. It compiles the graph again, and runs it for each
+  // layer.
+  absl::StatusOr<QuantizationError> MeasureQuantization(std::span<const Tensor> arguments);
 
  private:
   struct State;

@@ -58,6 +58,17 @@ void AddModelFlags(FlagSet& flags, CompileFlags& to) {
             "Pad the size s to these, in place of the usual bounds. Each is a compile. May be "
             "repeated.",
             ReadEachText(to.compile.bounds));
+  flags.Add("--quantize=int8|int4",
+            "Quantise the declared weights of GEMMs and lookups, and on x86 their activations. "
+            "--verify says what that costs.",
+            [&to](absl::string_view value) {
+              to.compile.quantize.bits = value == "int8" ? 8 : value == "int4" ? 4 : 0;
+              return to.compile.quantize.bits != 0 ? absl::OkStatus()
+                                                   : absl::InvalidArgumentError("int8 or int4");
+            });
+  flags.Add("--quantize-except=NAMES",
+            "Leave these weights as they are, such as arg3,layers.0,*.down_proj.",
+            ReadList(to.compile.quantize.exempt));
   flags.Add("--entry=NAME",
             "The function to compile (default main, or the only public one). opt-tool takes a "
             "list, to save several in one executable.",

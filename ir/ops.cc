@@ -34,7 +34,9 @@ LogicalResult VerifyEquation(mlir::Operation* op, const Equation& equation, size
       return op->emitOpError() << "has the letters \"" << labels << "\" for " << value.getType()
                                << "; each dimension needs its own letter, and each letter one size";
     }
-    if (!IsFloat(ToElementType(ElementOf(value))) || CountOf(value) == 0) {
+    const bool is_float = IsFloat(ToElementType(ElementOf(value)));
+    if ((!is_float && !(count == 2 && ElementOf(op->getOperand(1)).isInteger())) ||
+        CountOf(value) == 0) {
       return op->emitOpError() << "needs floating-point tensors with elements, but has "
                                << value.getType();
     }
@@ -85,6 +87,38 @@ LogicalResult VerifyScalarFunction(mlir::Operation* op, mlir::ValueRange inputs,
   return VerifyBody(op, region.front(), arguments, mlir::Type(scalar(result)));
 }
 
+LogicalResult VerifyEncoding(GemmOp gemm, const Equation& equation, const LabelSizes& sizes) {
+  const Labels& b = equation.operands[1];
+  const Labels kept = Intersect(b, equation.result);
+  const auto group = static_cast<int64_t>(gemm.getGroupSize().value_or(0));
+  const mlir::Type rounded = gemm.getRoundsTo().value_or(mlir::Type());
+  if (!ElementOf(gemm.getRhs()).isInteger(8) || !b.starts_with(kept) || group < 1 ||
+      (gemm.getCodeBits() != 4U && gemm.getCodeBits() != 8U) ||
+      (rounded && !rounded.isF16() && !rounded.isBF16()) || !ElementOf(gemm.getLhs()).isFloat() ||
+      !ElementOf(gemm).isFloat() || !AccumulatorType(gemm).isF32()) {
+    return gemm.emitOpError(
+        "needs 4-bit or 8-bit codes whose summed dimensions come last, a group size, and sums in "
+        "f32");
+  }
+  llvm::SmallVector<int64_t> shape = sizes.Shape(kept);
+  shape.push_back((sizes.Product(Without(b, kept)) - 1) / group + 1);
+  return VerifyShapes(gemm, gemm.getParameters(), shape);
+}
+
+LogicalResult VerifyUnencoded(GemmOp gemm) {
+  if (!gemm.getParameters().empty() || gemm.getQuantizesLhs())
+    return gemm.emitOpError("needs code_bits for its encoding");
+  if (!ElementOf(gemm.getRhs()).isInteger()) return success();
+  const bool plain = !gemm.getC() && !gemm.getBias() && gemm.getAlpha().isExactlyValue(1);
+  if (plain && ElementOf(gemm.getLhs()).isInteger() &&
+      (!gemm.getEpilogue().empty() || ElementOf(gemm) == AccumulatorType(gemm))) {
+    return success();
+  }
+  return gemm.emitOpError(
+      "needs floating-point tensors, or else integers with no alpha, C or bias and sums in i32 or "
+      "i64");
+}
+
 }  // namespace
 
 void GemmsmithDialect::initialize() {
@@ -94,7 +128,9 @@ void GemmsmithDialect::initialize() {
       >();
 }
 
-mlir::FloatType AccumulatorType(mlir::Operation* op) {
+mlir::Type AccumulatorType(mlir::Operation* op) {
+  if (const mlir::Type left = ElementOf(op->getOperand(0)); left.isInteger())
+    return mlir::IntegerType::get(op->getContext(), left.isInteger(64) ? 64 : 32);
   const auto wide = [](mlir::Value value) { return ElementOf(value).isF64(); };
   const size_t factors = mlir::isa<AttentionOp>(op) ? 3 : 2;
   mlir::Builder builder(op->getContext());
@@ -123,7 +159,8 @@ LogicalResult GemmOp::verify() {
       return emitOpError() << "needs a floating-point C and bias, but has " << addend.getType();
     }
   }
-  if (failed(VerifyShapes(*this, getOperands().drop_front(2), ShapeOf(getResult())))) {
+  if (failed(VerifyShapes(*this, getAddends(), ShapeOf(getResult()))) ||
+      failed(getCodeBits() ? VerifyEncoding(*this, equation, sizes) : VerifyUnencoded(*this))) {
     return failure();
   }
   return VerifyScalarFunction(*this, getInputs(), ElementOf(getResult()));

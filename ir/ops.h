@@ -18,8 +18,8 @@
 namespace gemmsmith {
 
 // The type in which a gemm or an attention accumulates: f64 if a product's operand or the result
-// is, and otherwise f32.
-mlir::FloatType AccumulatorType(mlir::Operation* op);
+// is, and otherwise f32. For integers it is i64 or i32.
+mlir::Type AccumulatorType(mlir::Operation* op);
 
 // Whether `op` can be erased: nothing uses it, it ends no block, and it holds no assertion.
 bool IsUnused(mlir::Operation* op);

@@ -25,17 +25,33 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
     `c`, `bias` and `inputs` have D's shape, and are usually broadcasts. The epilogue, if there
     is one, works on rank-0 tensors: it takes the sum in the accumulator's type and one element
     of each input, and gives an element of D. `fast_math` allows TF32.
+
+    With `code_bits`, B holds integer codes, and its summed dimensions come last. The other
+    attributes and operands are then those of `Encoding` in proto/problem.proto. A parameter has
+    B's other dimensions, and then one for the groups. Without it, integers are multiplied exactly,
+    in i32 or i64.
   }];
   let arguments = (ins Static:$lhs, Static:$rhs, Optional<Static>:$c, Optional<Static>:$bias,
-      Variadic<Static>:$inputs, StrAttr:$equation,
+      Variadic<Static>:$inputs, Optional<Static>:$scales, Optional<Static>:$zero_points,
+      Optional<Static>:$offsets, StrAttr:$equation,
       DefaultValuedAttr<F64Attr, "1.0">:$alpha, DefaultValuedAttr<F64Attr, "0.0">:$beta,
-      UnitAttr:$fast_math, OptionalAttr<StrAttr>:$backend_config);
+      UnitAttr:$fast_math, OptionalAttr<I32Attr>:$code_bits, OptionalAttr<I64Attr>:$group_size,
+      OptionalAttr<TypeAttr>:$rounds_to, UnitAttr:$quantizes_lhs,
+      OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$epilogue);
+  let extraClassDeclaration = [{
+    // C, the bias and the epilogue's inputs.
+    mlir::OperandRange getAddends() { return getOperands().slice(2, getParametersStart() - 2); }
+    // The scales, the zero points and the offsets.
+    mlir::OperandRange getParameters() { return getOperands().drop_front(getParametersStart()); }
+    unsigned getParametersStart() { return 2 + !!getC() + !!getBias() + getInputs().size(); }
+  }];
   let assemblyFormat = [{
     $equation $lhs `,` $rhs (`c` `(` $c^ `)`)? (`bias` `(` $bias^ `)`)?
-    (`inputs` `(` $inputs^ `)`)? attr-dict `:` functional-type(operands, results)
-    (`epilogue` $epilogue^)?
+    (`inputs` `(` $inputs^ `)`)? (`scales` `(` $scales^ `)`)?
+    (`zero_points` `(` $zero_points^ `)`)? (`offsets` `(` $offsets^ `)`)?
+    attr-dict `:` functional-type(operands, results) (`epilogue` $epilogue^)?
   }];
 }
 

@@ -33,6 +33,8 @@ class MatrixList {
     }
   }
 
+  void Add(Matrices matrices) { list_.push_back(std::move(matrices)); }
+
   std::vector<Matrices> Take() { return std::move(list_); }
 
  private:
@@ -118,6 +120,16 @@ const char* Orientation(const Matrices& matrices) {
   return transposed ? "T" : "N";
 }
 
+// Such as " as i8 by i4/32", for quantised activations and a weight in groups of 32.
+std::string EncodingOf(const proto::GemmProblem& gemm) {
+  if (!gemm.has_encoding()) return "";
+  const proto::Encoding& encoding = gemm.encoding();
+  return absl::StrCat(
+      encoding.quantizes_a() ? " as i8" : "", gemm.b().type() == proto::U8 ? " by ui" : " by i",
+      encoding.bits(),
+      encoding.group_size() < gemm.k() ? absl::StrCat("/", encoding.group_size()) : "");
+}
+
 }  // namespace
 
 int64_t Matrices::count() const {
@@ -140,7 +152,8 @@ int64_t Matrices::SpanBytes() const { return Span() * ByteWidth(type()); }
 int64_t Matrices::Bytes() const {
   int64_t elements = 1;
   for (const auto& [size, stride] : DimensionsOf(*this)) elements *= stride == 0 ? 1 : size;
-  return std::min(elements, Span()) * ByteWidth(type());  // Sliding windows overlap.
+  elements = std::min(elements, Span());  // Sliding windows overlap.
+  return nibbles ? (elements + 1) / 2 : elements * ByteWidth(type());
 }
 
 absl::Status ValidateProblem(const proto::Problem& problem) {
@@ -161,6 +174,19 @@ absl::Status ValidateProblem(const proto::Problem& problem) {
   return absl::InvalidArgumentError("its limits do not fit its sizes");
 }
 
+std::vector<Matrices> ParametersOf(const proto::GemmProblem& gemm) {
+  const proto::Encoding& encoding = gemm.encoding();
+  const int64_t groups = (gemm.k() - 1) / std::max<int64_t>(encoding.group_size(), 1) + 1;
+  MatrixList list(gemm.batch());
+  const auto add = [&](const char* name, bool present, const proto::MatrixLayout& layout) {
+    if (present) list.Add(name, layout, groups, gemm.n(), /*factor=*/true);
+  };
+  add("scales", encoding.has_scales(), encoding.scales());
+  add("zero points", encoding.has_zero_points(), encoding.zero_points());
+  add("offsets", encoding.has_offsets(), encoding.offsets());
+  return list.Take();
+}
+
 std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
   if (problem.has_eigh()) return {EighMatrices("the matrices", problem.eigh(), problem.eigh().n())};
   if (problem.has_attention()) {
@@ -176,7 +202,14 @@ std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
   const proto::GemmProblem& p = problem.gemm();
   MatrixList list(p.batch());
   list.Add("A", p.a(), p.m(), p.k(), /*factor=*/true);
-  list.Add("B", p.b(), p.k(), p.n(), /*factor=*/true);
+  list.Add({"B",
+            p.b(),
+            {p.batch().begin(), p.batch().end()},
+            p.k(),
+            p.n(),
+            /*factor=*/true,
+            /*nibbles=*/p.encoding().bits() == 4});
+  for (Matrices& parameter : ParametersOf(p)) list.Add(std::move(parameter));
   if (p.has_c()) list.Add("C", p.c(), p.m(), p.n());
   if (p.has_bias()) list.Add("bias", p.bias(), p.m(), p.n());
   list.AddInputs("epilogue", p.epilogue(), p.m(), p.n());
@@ -273,8 +306,8 @@ std::string NameOf(const proto::Problem& problem) {
   }
   const proto::GemmProblem& p = problem.gemm();
   const std::string sizes = absl::StrFormat("%dx%dx%d", p.m(), p.n(), p.k());
-  return absl::StrCat("gemm ", type, " ", Batched(first.batch, sizes), " ", Orientation(first),
-                      Orientation(operands[1]), p.has_c() ? " +C" : "",
+  return absl::StrCat("gemm ", type, EncodingOf(p), " ", Batched(first.batch, sizes), " ",
+                      Orientation(first), Orientation(operands[1]), p.has_c() ? " +C" : "",
                       p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "",
                       PaddingOf(problem));
 }

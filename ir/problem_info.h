@@ -20,7 +20,8 @@ struct Matrices {
   std::vector<int64_t> batch;
   int64_t rows = 1;
   int64_t columns = 1;
-  bool factor = false;  // An operand of a product, as opposed to a bias or a mask.
+  bool factor = false;   // An operand of a product, as opposed to a bias or a mask.
+  bool nibbles = false;  // Packing leaves half a byte of each element.
 
   proto::ElementType type() const { return layout.type(); }
   int64_t count() const;  // Of matrices.
@@ -43,6 +44,9 @@ absl::Status ValidateProblem(const proto::Problem& problem);
 std::vector<Matrices> OperandsOf(const proto::Problem& problem);
 std::vector<Matrices> ResultsOf(const proto::Problem& problem);
 std::vector<Matrices> BuffersOf(const proto::Problem& problem);  // Both.
+
+// The scales, zero points and offsets that a GEMM has, which follow B.
+std::vector<Matrices> ParametersOf(const proto::GemmProblem& gemm);
 
 // Of the operand with this name, such as "C", if the problem has it.
 std::optional<int> PositionOf(const proto::Problem& problem, absl::string_view name);

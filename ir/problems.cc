@@ -169,16 +169,30 @@ bool WritesTransposed(GemmOp op, const Equation& equation) {
   return false;
 }
 
+void DescribeEncoding(GemmOp op, proto::Encoding& encoding,
+                      llvm::function_ref<void(proto::MatrixLayout*)> describe_next) {
+  encoding.set_bits(static_cast<int>(op.getCodeBits().value_or(0)));
+  encoding.set_group_size(static_cast<int64_t>(op.getGroupSize().value_or(0)));
+  if (const auto type = op.getRoundsTo()) encoding.set_rounds_to(ToElementType(*type));
+  encoding.set_quantizes_a(op.getQuantizesLhs());
+  if (op.getScales()) describe_next(encoding.mutable_scales());
+  if (op.getZeroPoints()) describe_next(encoding.mutable_zero_points());
+  if (op.getOffsets()) describe_next(encoding.mutable_offsets());
+}
+
 absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   const Equation equation = Equation::Parse(op.getEquation());
-  const int first = WritesTransposed(op, equation) ? 1 : 0;
+  const bool has_codes = ElementOf(op.getRhs()).isInteger();
+  const int first = !has_codes && WritesTransposed(op, equation) ? 1 : 0;
   const Labels& a = equation.operands[first];
   const Labels& b = equation.operands[1 - first];
   const Labels& d = equation.result;
   GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(first), a));
   GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(1 - first), b));
-  for (mlir::Value value : op->getOperands().drop_front(2))
-    GS_RETURN_IF_ERROR(tensors.Add(value, d));
+  const Labels groups = "#";
+  for (mlir::Value value : op.getParameters())
+    GS_RETURN_IF_ERROR(tensors.Add(value, Intersect(b, d) + groups));
+  for (mlir::Value value : op.getAddends()) GS_RETURN_IF_ERROR(tensors.Add(value, d));
   GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), d));
 
   const Labels m = tensors.BestRun(Without(d, b));
@@ -197,6 +211,12 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   tensors.DescribeLimits(n, *problem.mutable_column_limits());
   tensors.DescribeNext(m, k, problem.mutable_a());
   tensors.DescribeNext(k, n, problem.mutable_b());
+  if (op.getCodeBits()) {
+    if (tensors.Runs(Without(b, d)).size() > 1)
+      return absl::FailedPreconditionError("the groups do not lie in order along K");
+    DescribeEncoding(op, *problem.mutable_encoding(),
+                     [&](proto::MatrixLayout* layout) { tensors.DescribeNext(groups, n, layout); });
+  }
   if (op.getC()) {
     problem.set_beta(op.getBeta().convertToDouble());
     tensors.DescribeNext(m, n, problem.mutable_c());

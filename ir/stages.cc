@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/ops.h"
 #include "ir/types.h"
 #include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
@@ -20,7 +21,24 @@ bool IsTopLevel(mlir::Operation* op) {
   return mlir::isa_and_nonnull<mlir::func::FuncOp>(op->getParentOp());
 }
 
+Stage SlowestAllowed(mlir::Operation* op) {
+  const auto name = op->getAttrOfType<mlir::StringAttr>(kStageAttribute);
+  Stage stage = !name               ? proto::WEIGHT_STAGE
+                : name == "context" ? proto::CONTEXT_STAGE
+                                    : proto::CALL_STAGE;
+  if (auto fusion = mlir::dyn_cast<FusionOp>(op)) {
+    for (mlir::Operation& inner : fusion.getOps()) stage = std::max(stage, SlowestAllowed(&inner));
+  }
+  return stage;
+}
+
 }  // namespace
+
+void DelayToStage(mlir::Operation* op, Stage stage) {
+  op->setAttr(
+      kStageAttribute,
+      mlir::StringAttr::get(op->getContext(), stage == proto::CALL_STAGE ? "call" : "context"));
+}
 
 Stage ArgumentStage(mlir::func::FuncOp function, unsigned index) {
   auto name = function.getArgAttrOfType<mlir::StringAttr>(index, kStageAttribute);
@@ -72,7 +90,7 @@ Stage StageAnalysis::Of(mlir::Operation* op) {
     mlir::Operation* next = pending.back();
     const size_t depth = pending.size();
     if (!stages_.contains(next)) {
-      Stage stage = ExpandsGreatly(next) ? proto::CALL_STAGE : proto::WEIGHT_STAGE;
+      Stage stage = ExpandsGreatly(next) ? proto::CALL_STAGE : SlowestAllowed(next);
       for (mlir::Value input : InputsOf(next)) {
         mlir::Operation* producer = input.getDefiningOp();
         if (producer == nullptr) {

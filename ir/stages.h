@@ -13,6 +13,9 @@ namespace gemmsmith {
 Stage ArgumentStage(mlir::func::FuncOp function, unsigned index);
 void SetArgumentStage(mlir::func::FuncOp function, unsigned index, Stage stage);
 
+// Keeps an op, and the fusion that it joins, from running in a slower stage than this one.
+void DelayToStage(mlir::Operation* op, Stage stage);
+
 // The op's operands, and the outer values that its regions use.
 llvm::SmallVector<mlir::Value> InputsOf(mlir::Operation* op);
 

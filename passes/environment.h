@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
+#include "passes/quantize_options.h"
 #include "passes/target.h"
 
 namespace gemmsmith {
@@ -16,6 +17,7 @@ struct PassEnvironment {
   const Target* target = nullptr;
   bool fast_math = false;
   bool explain = false;
+  QuantizeOptions quantize = {};
 
   // Under `explain`, says what `pass` did at `location`, or why it held back, as a remark.
   void Explain(llvm::StringRef pass, mlir::Location location, const llvm::Twine& text) const;

@@ -84,6 +84,8 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
     auto gemm = mlir::dyn_cast<GemmOp>(op);
     // The softmax kernel that follows stored scores does its elementwise work for nothing.
     if (!gemm || !gemm.getEpilogue().empty() || SitesOf(gemm) != 0) return false;
+    const bool exact = AccumulatorType(gemm).isInteger();
+    if (exact && !environment.target->capabilities().any_epilogue) return false;
     const Followers followers = FindFollowers(gemm, order, rewriter);
     for (const size_t length : llvm::reverse(followers.closed)) {
       const auto ops = llvm::ArrayRef(followers.ops).take_front(length);
@@ -92,7 +94,7 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
       auto fused = mlir::cast<GemmOp>(rewriter.Before(ops.back()).clone(*gemm));
       fused.getResult().setType(type);
       // Storing the result converts it anyway.
-      if (length == 1 && ElementwiseKind(ops[0]) == kConvert &&
+      if (!exact && length == 1 && ElementwiseKind(ops[0]) == kConvert &&
           ElementOf(gemm) == AccumulatorType(gemm)) {
         return rewriter.Replace(ops[0], fused.getResult());
       }

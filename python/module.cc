@@ -103,6 +103,10 @@ struct Model {
                    tensors.size(), ChooseStream(stream, tensors.any_on_gpu()))};
   }
 
+  void SaveWeights(const std::string& path) const {
+    Call(gemmsmith_model_save_weights, model.get(), path.c_str());
+  }
+
   // Replaces each None in `results` by a new array.
   void Run(const nb::list& arguments, const std::vector<size_t>& indices, nb::list results,
            Stream stream) const {
@@ -207,6 +211,15 @@ class Compilation {
     return nb::bytes(output->first, output->second);
   }
 
+  // For a compilation that no other thread has. The arrays must outlive the work, so it runs here.
+  std::string MeasureQuantization(const nb::list& arguments, const std::vector<size_t>& indices) {
+    const Tensors tensors = ImportArguments(signature(), arguments, indices);
+    const char* report = nullptr;
+    Call(gemmsmith_compilation_measure_quantization, state_->handle, tensors.data(), tensors.size(),
+         &report);
+    return report;
+  }
+
   // The kind and text of each message since the last call.
   nb::list TakeMessages() {
     const std::lock_guard lock(state_->mutex);
@@ -275,6 +288,7 @@ void Define(nb::module_& module) {
   module.def("has_parts", HasParts, guard);
   nb::class_<Model>(module, "Model")
       .def("bind_context", &Model::BindContext, guard)
+      .def("save_weights", &Model::SaveWeights, guard)
       .def("run", &Model::Run, guard);
   WithSignature(nb::class_<Executable>(module, "Executable"))
       .def_static("load", &Executable::Load, guard)
@@ -288,6 +302,7 @@ void Define(nb::module_& module) {
       .def("load", &Compilation::Load, guard)
       .def("save", &Compilation::Save, guard)
       .def("output", &Compilation::Output, guard)
+      .def("measure_quantization", &Compilation::MeasureQuantization, guard)
       .def("take_messages", &Compilation::TakeMessages);
 }
 

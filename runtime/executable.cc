@@ -60,10 +60,15 @@ absl::StatusOr<Model> Executable::BindWeights(
 }
 
 absl::StatusOr<Model> Executable::BindWeightBuffers(WeightSource weight) const {
+  GS_ASSIGN_OR_RETURN(EntryMemories memory, RunWeightStages(*loaded_, weight));
+  return WithMemory(std::move(memory));
+}
+
+Model Executable::WithMemory(EntryMemories memory) const {
   auto bound = std::make_shared<Model::Bound>();
   bound->loaded = loaded_;
   bound->sizes.assign(signature().sizes.size(), kUnknownSize);
-  GS_ASSIGN_OR_RETURN(bound->memory, RunWeightStages(*loaded_, weight));
+  bound->memory = std::move(memory);
   for (int i = 0; i < std::ssize(signature().arguments); ++i) {
     if (signature().arguments[i].role != proto::WEIGHT_STAGE) bound->parameters.push_back(i);
   }

@@ -8,9 +8,11 @@
 #ifndef GEMMSMITH_RUNTIME_EXECUTABLE_H_
 #define GEMMSMITH_RUNTIME_EXECUTABLE_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -28,6 +30,10 @@ class PeakProbe;
 class Device;
 class Profile;
 class LoadedProgram;
+struct BoundMemory;
+
+// The keys of prepared weights start with this, and then with the version of their format.
+inline constexpr char kPreparedKey[] = "gemmsmith.prepared.";
 
 // A dense, row-major array of the caller's, with the type and shape that the signature gives.
 struct Buffer {
@@ -78,6 +84,9 @@ class Model {
   absl::Status RunInto(std::span<const Buffer> arguments, std::span<const Buffer> results,
                        const RunOptions& options = {}) const;
 
+  // All that the calls read of the weights, in its prepared form. A quantised model's is small.
+  absl::StatusOr<std::map<std::string, Tensor>> PreparedWeights() const;
+
  private:
   friend class Executable;
   struct Bound;
@@ -116,12 +125,19 @@ class Executable {
   absl::StatusOr<Model> BindWeightBuffers(
       absl::FunctionRef<absl::StatusOr<Buffer>(int argument)> weight) const;
 
+  // Takes what Model::PreparedWeights gave, in place of running the weight stage. `find` gives
+  // nothing for a key that it lacks.
+  absl::StatusOr<Model> BindPreparedWeights(
+      absl::FunctionRef<std::optional<absl::StatusOr<Tensor>>(const std::string& key)> find) const;
+
   // Runs every stage, given every argument.
   absl::StatusOr<std::vector<Tensor>> RunOnce(std::span<const Tensor> arguments,
                                               const RunOptions& options = {}) const;
 
  private:
   explicit Executable(std::shared_ptr<LoadedProgram> loaded) : loaded_(std::move(loaded)) {}
+
+  Model WithMemory(std::vector<std::shared_ptr<const BoundMemory>> memory) const;
 
   std::shared_ptr<LoadedProgram> loaded_;
 };

@@ -224,29 +224,18 @@ class WeightStage {
     const int64_t bytes = program_.blocks()[block].bytes;
     if (executor_.addresses()[block] != nullptr || block == Program::kConstantsBlock)
       return absl::OkStatus();
-    const bool in_slab =
-        block >= program_.PreparedBlock(0) && program_.device().shares_host_memory();
+    const bool in_slab = block >= program_.PreparedBlock(0);
     GS_ASSIGN_OR_RETURN(const DeviceMemory memory,
-                        in_slab ? TakeFromSlab(bytes) : program_.device().Allocate(bytes));
+                        in_slab ? slab_.Take(bytes) : program_.device().Allocate(bytes));
     Hold(block, memory);
     return absl::OkStatus();
   }
 
-  // Prepared weights lie side by side, so that huge pages cover them whatever their sizes. Each
-  // still gives back its own pages.
-  absl::StatusOr<DeviceMemory> TakeFromSlab(int64_t bytes) {
-    if (slab_ == nullptr) {
-      int64_t total = 0;
-      for (const proto::PreparedWeight& weight : entry_.prepared())
-        total += AlignBuffer(weight.bytes());
-      GS_ASSIGN_OR_RETURN(slab_, AllocateHostMemory(total));
-    }
-    char* start = static_cast<char*>(slab_.get()) +
-                  std::exchange(slab_used_, slab_used_ + AlignBuffer(bytes));
-    return DeviceMemory(start, [slab = slab_, bytes](void* data) mutable {
-      DiscardPages(data, bytes);
-      slab.reset();
-    });
+  int64_t PreparedBytes() const {
+    int64_t total = 0;
+    for (const proto::PreparedWeight& weight : entry_.prepared())
+      total += AlignBuffer(weight.bytes());
+    return total;
   }
 
   std::optional<int> ArgumentIn(int block) const {
@@ -275,8 +264,7 @@ class WeightStage {
   std::vector<Weight> weights_{program_.signature().arguments.size()};
   std::vector<Node> nodes_{steps_.size()};
   std::vector<DeviceMemory> found_{static_cast<size_t>(entry_.prepared_size())};  // In the store.
-  std::shared_ptr<void> slab_;
-  int64_t slab_used_ = 0;
+  WeightSlab slab_{program_.device(), PreparedBytes()};
 };
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/fingerprint.h"
+#include "base/status_macros.h"
+#include "runtime/host.h"
 
 namespace gemmsmith {
 
@@ -47,6 +49,19 @@ DeviceMemory WeightStore::Add(const std::shared_ptr<Device>& device, const std::
 int64_t WeightStore::Count() {
   const std::scoped_lock lock(mutex_);
   return std::ranges::count_if(weights_, [](const auto& entry) { return !entry.second.expired(); });
+}
+
+absl::StatusOr<DeviceMemory> WeightSlab::Take(int64_t bytes) {
+  if (!device_.shares_host_memory()) return device_.Allocate(bytes);
+  if (memory_ == nullptr) {
+    GS_ASSIGN_OR_RETURN(memory_, AllocateHostMemory(bytes_));
+  }
+  char* start =
+      static_cast<char*>(memory_.get()) + std::exchange(used_, used_ + AlignBuffer(bytes));
+  return DeviceMemory(start, [slab = memory_, bytes](void* data) mutable {
+    DiscardPages(data, bytes);
+    slab.reset();
+  });
 }
 
 }  // namespace gemmsmith

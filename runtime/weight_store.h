@@ -44,6 +44,22 @@ class WeightStore {
   size_t next_sweep_ = 0;  // The size at which the keys of dead weights are erased.
 };
 
+// Memory for prepared weights. On the host they lie side by side, so that huge pages cover them
+// whatever their sizes. Each still gives back its own pages.
+class WeightSlab {
+ public:
+  // `bytes` is the sum of all the aligned sizes that may be taken.
+  WeightSlab(Device& device, int64_t bytes) : device_(device), bytes_(bytes) {}
+
+  absl::StatusOr<DeviceMemory> Take(int64_t bytes);
+
+ private:
+  Device& device_;
+  int64_t bytes_;
+  int64_t used_ = 0;
+  std::shared_ptr<void> memory_;
+};
+
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_RUNTIME_WEIGHT_STORE_H_

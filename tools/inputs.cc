@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "runtime/executable.h"
 
 namespace gemmsmith {
 namespace {
@@ -110,6 +111,10 @@ absl::Status Inputs::AddSafetensors(const std::string& path, bool are_weights, C
   std::vector<int> replaced;
   for (const auto& [key, tensor] : tensors) {
     const std::optional<int> argument = signature_.Find(key);
+    if (are_weights && key.starts_with(kPreparedKey)) {
+      prepared_.emplace(key, tensor);
+      continue;
+    }
     if (!argument) {
       unused_.push_back({key, tensor.spec, are_weights});
       continue;
@@ -154,10 +159,11 @@ absl::Status Inputs::CheckMissing(const Signature& signature, bool saves_results
   std::vector<int> missing;
   bool lacks_weight = false;
   for (int i = 0; i < std::ssize(signature.arguments); ++i) {
-    if (values_.contains(i)) continue;
+    const Signature::Argument& argument = signature.arguments[i];
+    if (values_.contains(i) || (argument.role == proto::WEIGHT_STAGE && !prepared_.empty()))
+      continue;
     missing.push_back(i);
     // Where the files themselves say what is a weight, a misspelt one is known by its type.
-    const Signature::Argument& argument = signature.arguments[i];
     lacks_weight |= argument.role == proto::WEIGHT_STAGE ||
                     std::ranges::any_of(unused_, [&](const UnusedTensor& tensor) {
                       return tensor.among_weights && tensor.spec == argument.spec;

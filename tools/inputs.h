@@ -37,6 +37,9 @@ class Inputs {
   // The arguments that the weights files hold.
   const std::vector<int>& weights() const { return weights_; }
 
+  // What the weights files hold of prepared weights, which stand for all the weights.
+  const StoredTensors& prepared() const { return prepared_; }
+
   // The shape of each argument that a file holds.
   const std::map<int, std::vector<int64_t>>& shapes() const { return shapes_; }
 
@@ -70,6 +73,7 @@ class Inputs {
   std::map<int, std::function<absl::StatusOr<Tensor>()>> values_;
   std::map<int, std::vector<int64_t>> shapes_;
   std::vector<int> weights_;
+  StoredTensors prepared_;
   std::vector<UnusedTensor> unused_;
 };
 

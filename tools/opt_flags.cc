@@ -31,6 +31,10 @@ void AddOutputFlags(FlagSet& flags, OptFlags& to) {
             ReadText(to.stats_file));
   flags.Add("--emit-executable=FILE", "Write the compiled model, which run-tool runs without LLVM.",
             ReadText(to.executable_file));
+  flags.Add("--emit-weights=FILE.safetensors",
+            "Write the weights as they are prepared: merged, quantised and packed. run-tool takes "
+            "that file as --weights, with the executable of this run.",
+            ReadText(to.prepared_file));
   flags.Add("--dump-ptx=DIR", "Write the GPU's kernels as DIR/*.ptx.", ReadText(to.ptx_folder));
   flags.Add(
       "--upgrade",
@@ -65,7 +69,11 @@ FlagSet DefineFlags(OptFlags& to, PassFlags& passes) {
 absl::Status CheckCombination(const OptFlags& flags) {
   const CompileOptions& compile = flags.compile;
   const bool executes = flags.run || flags.verify;
-  const bool inspects = executes || !flags.stats_file.empty() || !flags.ptx_folder.empty();
+  const bool inspects = executes || !flags.stats_file.empty() || !flags.ptx_folder.empty() ||
+                        !flags.prepared_file.empty();
+  if (!flags.prepared_file.empty() &&
+      (flags.executable_file.empty() || flags.weights_files.empty()))
+    return absl::InvalidArgumentError("--emit-weights needs --weights and --emit-executable");
   if (flags.HasSeveralEntries() &&
       (flags.executable_file.empty() || inspects || !flags.annotated_file.empty() ||
        !compile.autotune.log_file.empty())) {
@@ -105,6 +113,7 @@ FileUses OptFlags::Files() const {
   files.Writes("model", annotated_file);
   files.Writes("statistics", stats_file);
   files.Writes("executable", executable_file);
+  files.Writes("prepared weights", prepared_file);
   return files;
 }
 

@@ -19,6 +19,7 @@ struct OptFlags : CompileFlags {
   std::string annotated_file;
   std::string stats_file;
   std::string executable_file;
+  std::string prepared_file;
   std::string ptx_folder;
   bool upgrade = false;  // `model` is then a stored file, and `annotated_file` its new form.
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -112,6 +113,10 @@ absl::StatusOr<Inputs> OpenInputs(const OptFlags& flags, Compilation& compilatio
 absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compilation& compilation,
                             Console& console) {
   const Signature& signature = compilation.signature();
+  if (!inputs.prepared().empty()) {
+    return absl::InvalidArgumentError(
+        "--weights: these are prepared weights; give them to run-tool, with their executable");
+  }
   if (const absl::Status status = compilation.MarkArguments(inputs.weights(), proto::WEIGHT_STAGE);
       !status.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -139,6 +144,49 @@ absl::Status WritePtx(const OptFlags& flags, Compilation& compilation) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<NamedTensors> PrepareWeights(const Inputs& inputs, Compilation& compilation) {
+  GS_ASSIGN_OR_RETURN(const Executable executable, compilation.Load());
+  const auto weight = [&](int argument) -> absl::StatusOr<Tensor> {
+    if (std::ranges::count(inputs.weights(), argument) > 0) return inputs.Get(argument);
+    return absl::InvalidArgumentError("--emit-weights: no file of --weights holds " +
+                                      executable.signature().Describe(argument));
+  };
+  GS_ASSIGN_OR_RETURN(const Model model, executable.BindWeights(weight));
+  return model.PreparedWeights();
+}
+
+// A quantised run may be this much further off than the measured one, which rounds in other places.
+constexpr double kQuantizationSlack = 2;
+constexpr size_t kLayersNamed = 5;
+
+// Says what quantising costs, and checks that the run is off by no more than that explains.
+absl::StatusOr<ResultCheck> PrepareQuantizedCheck(const OptFlags& flags,
+                                                  std::span<const Tensor> arguments,
+                                                  std::vector<Tensor> expected,
+                                                  Compilation& compilation, Console& console) {
+  console.Progress("measuring each layer's error");
+  GS_ASSIGN_OR_RETURN(const QuantizationError cost, compilation.MeasureQuantization(arguments));
+  const double tolerance = flags.verify_tolerance.value_or(
+      DefaultTolerance(compilation.signature(), flags.compile.fast_math) +
+      kQuantizationSlack * cost.error);
+  return [expected = std::move(expected), cost, tolerance,
+          &console](std::span<const Tensor> actual) {
+    const double error = ResultError(actual, expected);
+    console.Note(
+        absl::StrFormat("quantising %s gives a relative error of %.2g against the original graph",
+                        Count(std::ssize(cost.layers), "layer"), error));
+    if (!cost.layers.empty())
+      console.Note("these contribute most, each by itself; --quantize-except takes their names:");
+    for (const auto& layer :
+         std::span(cost.layers).first(std::min(kLayersNamed, cost.layers.size())))
+      console.Note(absl::StrFormat("  %-8.2g %s", layer.error, layer.weights));
+    if (std::isfinite(error) && error <= tolerance) return absl::OkStatus();
+    return absl::DataLossError(absl::StrFormat(
+        "the results differ from the original graph's by %.2e, with a tolerance of %.2e", error,
+        tolerance));
+  };
+}
+
 // The check holds the reference's results, taken before a call can overwrite a donated argument.
 absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& inputs,
                                          Compilation& compilation, Console& console) {
@@ -148,6 +196,8 @@ absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& in
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> arguments, inputs.Get(all));
   GS_ASSIGN_OR_RETURN(std::vector<Tensor> expected, compilation.Evaluate(arguments));
   if (!flags.run_flags.donate.empty()) GS_RETURN_IF_ERROR(Detach(expected));
+  if (flags.compile.quantize.bits != 0)
+    return PrepareQuantizedCheck(flags, arguments, std::move(expected), compilation, console);
   GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, compilation.ResultsFromEigenvectors());
   const VerifyOptions options = {.tolerance = flags.verify_tolerance.value_or(DefaultTolerance(
                                      compilation.signature(), flags.compile.fast_math)),
@@ -181,9 +231,10 @@ absl::StatusOr<std::string> Execute(const OptFlags& flags, const Inputs& inputs,
 
 absl::Status Compile(const OptFlags& flags, Console& console) {
   const auto start = std::chrono::steady_clock::now();
-  const std::vector<std::string> outputs = {flags.annotated_file, flags.stats_file,
-                                            flags.executable_file, flags.run_flags.outputs_file,
-                                            flags.run_flags.trace_file};
+  const std::vector<std::string> outputs = {
+      flags.annotated_file,         flags.stats_file,
+      flags.executable_file,        flags.prepared_file,
+      flags.run_flags.outputs_file, flags.run_flags.trace_file};
   GS_RETURN_IF_ERROR(CheckWritable(outputs));
   GS_ASSIGN_OR_RETURN(Compilation compilation,
                       Compilation::FromFile(flags.model, WithReports(flags, console)));
@@ -228,6 +279,10 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
   if (!flags.executable_file.empty()) {
     GS_ASSIGN_OR_RETURN(const std::string bytes, compilation.Serialize());
     GS_RETURN_IF_ERROR(files.Add(flags.executable_file, bytes));
+  }
+  if (!flags.prepared_file.empty()) {
+    GS_ASSIGN_OR_RETURN(const NamedTensors prepared, PrepareWeights(inputs, compilation));
+    GS_RETURN_IF_ERROR(files.Add(flags.prepared_file, prepared));
   }
   if (!flags.ptx_folder.empty()) GS_RETURN_IF_ERROR(WritePtx(flags, compilation));
   if (executes) {

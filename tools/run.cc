@@ -45,7 +45,10 @@ class Caller {
   static absl::StatusOr<Caller> Create(const Executable& executable, const Inputs& inputs,
                                        std::vector<int> donated) {
     const auto weight = [&](int argument) { return inputs.Get(argument); };
-    GS_ASSIGN_OR_RETURN(Model model, executable.BindWeights(weight));
+    const auto find = [&](const std::string& key) { return ReadIfPresent(inputs.prepared(), key); };
+    GS_ASSIGN_OR_RETURN(Model model, inputs.prepared().empty()
+                                         ? executable.BindWeights(weight)
+                                         : executable.BindPreparedWeights(find));
     if (const auto context = executable.signature().WithRole(proto::CONTEXT_STAGE);
         !context.empty()) {
       GS_ASSIGN_OR_RETURN(const std::vector<Tensor> values, inputs.Get(context));

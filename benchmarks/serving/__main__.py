@@ -18,7 +18,8 @@ from benchmarks import report
 from benchmarks.engines import Array
 from benchmarks.harness import FOLDER, add_timing_options, difference, progress, take_turns
 from benchmarks.report import LABELS, Measurement
-from benchmarks.serving.engines import CACHE, FILES, REQUESTS, read_requests
+from benchmarks.serving import accuracy
+from benchmarks.serving.engines import CACHE, FILES, REQUESTS, file_of, read_requests
 from benchmarks.serving.jobs import JOBS, Job
 from benchmarks.worker import Worker, WorkerError
 
@@ -42,17 +43,22 @@ def prepare(name: str, folder: Path, files: Iterable[str]) -> None:
 
 
 def fault_in(job: Job, engine: str, results: Sequence[Array], expected: Sequence[Array]) -> str:
-    """A peer's search may part from transformers' at a near tie, but must do as much work."""
-    if job.kind != "encoder" and engine in job.peers:
-        results, expected = ([np.zeros(len(x)) for x in xs] for xs in (results, expected))
+    """A peer's search may part from transformers' at a near tie, but must do as much work.
+
+    The same goes for a quantised model, whose accuracy is a figure of its own.
+    """
+    if job.quantize or (job.kind != "encoder" and engine in job.peers):
+        results, expected = ([np.zeros(np.shape(x)) for x in xs] for xs in (results, expected))
     fault = difference(results, expected, TOLERANCE)
     return fault and f"beside PyTorch's, {fault}"
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Measurement]:
-    job, folder = JOBS[name], options.folder / f"serving-{name}"
+    job, folder = JOBS[name], options.folder / f"serving-{name.partition(':')[0]}"
     peers = [peer for peer in job.peers if peer in (options.peers or job.peers)]
-    prepare(name, folder, [REQUESTS, *(FILES[peer] for peer in peers)])
+    files = [REQUESTS, *(FILES[peer] for peer in peers), *(file_of(peer, job) for peer in peers)]
+    is_scored = job.kind == "decoder" and job.quantize is not None
+    prepare(name, folder, files + [accuracy.LOG_PROBABILITIES] * is_scored)
     shutil.rmtree(folder / CACHE, ignore_errors=True)
     _, expected = read_requests(folder)
     measured, workers = {}, {}
@@ -70,8 +76,10 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Measurement]:
             measured[run] = Measurement(**facts, failure=fault_in(job, run, results, expected))
             if run == COLD:
                 worker.close()
-            else:
-                workers[run] = worker
+                continue
+            workers[run] = worker
+            if job.quantize and not measured[run].failure:
+                measured[run].accuracy = accuracy.describe(engine, name, folder, results, expected)
         progress(f"{name}: timing")
         take_turns(workers, measured, options)
     return measured
@@ -80,18 +88,20 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Measurement]:
 def _summary(name: str, measured: dict[str, Measurement]) -> list[str]:
     timed = {engine: m for engine, m in measured.items() if m.rounds and not m.failure}
     if (ours := timed.pop("gemmsmith", None)) is None:
-        return [JOBS[name].title, "failed", "", "", "", ""]
-    cells = [JOBS[name].title, report.milliseconds(ours.seconds), "", ""]
+        return [JOBS[name].title, "failed", "", "", "", "", ""]
+    cells = [JOBS[name].title, report.milliseconds(ours.seconds), "", "", ours.accuracy]
     if peer := min(timed, key=lambda engine: timed[engine].seconds, default=None):
         cells[2] = f"{LABELS[peer]} {report.milliseconds(timed[peer].seconds)}"
         cells[3] = report.times(timed[peer].seconds / ours.seconds)
+        cells[4] += f" ({timed[peer].accuracy})" * bool(ours.accuracy)
     starts = (measured[COLD], ours)
     return [*cells, *(f"{m.compile_seconds:.1f} s, {m.peak_bytes >> 20} MiB" for m in starts)]
 
 
 def tables(jobs: dict[str, dict[str, Measurement]]) -> str:
     versions = {e: m.version for job in jobs.values() for e, m in job.items() if e != COLD}
-    columns = ["Job", "Gemmsmith, ms", "Fastest peer, ms", "Ratio", "Cold start", "Warm start"]
+    columns = ["Job", "Gemmsmith, ms", "Fastest peer, ms", "Ratio", "Accuracy (the peer's)"]
+    columns += ["Cold start", "Warm start"]
     header = ["Job", *(f"{LABELS[engine]} {number}" for engine, number in versions.items())]
     details = (
         [JOBS[name].title, *(report.details(job.get(engine)) for engine in versions)]

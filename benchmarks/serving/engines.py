@@ -32,6 +32,12 @@ REQUESTS = "requests.npz"
 CACHE = "gemmsmith-cache"
 
 
+def file_of(engine: str, job: Job) -> str:
+    """CTranslate2 quantises a model as it loads it, and the others read a file of their own."""
+    is_own = job.quantize and engine != "ctranslate2"
+    return FILES[engine].replace(".", f".{job.quantize}.") if is_own else FILES[engine]
+
+
 def _gemmsmith(job: Job, folder: Path, threads: int) -> Load:
     import torch
     from transformers import AutoConfig
@@ -46,7 +52,7 @@ def _gemmsmith(job: Job, folder: Path, threads: int) -> Load:
     def load() -> Answer:
         model = model_class(job).from_pretrained(job.model, dtype="auto").eval()
         options: Any = {"device": "cpu", "threads": threads, "cache": folder / CACHE, **job.options}
-        fast = gemmsmith.optimize(model, **options)
+        fast = gemmsmith.optimize(model, quantize=job.quantize, **options)
         return lambda request: answer(job, fast, request)
 
     return load
@@ -61,7 +67,7 @@ def _onnxruntime(job: Job, folder: Path, threads: int) -> Load:
     def load() -> Answer:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(folder / FILES["onnxruntime"], options)
+        session = onnxruntime.InferenceSession(folder / file_of("onnxruntime", job), options)
         return lambda request: session.run(None, request)[0]
 
     return load
@@ -78,7 +84,7 @@ def _openvino(job: Job, folder: Path, threads: int) -> Load:
             "INFERENCE_PRECISION_HINT": "f32",
             "PERFORMANCE_HINT": "LATENCY",
         }
-        model = openvino.Core().compile_model(folder / FILES["openvino"], "CPU", settings)
+        model = openvino.Core().compile_model(folder / file_of("openvino", job), "CPU", settings)
         runner = model.create_infer_request()
         return lambda request: runner.infer(request)[0]
 
@@ -91,7 +97,7 @@ def _ctranslate2(job: Job, folder: Path, threads: int) -> Load:
     import ctranslate2
 
     path, count = folder / FILES["ctranslate2"], job.new_tokens
-    settings = {"intra_threads": threads, "compute_type": "float32"}
+    settings = {"intra_threads": threads, "compute_type": job.quantize or "float32"}
 
     def load_encoder() -> Answer:
         encoder = ctranslate2.Encoder(str(path), **settings)
@@ -131,7 +137,7 @@ def _llama_cpp(job: Job, folder: Path, threads: int) -> Load:
 
     def load() -> Answer:
         llama.llama_backend_init()
-        path = bytes(folder / FILES["llama.cpp"])
+        path = bytes(folder / file_of("llama.cpp", job))
         model = llama.llama_model_load_from_file(path, llama.llama_model_default_params())
         settings = llama.llama_context_default_params()
         settings.n_ctx = 2 * (job.longest + job.new_tokens)

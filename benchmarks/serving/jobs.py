@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,6 +31,7 @@ class Job:
     new_tokens: int = 0
     beams: int = 1
     options: Mapping[str, Any] = field(default_factory=dict)  # For gemmsmith.optimize.
+    quantize: Literal["int8", "int4"] | None = None  # Each peer uses its own scheme of that width.
 
 
 JOBS = {
@@ -51,6 +52,14 @@ JOBS = {
         _ENCODERS,
         lambda sentences: [sentences[i : i + 16] for i in range(0, 96, 16)],
         options={"skip_padding": True},
+    ),
+    "bert": Job(
+        "BERT-base, 128 tokens",
+        "google-bert/bert-base-uncased",
+        "encoder",
+        _ENCODERS,
+        lambda sentences: [[" ".join(sentences[:40])]],
+        longest=128,
     ),
     "translate": Job(
         "T5-small, 8 sentences, 4 beams, 24 tokens",
@@ -80,6 +89,21 @@ JOBS = {
         new_tokens=1,
     ),
 }
+JOBS |= {
+    f"{name}:int8": replace(JOBS[name], title=f"{JOBS[name].title}, int8", quantize="int8")
+    for name in ("bert", "embed", "translate", "prefill", "decode")
+}
+JOBS["decode:int4"] = replace(
+    JOBS["decode"], title=f"{JOBS['decode'].title}, int4", peers=("llama.cpp",), quantize="int4"
+)
+
+
+def tokens_of_text(job: Job, count: int) -> list[int]:
+    import transformers
+
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(job.model)
+    text = " ".join(_TEXT.read_text().split())
+    return list(tokenizer(text, truncation=True, max_length=count)["input_ids"])
 
 
 def make_requests(job: Job) -> list[Request]:

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.serving.jobs import JOBS, Job, answer, comparable, make_requests, model_class
+from benchmarks.serving.accuracy import SCORED_TOKENS
+from benchmarks.serving.jobs import (
+    JOBS,
+    Job,
+    answer,
+    comparable,
+    make_requests,
+    model_class,
+    tokens_of_text,
+)
 
 
 def _load(job: Job) -> Any:
@@ -73,7 +82,40 @@ def _write_gguf(job: Job, path: Path) -> None:
     writer.close()
 
 
+def _write_log_probabilities(job: Job, path: Path) -> None:
+    with torch.no_grad():
+        logits = _load(job)(torch.tensor([tokens_of_text(job, SCORED_TOKENS)])).logits[0]
+    np.save(path, logits.log_softmax(-1).numpy())
+
+
+def _quantize_onnx(job: Job, path: Path) -> None:
+    """With 7-bit weights, since ONNX Runtime's products of full bytes saturate on AVX2."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    graph = onnx.load(path.with_name("model.onnx"))
+    del graph.graph.value_info[:]
+    quantize_dynamic(
+        graph, path, per_channel=True, reduce_range=True, op_types_to_quantize=["MatMul"]
+    )
+
+
+def _quantize_gguf(job: Job, path: Path) -> None:
+    import llama_cpp as llama
+
+    settings = llama.llama_model_quantize_default_params()
+    is_bytes = job.quantize == "int8"
+    settings.ftype = llama.LLAMA_FTYPE_MOSTLY_Q8_0 if is_bytes else llama.LLAMA_FTYPE_MOSTLY_Q4_0
+    source = bytes(path.with_name("model.gguf"))
+    if status := llama.llama_model_quantize(source, bytes(path), settings):
+        raise RuntimeError(f"llama_model_quantize returned {status}")
+
+
 _WRITERS = {
+    ".npy": _write_log_probabilities,
+    ".int8.onnx": _quantize_onnx,
+    ".int8.gguf": _quantize_gguf,
+    ".int4.gguf": _quantize_gguf,
     ".npz": _write_requests,
     ".onnx": _write_onnx,
     ".ct2": _write_ctranslate2,
@@ -82,4 +124,4 @@ _WRITERS = {
 
 if __name__ == "__main__":
     destination = Path(sys.argv[2])
-    _WRITERS[destination.suffix](JOBS[sys.argv[1]], destination)
+    _WRITERS["".join(destination.suffixes)](JOBS[sys.argv[1]], destination)

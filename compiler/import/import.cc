@@ -9,6 +9,7 @@
 #include "base/status_macros.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/limits.h"
+#include "compiler/import/narrow_types.h"
 #include "compiler/import/padding/formulas.h"
 #include "compiler/import/refine.h"
 #include "compiler/import/refusals.h"
@@ -24,6 +25,7 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/IR/AsmState.h"
 
 namespace gemmsmith {
@@ -90,6 +92,7 @@ absl::StatusOr<Module> Parse(mlir::MLIRContext& context, StringRef text, StringR
   for (Operation& op : llvm::make_early_inc_range(*module->getBody())) {
     if (op.getName().getStringRef() == "sdy.mesh" && op.use_empty()) op.erase();
   }
+  if (text.contains("i4") || text.contains("!quant.")) ExpandNarrowTypes(*module);
   return module;
 }
 
@@ -301,7 +304,7 @@ absl::StatusOr<Function> PadEntry(mlir::ModuleOp module, std::vector<std::vector
 std::unique_ptr<mlir::MLIRContext> CreateContext() {
   auto context = std::make_unique<mlir::MLIRContext>(mlir::MLIRContext::Threading::DISABLED);
   context->loadDialect<mlir::func::FuncDialect, stablehlo::StablehloDialect, stablehlo::ChloDialect,
-                       GemmsmithDialect>();
+                       GemmsmithDialect, mlir::quant::QuantDialect>();
   LoadShardingDialect(*context);
   // Any op that is left unregistered is refused, by a message better than the parser's.
   context->allowUnregisteredDialects();

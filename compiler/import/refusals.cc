@@ -26,9 +26,10 @@ constexpr const char* kSymbolicShapes =
     "fixed sizes, or with jax.export.symbolic_shape";
 constexpr const char* kRealNumbers =
     "complex numbers are not supported. Keep real and imaginary parts in separate tensors";
-constexpr const char* kFloatWeights =
-    "quantised types are not supported. Export the model before quantising it, or store integers "
-    "and convert them in the graph";
+constexpr const char* kUniformTypes =
+    "only uniform quantised types are read, in StableHLO's ops that have no regions. Dequantise "
+    "with "
+    "stablehlo.uniform_dequantize first";
 constexpr const char* kOneDevice =
     "a model runs on one device. Export it without pmap, shard_map or collectives";
 constexpr const char* kNoEffects =
@@ -44,7 +45,7 @@ const char* RemedyForOp(StringRef name) {
   if (dialect == "mhlo") return "convert the file with `mlir-hlo-opt --hlo-legalize-to-stablehlo`";
   if (dialect == "shape") return kSymbolicShapes;
   if (dialect == "sdy") return kOneDevice;
-  if (dialect == "quant") return kFloatWeights;
+  if (dialect == "quant") return kUniformTypes;
   if (dialect != "stablehlo" && dialect != "chlo") {
     return "only StableHLO and CHLO are read. Save jax.jit(f).lower(*args).as_text(); for a "
            "PyTorch module, use gemmsmith.export";
@@ -57,7 +58,7 @@ const char* RemedyForOp(StringRef name) {
       .Cases({"after_all", "create_token", "infeed", "outfeed", "recv", "send"}, kNoEffects)
       .Cases({"complex", "fft"}, kRealNumbers)
       .Case("set_dimension_size", kSymbolicShapes)
-      .StartsWith("uniform_", kFloatWeights)
+      .StartsWith("uniform_", kUniformTypes)
       .Cases({"rng", "rng_bit_generator"},
              "use JAX's default threefry generator, or pass random numbers as an argument")
       .Cases({"select_and_scatter", "batch_norm_grad"},
@@ -76,14 +77,19 @@ LogicalResult CheckType(mlir::Location location, mlir::Type type, int max_rank) 
   auto tensor = mlir::dyn_cast<mlir::TensorType>(type);
   const mlir::Type element = tensor ? tensor.getElementType() : type;
   auto opaque = mlir::dyn_cast<mlir::OpaqueType>(element);
-  if (opaque && opaque.getDialectNamespace() == "quant") return refuse() << kFloatWeights;
+  if (element.getDialect().getNamespace() == "quant") return refuse() << kUniformTypes;
   if (opaque && opaque.getTypeData() == "token") return refuse() << kNoEffects;
   if (!tensor) return refuse() << "every value must be a tensor, or a tuple of tensors";
   if (!tensor.hasRank()) return refuse() << kSymbolicShapes;
   if (mlir::isa<mlir::ComplexType>(element)) return refuse() << kRealNumbers;
+  if (element.isInteger(4)) {
+    return refuse()
+           << "an op on it depends on the width of its elements. Convert them to 8 bits first";
+  }
   if (ToElementType(element) == proto::ELEMENT_TYPE_UNSPECIFIED) {
-    return refuse() << "elements must be i1, integers of 8 to 64 bits, f16, bf16, f32 or f64. "
-                       "Convert to one of those before exporting";
+    return refuse()
+           << "elements must be i1, integers of 4, 8, 16, 32 or 64 bits, f16, bf16, f32 or f64. "
+              "Convert to one of those before exporting";
   }
   if (tensor.getRank() > max_rank) {
     return refuse() << "its rank is past the limit of " << max_rank << ". Merge some dimensions";
@@ -102,7 +108,8 @@ LogicalResult CheckPlace(Operation* op) {
   const StringRef name = op->getName().getStringRef();
   const bool known = op->isRegistered()
                          ? op->getName().getDialectNamespace() != "builtin" &&
-                               name != "func.constant" && name != "func.call_indirect"
+                               !name.starts_with("quant.") && name != "func.constant" &&
+                               name != "func.call_indirect"
                          : CanRespell(name) || IsDynamicOp(op);
   if (mlir::isa<mlir::ModuleOp>(op)) {
     return op->emitError("a file must hold one module, with none inside it. Save each on its own");

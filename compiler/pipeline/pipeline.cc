@@ -9,6 +9,7 @@
 #include "passes/autotune/backend_config.h"
 #include "passes/batch_small_ops.h"
 #include "passes/encodings/encode_weights.h"
+#include "passes/encodings/integer_gemms.h"
 #include "passes/fuse_baddbmm.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fusion/fuse_loops.h"
@@ -67,7 +68,8 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   if (environment.target != nullptr && !environment.target->capabilities().fused_attention) {
     add("fuse-baddbmm", kOptional, FuseBaddbmm);
   }
-  add(kEncodeWeights, kOptional, EncodeWeights);
+  add(kEncodeWeights, /*optional=*/environment.quantize.bits == 0, EncodeWeights);
+  add(kFormIntegerGemms, kOptional, FormIntegerGemms);
   add("skip-padding", kOptional, FindTrueRows);
   add("fuse-epilogues", kOptional, FuseEpilogues);
   steps.push_back({"insert-contiguous", kRequired,

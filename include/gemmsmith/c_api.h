@@ -200,6 +200,10 @@ gemmsmith_error* gemmsmith_executable_map_weight_files(const gemmsmith_executabl
                                                        const char* const* paths, size_t count,
                                                        gemmsmith_model** model);
 
+/* Writes the weights as they were prepared: merged, quantised and packed. The two functions above
+ * take that file in place of the originals, for this executable. */
+gemmsmith_error* gemmsmith_model_save_weights(const gemmsmith_model* model, const char* path);
+
 /* Does the work that depends only on the weights and on `context`, the context arguments in order.
  * `stream` is NULL, or the CUDA stream on which they become ready. */
 gemmsmith_error* gemmsmith_model_bind_context(const gemmsmith_model* model,
@@ -270,6 +274,14 @@ enum {
 /* The bytes live as long as the compilation, and a zero that `size` does not count follows them. */
 gemmsmith_error* gemmsmith_compilation_output(gemmsmith_compilation* compilation, int32_t kind,
                                               const char** bytes, size_t* size);
+
+/* Measures what the option "quantize" costs, given every argument in the host's memory. Call it
+ * before the three functions above. The report is JSON that lives until the next call, with
+ * relative errors, the worst layer first: {"error": 0.02, "layers": [{"weights": "w1", "error":
+ * 0.01}, ...]}. An error is null if it is not finite. */
+gemmsmith_error* gemmsmith_compilation_measure_quantization(gemmsmith_compilation* compilation,
+                                                            const gemmsmith_tensor* arguments,
+                                                            size_t count, const char** report);
 
 #ifdef __cplusplus
 } /* extern "C" */

@@ -213,6 +213,10 @@ class Model {
                                       results.size(), stream));
   }
 
+  Status SaveWeights(const std::string& path) const {
+    return Status(gemmsmith_model_save_weights(handle(), path.c_str()));
+  }
+
  private:
   std::shared_ptr<gemmsmith_model> handle_;
 };

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/evaluator/arrays.h"
+#include "ir/quantized_activations.h"
 
 namespace gemmsmith::evaluator {
 namespace {
@@ -159,6 +160,21 @@ void Contract(const Labelled& lhs, const Labelled& rhs, const Labelled& result) 
 void Convolve(stablehlo::ConvolutionOp op, const Tensor& input, const Tensor& kernel,
               const Tensor& result) {
   (IsFloat(result.spec().type) ? ConvolveAs<double> : ConvolveAs<Bits>)(op, input, kernel, result);
+}
+
+void QuantizeRows(const Tensor& input, const Layout& rows, Layout row, int weight_bits,
+                  const Tensor& result) {
+  for (Cursor first(rows); first; ++first) {
+    row.offset = *first;
+    const std::vector<double> values = ReadAll<double>(input, row);
+    double step = 0;
+    size_t i = 0;
+    for (Cursor at(row); at; ++at, ++i) {
+      const size_t count = std::min<size_t>(kActivationGroup, values.size() - i);
+      if (i % kActivationGroup == 0) step = ActivationStep({&values[i], count}, weight_bits);
+      result.Set(*at, std::nearbyint(values[i] / step) * step);
+    }
+  }
 }
 
 void ScaleAndAdd(double scale, const Tensor& sum, double weight, const Tensor* addend) {

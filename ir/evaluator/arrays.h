@@ -115,6 +115,10 @@ void Contract(const Labelled& lhs, const Labelled& rhs, const Labelled& result);
 void Convolve(stablehlo::ConvolutionOp op, const Tensor& input, const Tensor& kernel,
               const Tensor& result);
 
+// Rounds each of the rows as ir/quantized_activations.h says.
+void QuantizeRows(const Tensor& input, const Layout& rows, Layout row, int weight_bits,
+                  const Tensor& result);
+
 // sum = scale * sum + weight * addend, in place. `sum` is f64, and `addend` may be null.
 void ScaleAndAdd(double scale, const Tensor& sum, double weight, const Tensor* addend);
 

@@ -276,10 +276,52 @@ class Computation {
     return true;
   }
 
+  // Replaces both factors by the numbers that are multiplied, and drops the parameters.
+  bool Decode(GemmOp op, const Equation& equation) {
+    const Labels summed = Without(equation.operands[1], equation.result);
+    const Layout whole = Layout::Of(in_[0]);
+    const Layout row = whole.Pick(Positions(summed, equation.operands[0]));
+    const int64_t depth = row.Count();
+    const auto group = static_cast<int64_t>(op.getGroupSize().value_or(1));
+    const int64_t groups = (depth - 1) / group + 1;
+    const Tensor codes = in_[1];
+    if (!Make(proto::F32, codes.spec().shape, in_[1])) return false;
+    for (int64_t i = 0, count = codes.spec().elements(); i < count; ++i) {
+      size_t next = op.getParametersStart();
+      const auto take = [&](mlir::Value parameter, double absent) {
+        return parameter ? in_[next++].Get(i / depth * groups + i % depth / group) : absent;
+      };
+      const double scale = take(op.getScales(), 1);
+      const double zero_point = take(op.getZeroPoints(), 0);
+      in_[1].Set(i, (codes.Get(i) - zero_point) * scale + take(op.getOffsets(), 0));
+    }
+    in_.resize(op.getParametersStart());
+    if (const auto type = op.getRoundsTo(); type && !Cast(ToElementType(*type), in_[1]))
+      return false;
+    if (!op.getQuantizesLhs()) return true;
+    const Tensor exact = in_[0];
+    if (!Make(proto::F64, exact.spec().shape, in_[0])) return false;
+    QuantizeRows(exact, whole.Omit(Positions(summed, equation.operands[0])), row,
+                 static_cast<int>(op.getCodeBits().value_or(0)), in_[0]);
+    return true;
+  }
+
   void Run(GemmOp op) {
     const Equation equation = Equation::Parse(op.getEquation());
     const ElementType type = out_[0].spec().type;
     Tensor& sums = out_[0];
+    const ElementType accumulator = ToElementType(AccumulatorType(op));
+    if (!IsFloat(accumulator)) {
+      if (!Cast(accumulator, in_[0]) || !Cast(accumulator, in_[1]) ||
+          !Make(accumulator, ShapeOf(op.getResult()), sums)) {
+        return;
+      }
+      Contract(WithLetters(in_[0], equation.operands[0]), WithLetters(in_[1], equation.operands[1]),
+               WithLetters(sums, equation.result));
+      ApplyRegion(op, op.getInputs().size(), type, sums);
+      return;
+    }
+    if (op.getCodeBits() && !Decode(op, equation)) return;
     if (!Make(proto::F64, ShapeOf(op.getResult()), sums)) return;
     Contract(WithLetters(in_[0], equation.operands[0]), WithLetters(in_[1], equation.operands[1]),
              WithLetters(sums, equation.result));

@@ -126,6 +126,7 @@ std::optional<mlir::Dialect::ParseOpHook> HookFor(llvm::StringRef name) {
                "chlo.is_inf", "chlo.is_neg_inf", "chlo.is_pos_inf", "chlo.polygamma", "chlo.zeta"},
               ParseElementwise)
           .Cases({"stablehlo.dynamic_pad", "stablehlo.real_dynamic_slice"}, ParseElementwise)
+          .Cases({"stablehlo.uniform_dequantize", "stablehlo.uniform_quantize"}, ParseElementwise)
           .StartsWith("chlo.broadcast_", ParseElementwise)
           .Default(nullptr);
   if (parser == nullptr) return std::nullopt;

@@ -88,7 +88,8 @@ bool DecomposeAttention(AttentionOp attention, Rewriter& rewriter) {
   const AttentionTensors tensors(attention);
   const LabelSizes sizes = tensors.sizes();
   GraphBuilder builder = rewriter.Before(attention);
-  const int64_t budget = kScoreBudgetBytes / (AccumulatorType(attention).getWidth() / 8);
+  const int64_t budget =
+      kScoreBudgetBytes / (AccumulatorType(attention).getIntOrFloatBitWidth() / 8);
   const int64_t count = sizes.Product(tensors.scores);
   if (count > budget) {
     // Batches go first, so that each chunk's products stay as large as they can.

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
+#include "ir/quantized_activations.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
@@ -21,7 +22,11 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Enough to hide the parsing of a scalar function, and few enough for their points to stay cached.
 constexpr size_t kStartsAtOnce = 256;
 
+// A quantised activation this near the middle between two codes may be rounded to either.
+constexpr double kTie = 1e-3;
+
 double AccumulatorEpsilon(const proto::Problem& problem) {
+  if (!IsFloat(OperandsOf(problem).front().type())) return 0;
   const auto is_wide = [](const Matrices& x) { return x.factor && x.type() == proto::F64; };
   const bool wide = ResultsOf(problem).front().type() == proto::F64 ||
                     std::ranges::any_of(OperandsOf(problem), is_wide);
@@ -39,30 +44,75 @@ class Product {
   Product(const proto::Problem& problem, std::span<const OperandData> operands, double epsilon)
       : x_(*FindOperand(operands, problem.has_gemm() ? "A" : "Q")),
         y_(*FindOperand(operands, problem.has_gemm() ? "B" : "K")),
+        encoding_(problem.gemm().encoding()),
+        parameters_({FindOperand(operands, "scales"), FindOperand(operands, "zero points"),
+                     FindOperand(operands, "offsets")}),
         transposed_(problem.has_attention()),
         scale_(transposed_ ? problem.attention().scale() : problem.gemm().alpha()),
         epsilon_(epsilon),
         // With this cap, a sum that lacks any one term is off by at least three times what is
         // allowed. It binds only in sums that the data make exact.
-        most_error_(transposed_ ? kInfinity : x_.Smallest() * y_.Smallest() / 4) {}
+        most_error_(transposed_ || encoding_.bits() > 0 ? kInfinity
+                                                        : x_.Smallest() * y_.Smallest() / 4) {}
 
   Estimate At(const Position& at) {
-    const auto [known, is_new] = known_.try_emplace(
-        std::pair(x_.Phase(at.matrix, at.row, 0), transposed_ ? y_.Phase(at.matrix, at.column, 0)
-                                                              : y_.Phase(at.matrix, 0, at.column)));
+    Phases phases = {x_.Phase(at.matrix, at.row, 0), transposed_
+                                                         ? y_.Phase(at.matrix, at.column, 0)
+                                                         : y_.Phase(at.matrix, 0, at.column)};
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      if (parameters_[i] != nullptr) phases[2 + i] = parameters_[i]->Phase(at.matrix, 0, at.column);
+    }
+    const auto [known, is_new] = known_.try_emplace(phases);
     if (is_new) known->second = Compute(at);
     return known->second;
   }
 
  private:
+  using Phases = std::array<int64_t, 5>;  // Of the two factors, and of the parameters.
+
+  void DecodeColumn(const Position& at) {
+    const auto size = static_cast<size_t>(encoding_.group_size());
+    for (size_t first = 0; first < column_.size(); first += size) {
+      const auto parameter = [&](int i, double absent) {
+        const auto group = static_cast<int64_t>(first / size);
+        return static_cast<float>(parameters_[i] ? parameters_[i]->At(at.matrix, group, at.column)
+                                                 : absent);
+      };
+      const float scale = parameter(0, 1), zero_point = parameter(1, 0), offset = parameter(2, 0);
+      for (double& code :
+           std::span(column_).subspan(first, std::min(size, column_.size() - first))) {
+        const float scaled = (static_cast<float>(code) - zero_point) * scale;
+        code = scaled + offset;
+        if (IsFloat(encoding_.rounds_to())) code = RoundTo(encoding_.rounds_to(), code);
+      }
+    }
+  }
+
+  // Returns how far ties may move the sum.
+  double QuantizeRow() {
+    double error = 0;
+    double step = 0;
+    for (size_t i = 0; i < row_.size(); ++i) {
+      const size_t count = std::min<size_t>(kActivationGroup, row_.size() - i);
+      if (i % kActivationGroup == 0) step = ActivationStep({&row_[i], count}, encoding_.bits());
+      const double code = std::nearbyint(row_[i] / step);
+      if (std::abs(row_[i] / step - code) > 0.5 - kTie) error += step * std::abs(column_[i]);
+      row_[i] = code * step;
+    }
+    return error;
+  }
+
   Estimate Compute(const Position& at) {
     const int64_t terms = x_.matrices().columns;
-    const int64_t distinct = std::min(terms, std::lcm(x_.period(), y_.period()));
+    const bool encoded = encoding_.bits() > 0;
+    const int64_t distinct = encoded ? terms : std::min(terms, std::lcm(x_.period(), y_.period()));
     row_.resize(distinct);
     column_.resize(distinct);
     x_.ReadRow(at.matrix, at.row, row_);
     transposed_ ? y_.ReadRow(at.matrix, at.column, column_)
                 : y_.ReadColumn(at.matrix, at.column, column_);
+    if (encoded) DecodeColumn(at);
+    const double ties = encoding_.quantizes_a() ? QuantizeRow() : 0;
     const auto [repeats, rest] = std::div(terms, distinct);
     double sum = 0;
     double magnitude = 0;
@@ -71,17 +121,21 @@ class Product {
       sum += term;
       magnitude += std::abs(term);
     }
-    const double error = std::min(Growth(terms) * epsilon_ * magnitude, most_error_);
+    if (epsilon_ == 0 && x_.matrices().type() != proto::I64)
+      sum = static_cast<int32_t>(static_cast<int64_t>(sum));
+    const double error = std::min(Growth(terms) * epsilon_ * magnitude, most_error_) + ties;
     return {scale_ * sum, std::abs(scale_) * error};
   }
 
   const OperandData& x_;
   const OperandData& y_;
+  const proto::Encoding& encoding_;
+  std::array<const OperandData*, 3> parameters_;  // Null where absent.
   bool transposed_;
   double scale_;
   double epsilon_;
   double most_error_;
-  absl::flat_hash_map<std::pair<int64_t, int64_t>, Estimate> known_;  // By the two phases.
+  absl::flat_hash_map<Phases, Estimate> known_;
   std::vector<double> row_;
   std::vector<double> column_;
 };

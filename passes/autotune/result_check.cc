@@ -74,8 +74,7 @@ struct DistinctRows {
     std::vector<int64_t> phases(operands.size());
     for (const Position& start : starts) {
       for (size_t i = 0; i < operands.size(); ++i) {
-        const std::string& name = operands[i].matrices().name;
-        const bool read_whole = name == "B" || name == "K" || name == "V";
+        const bool read_whole = i > 0 && operands[i].matrices().factor;
         phases[i] = operands[i].Phase(start.matrix, read_whole ? 0 : start.row, 0);
       }
       const auto [place, is_new] = known.try_emplace(phases, std::ssize(firsts));

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/status_macros.h"
+#include "ir/quantized_activations.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
@@ -37,6 +38,9 @@ struct Distribution {
   double scale = 1;  // Magnitudes lie between half of this and this.
   int fraction_bits = kAllFractionBits;
   bool is_signed = true;
+  // Of an integer. By default it is fit to be an index, a count or a shift.
+  int64_t lowest = 0;
+  int64_t highest = 3;
 };
 
 // Keeps f16 values normal and finite.
@@ -53,6 +57,17 @@ Distribution FactorDistribution(double alpha, int64_t terms) {
           .fraction_bits = terms > kLongestRoundedSum ? kExactFractionBits : kAllFractionBits};
 }
 
+// All that the type holds, or that the encoding allows.
+Distribution CodeDistribution(const proto::Encoding& encoding, ElementType type) {
+  if (encoding.quantizes_a() && encoding.bits() == 8) {
+    const auto most = static_cast<int64_t>(kWeightNorm / std::sqrt(kActivationGroup / 2));
+    return {.lowest = -most, .highest = most};
+  }
+  const int64_t values = encoding.bits() == 4 ? 16 : ByteWidth(type) == 1 ? 256 : 2048;
+  const int64_t lowest = type == proto::U8 ? 0 : -values / 2;
+  return {.lowest = lowest, .highest = lowest + values - 1};
+}
+
 Distribution DistributionOf(const proto::Problem& problem, const Matrices& operand) {
   const proto::GemmProblem& gemm = problem.gemm();
   if (problem.has_eigh() || operand.name == "V" || operand.name == "bias") return {};
@@ -62,15 +77,20 @@ Distribution DistributionOf(const proto::Problem& problem, const Matrices& opera
   if (problem.has_attention()) {
     return FactorDistribution(problem.attention().scale(), problem.attention().key_size());
   }
+  if (!IsFloat(operand.type())) return CodeDistribution(gemm.encoding(), operand.type());
   Distribution factor = FactorDistribution(gemm.alpha(), gemm.k());
+  if (operand.name == "scales") factor.scale /= 1 << (gemm.encoding().bits() - 2);
   // Where TF32 is allowed the factors are exact in it, and the tolerance need not widen.
   if (gemm.allow_tf32()) factor.fraction_bits = std::min(factor.fraction_bits, kTf32FractionBits);
   return factor;
 }
 
 double Draw(ElementType type, const Distribution& distribution, uint64_t bits) {
-  // Masks take both values, and integers are fit to be indices, counts and shifts.
-  if (!IsFloat(type)) return static_cast<double>(bits % (type == proto::I1 ? 2 : 4));
+  if (type == proto::I1) return static_cast<double>(bits % 2);
+  if (!IsFloat(type)) {
+    const uint64_t values = distribution.highest - distribution.lowest + 1;
+    return static_cast<double>(distribution.lowest + static_cast<int64_t>(bits % values));
+  }
   const auto fraction = static_cast<double>(bits >> (64 - distribution.fraction_bits));
   const auto steps = static_cast<double>(uint64_t{1} << distribution.fraction_bits);
   const double magnitude = distribution.scale * (1 + fraction / steps) / 2;

@@ -1,9 +1,11 @@
-// Keeps a narrow weight narrow. The gemm widens each part as it reads it.
+// Keeps a narrow weight narrow, and makes the others so if the user asks. The gemm decodes each
+// part as it reads it, and a lookup decodes only its rows.
 //
-//   before:  %f = convert %w : bf16 to f32;   %y = gemm %x, %f;   %e = gather %f, %i
-//   after:   %y = gemm %x, %w;                %e = convert (gather %w, %i)
+//   before:  %f = multiply (convert %w : i8 to f32), (broadcast %s);   %y = gemm %x, %f
+//   after:   %y = gemm %x, %w scales(%s) {code_bits = 8}
 //
-// It looks through views, and through the concatenations that merge projections.
+// Where the target has no such gemm, the weight is decoded in blocks on each call. A 16-bit weight
+// is then left as it is.
 
 #ifndef GEMMSMITH_PASSES_ENCODINGS_ENCODE_WEIGHTS_H_
 #define GEMMSMITH_PASSES_ENCODINGS_ENCODE_WEIGHTS_H_

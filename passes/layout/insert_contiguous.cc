@@ -43,7 +43,9 @@ class Inserter {
                                  : is_splat || !IsStridingView(value.getDefiningOp())) {
         continue;
       }
-      operand.set(rewriter_.Before(op).Create<ContiguousOp>(value.getType(), value));
+      auto copy = rewriter_.Before(op).Create<ContiguousOp>(value.getType(), value);
+      // Such a copy is never kept, and would take its users into the call stage with it.
+      if (!IsElementwise(op) || !ExpandsGreatly(copy)) operand.set(copy);
     }
     return false;
   }
@@ -94,6 +96,15 @@ class Inserter {
     Labeled a = tensors.lhs;
     Labeled b = tensors.rhs;
     const Labels& d = tensors.result.labels;
+    if (ElementOf(b.value).isInteger()) {
+      // Integers are multiplied several at a time along K, and B's parameters follow its order.
+      const Labels batch = Intersect(b.labels, tensors.batch());
+      const Labels m = Without(d, b.labels);
+      const Labels n = Without(b.labels, a.labels);
+      const Labels k = Without(b.labels, d);
+      return MakeDense(gemm, {a, b},
+                       {.operands = {batch + m + k, batch + n + k}, .result = batch + m + n});
+    }
     // B is the operand that can be packed ahead, or else the one that gives D its columns.
     const Stage left = StageBehind(a.value);
     const Stage right = StageBehind(b.value);

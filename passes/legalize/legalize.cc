@@ -130,6 +130,8 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
     LegalizeElementwise(op, *kind);
     return mlir::success();
   }
+  if (auto gemm = mlir::dyn_cast<GemmOp>(op); gemm && ElementOf(gemm.getRhs()).isInteger())
+    return op->emitOpError("has integers, and so cannot be rewritten; compile the original model");
   if (mlir::isa<hlo::DotGeneralOp, hlo::ConvolutionOp>(op)) PromoteFactors(op);
   const bool combines = mlir::isa<hlo::ReduceOp, hlo::ReduceWindowOp, hlo::ScatterOp>(op);
   if (combines) PromoteToCombiner(op);

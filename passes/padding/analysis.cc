@@ -46,6 +46,8 @@ Ties TiesOfProduct(mlir::OpOperand& use) {
   const Equation equation = EquationOf(op);
   const unsigned index = use.getOperandNumber();
   if (index < equation.operands.size()) return ByLetters(equation.operands[index], equation.result);
+  if (auto gemm = mlir::dyn_cast<GemmOp>(op); gemm && index >= gemm.getParametersStart())
+    return Ties(RankOf(use.get()), kUntied);
   auto attention = mlir::dyn_cast<AttentionOp>(op);
   if (!attention) return ByLetters(equation.result, equation.result);
   const Labels scores = attention.getScores().str();

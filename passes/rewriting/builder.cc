@@ -160,9 +160,13 @@ GemmOp GraphBuilder::Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& 
   const Equation equation{.operands = {lhs.labels, rhs.labels}, .result = result};
   const auto type = RankedTensorType::get(SizesOf({lhs, rhs}).Shape(result), element);
   return Create<GemmOp>(type, lhs.value, rhs.value, /*c=*/Value(), /*bias=*/Value(),
-                        mlir::ValueRange(), getStringAttr(equation.Canonical().ToString()),
+                        mlir::ValueRange(), /*scales=*/Value(), /*zero_points=*/Value(),
+                        /*offsets=*/Value(), getStringAttr(equation.Canonical().ToString()),
                         /*alpha=*/mlir::FloatAttr(), /*beta=*/mlir::FloatAttr(),
-                        fast_math ? getUnitAttr() : mlir::UnitAttr(), mlir::StringAttr());
+                        fast_math ? getUnitAttr() : mlir::UnitAttr(),
+                        /*code_bits=*/mlir::IntegerAttr(), /*group_size=*/mlir::IntegerAttr(),
+                        /*rounds_to=*/mlir::TypeAttr(), /*quantizes_lhs=*/mlir::UnitAttr(),
+                        /*backend_config=*/mlir::StringAttr());
 }
 
 Operation* GraphBuilder::CloneWith(Operation* op, mlir::ValueRange operands,
@@ -186,9 +190,9 @@ Operation* Rearranged(GraphBuilder& builder, Operation* product, llvm::ArrayRef<
     operand = factor.value;
     equation.operands.push_back(factor.labels);
   }
-  if (mlir::isa<GemmOp>(product)) {
+  if (auto gemm = mlir::dyn_cast<GemmOp>(product)) {
     const Labels previous = EquationOf(product).result;
-    for (Value& addend : llvm::drop_begin(operands, 2)) {
+    for (Value& addend : llvm::MutableArrayRef(operands).slice(2, gemm.getAddends().size())) {
       if (previous != result) addend = builder.Arrange(Peel({addend, previous}), result, sizes);
     }
     equation = equation.Canonical();

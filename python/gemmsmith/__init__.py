@@ -18,6 +18,7 @@ from gemmsmith._errors import (
 )
 from gemmsmith._export import Exported
 from gemmsmith._model import Model, Options, compile, load
+from gemmsmith._quantization import QuantizationReport, quantization_report
 
 if TYPE_CHECKING:
     import torch
@@ -37,6 +38,7 @@ __all__ = [
     "NotFoundError",
     "Options",
     "OutOfMemoryError",
+    "QuantizationReport",
     "TensorInfo",
     "compile",
     "export",
@@ -45,6 +47,7 @@ __all__ = [
     "load",
     "load_torch",
     "optimize",
+    "quantization_report",
     "save_torch",
 ]
 

@@ -21,6 +21,7 @@ VARIES = -1  # A size that a symbolic model leaves open.
 # Both are in the order of the C API's constants. Element types start at 1.
 ROLES: tuple[Role, ...] = ("weight", "context", "call")
 _DTYPES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", None, "f4", "f8")
+_NIBBLES = {"int4": np.int8, "uint4": np.uint8}
 
 
 def bfloat16() -> np.dtype[Any]:
@@ -84,18 +85,25 @@ class BFloat16Array(np.ndarray[Any, np.dtype[Any]]):
         return source.__dlpack__(**options)
 
 
+def _nibbles_as_bytes(array: Array) -> Array:
+    """A model takes an i4 in the low bits of a byte, which is how NumPy keeps one."""
+    return array.view(_NIBBLES[array.dtype.name]) if array.dtype.name in _NIBBLES else array
+
+
 def importable(value: Any, info: TensorInfo | None = None) -> object:
     """The same memory, in a form that has DLPack or the buffer protocol.
 
     Python's own numbers and lists have no type, and take that of `info`.
     """
-    if type(value) is np.ndarray and value.itemsize != 2:  # A decoder passes dozens on each step.
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":  # A decoder passes dozens a step.
         return value
     if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
+        array = _nibbles_as_bytes(np.asarray(value))
         return _native.as_bfloat16(array.view(np.uint16)) if is_bfloat16(array.dtype) else array
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return value.detach().resolve_neg() if value.requires_grad or value.is_neg() else value
+    if str(getattr(value, "dtype", "")) in _NIBBLES:  # JAX's, which DLPack cannot export.
+        return importable(np.asarray(value))
     if info is not None and isinstance(value, bool | int | float | list | tuple):
         return importable(_from_python(value, info))
     return value
@@ -171,7 +179,7 @@ def on_host(value: Any, info: TensorInfo) -> Array:
         value = value.numpy() if is_plain else value.view(torch.int16).numpy().view(bfloat16())
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value, device="cpu")
-    array = np.asarray(value)
+    array = _nibbles_as_bytes(np.asarray(value))
     if array.dtype != info.dtype:
         raise InvalidArgumentError(f"the model takes {info}, not {array.dtype}; convert it")
     return array

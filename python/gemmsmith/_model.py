@@ -7,7 +7,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from gemmsmith import _build, _native
 from gemmsmith._arrays import (
@@ -21,6 +21,7 @@ from gemmsmith._arrays import (
     importable,
     is_bfloat16,
     is_open,
+    on_host,
     shape_of,
     writable,
 )
@@ -43,6 +44,8 @@ class Options(TypedDict, total=False):
     passes: Sequence[str]
     disable_passes: Sequence[str]
     fast_math: bool
+    quantize: Literal["int8", "int4"] | None
+    quantize_except: Sequence[str]
     explain: bool
     deterministic: bool
     autotune_level: int
@@ -153,6 +156,14 @@ class _Program:
 
     def stats(self) -> dict[str, int]:
         return dict(json.loads(self.output(_build.STATISTICS)))
+
+    def check_not_source(self, path: StrPath, written: str) -> None:
+        for source, what in list(self.sources.items()):
+            if Path(path).is_file() and source.is_file() and source.samefile(path):
+                raise InvalidArgumentError(
+                    f"writing the {written} to '{os.fspath(path)}' would destroy the {what} in "
+                    f"'{source}'; choose another path"
+                )
 
     def bind(self, weights: Weights, copy: bool) -> _native.Model:
         if paths := weight_files(weights):
@@ -280,13 +291,16 @@ class Model:
 
     def save(self, path: StrPath) -> None:
         """Writes the executable, without its weights, for `load`, run-tool or the C API."""
-        for source, what in list(self._program.sources.items()):
-            if Path(path).is_file() and source.is_file() and source.samefile(path):
-                raise InvalidArgumentError(
-                    f"writing the executable to '{os.fspath(path)}' would destroy the {what} in "
-                    f"'{source}'; choose another path"
-                )
+        self._program.check_not_source(path, "executable")
         self._program.compilation.save(os.fspath(path))
+
+    def save_weights(self, path: StrPath) -> None:
+        """Writes the weights as they were merged, quantised and packed, as a safetensors file.
+
+        The saved executable takes that file in place of the original weights.
+        """
+        self._program.check_not_source(path, "prepared weights")
+        self._native.save_weights(os.fspath(path))
 
 
 def _donors(arguments: Sequence[TensorInfo], keys: Iterable[Key]) -> list[int]:
@@ -421,6 +435,24 @@ def compile(
     program = build(compilation, name, text, settings)
     program.sources |= {} if is_text(model) else {Path(model).absolute(): "model"}
     return Model(program, program.bind(weights, copy_weights), donated)
+
+
+def measure_quantization(
+    model: StrPath, weights: Mapping[Any, Any], inputs: Sequence[Any], options: Options
+) -> Any:
+    """The report of gemmsmith_compilation_measure_quantization."""
+    settings = _settings(options)
+    arguments = describe(_open(model, settings)[0].arguments())
+    values = dict(zip(_indices(arguments, weights, "weights"), weights.values(), strict=True))
+    declared, others = [*values], [info for info in arguments if info.index not in values]
+    check_count(others, inputs, "the model")
+    values |= {info.index: value for info, value in zip(others, inputs, strict=True)}
+    settings += [("shape", spell_shape(i, shape_of(value))) for i, value in values.items()]
+    compilation = _open(model, settings)[0]
+    for index in declared:
+        compilation.set_role(index, ROLES.index("weight"))
+    arrays = [importable(on_host(values[info.index], info)) for info in arguments]
+    return json.loads(compilation.measure_quantization(arrays, [*range(len(arrays))]))
 
 
 def load(

@@ -91,6 +91,9 @@ class SymbolicModel(Model):
     def save(self, path: StrPath) -> None:
         _needs_sizes("an executable")
 
+    def save_weights(self, path: StrPath) -> None:
+        _needs_sizes("prepared weights")
+
     def __repr__(self) -> str:
         return f"<gemmsmith.Model ({_model.few(self._parameters)}) -> ({_model.few(self.results)})>"
 

@@ -23,6 +23,10 @@ int DataTypeOf(ElementType type) {
       return kDataBf16;
     case proto::F64:
       return kDataF64;
+    case proto::I8:
+      return kDataI8;
+    case proto::I32:
+      return kDataI32;
     default:
       return kDataF32;
   }
@@ -30,6 +34,7 @@ int DataTypeOf(ElementType type) {
 
 int ComputeTypeOf(const GemmCall& call) {
   if (call.accumulator() == proto::F64) return kComputeF64;
+  if (call.accumulator() == proto::I32) return kComputeI32;
   return call.tf32() ? kComputeTf32 : kComputeF32;
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -32,6 +33,13 @@ using NamedTensors = std::map<std::string, Tensor>;
 // Reads the header, and checks every size and offset. `name` stands for the file in errors.
 absl::StatusOr<StoredTensors> OpenSafetensors(const std::string& path, FileAccess access);
 absl::StatusOr<StoredTensors> ParseSafetensors(const InputFile& file, const std::string& name);
+
+// Nothing if there is no such key.
+inline std::optional<absl::StatusOr<Tensor>> ReadIfPresent(const StoredTensors& tensors,
+                                                           const std::string& key) {
+  if (!tensors.contains(key)) return std::nullopt;
+  return tensors.at(key).Read();
+}
 
 absl::Status AppendSafetensors(PendingFile& file, const NamedTensors& tensors);
 

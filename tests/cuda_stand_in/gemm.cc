@@ -35,6 +35,8 @@ T As(const void* data) {
 double Read(int type, const void* data) {
   if (type == CUDA_R_32F) return As<float>(data);
   if (type == CUDA_R_64F) return As<double>(data);
+  if (type == CUDA_R_8I) return As<int8_t>(data);
+  if (type == CUDA_R_32I) return As<int32_t>(data);
   return type == CUDA_R_16F ? static_cast<double>(As<Half>(data))
                             : static_cast<double>(As<Bfloat>(data));
 }
@@ -43,6 +45,8 @@ void Write(int type, void* data, double value) {
   const auto put = [&](auto element) { std::memcpy(data, &element, sizeof(element)); };
   if (type == CUDA_R_32F) put(static_cast<float>(value));
   if (type == CUDA_R_64F) put(value);
+  if (type == CUDA_R_8I) put(static_cast<int8_t>(static_cast<int64_t>(value)));
+  if (type == CUDA_R_32I) put(static_cast<int32_t>(static_cast<int64_t>(value)));
   if (type == CUDA_R_16F) put(Half::From(value));
   if (type == CUDA_R_16BF) put(Bfloat::From(value));
 }
@@ -235,7 +239,7 @@ Outcome Run(const Gemm& gemm, Memory& memory) {
   if (gemm.workspace_bytes != 0) {
     std::memset(memory.Translate(gemm.workspace, gemm.workspace_bytes), 0xA7, gemm.workspace_bytes);
   }
-  if (gemm.scale_type == CUDA_R_64F) {
+  if (gemm.scale_type == CUDA_R_64F || gemm.scale_type == CUDA_R_32I) {
     Multiply<double>(gemm, memory);
   } else {
     Multiply<float>(gemm, memory);
@@ -247,12 +251,14 @@ Outcome Run(const Gemm& gemm, Memory& memory) {
 
 int64_t BytesOf(int type) {
   if (type == CUDA_R_16F || type == CUDA_R_16BF) return 2;
-  return type == CUDA_R_32F ? 4 : (type == CUDA_R_64F ? 8 : 0);
+  if (type == CUDA_R_8I) return 1;
+  return type == CUDA_R_32F || type == CUDA_R_32I ? 4 : (type == CUDA_R_64F ? 8 : 0);
 }
 
 int ScaleTypeOf(int compute) {
   if (compute == CUBLAS_COMPUTE_16F || compute == CUBLAS_COMPUTE_16F_PEDANTIC) return CUDA_R_16F;
   if (compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_64F_PEDANTIC) return CUDA_R_64F;
+  if (compute == CUBLAS_COMPUTE_32I) return CUDA_R_32I;
   const bool single = compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_PEDANTIC;
   return single || InputFormat(compute) ? CUDA_R_32F : -1;
 }
@@ -261,9 +267,10 @@ Outcome CheckTypes(const GemmTypes& t) {
   STAND_IN_REQUIRE(ScaleTypeOf(t.compute) >= 0 && t.scale == ScaleTypeOf(t.compute), kUnsupported,
                    "scale type %d does not go with compute type %d", t.scale, t.compute);
   const bool short_inputs = BytesOf(t.a) == 2 && t.scale == CUDA_R_32F && !InputFormat(t.compute);
+  const int input = t.scale == CUDA_R_32I ? CUDA_R_8I : t.scale;
   STAND_IN_REQUIRE(
       t.a == t.b && t.c == t.d &&
-          (short_inputs ? t.d == t.a || t.d == CUDA_R_32F : t.a == t.scale && t.d == t.scale),
+          (short_inputs ? t.d == t.a || t.d == CUDA_R_32F : t.a == input && t.d == t.scale),
       kUnsupported, "types A %d, B %d, C %d and D %d do not go with compute type %d", t.a, t.b, t.c,
       t.d, t.compute);
   return {};
@@ -292,6 +299,11 @@ Outcome CheckShapes(const Gemm& gemm) {
                        std::pair(m, n) == shape(gemm.d, CUBLAS_OP_N),
                    kInvalid, "op(A) is %d x %d and op(B) %d x %d, but C is %d x %d and D %d x %d",
                    m, k, b_rows, n, gemm.c.rows, gemm.c.columns, gemm.d.rows, gemm.d.columns);
+  STAND_IN_REQUIRE(
+      gemm.a.type != CUDA_R_8I || (gemm.op_a == CUBLAS_OP_T && gemm.op_b == CUBLAS_OP_N &&
+                                   gemm.epilogue == CUBLASLT_EPILOGUE_DEFAULT &&
+                                   (m | k | gemm.a.ld | gemm.b.ld | gemm.d.ld) % 4 == 0),
+      kUnsupported, "bytes need TN, no epilogue, and m, k and each ld in multiples of 4");
   return {};
 }
 

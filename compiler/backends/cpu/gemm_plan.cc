@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "ir/quantized_activations.h"
 #include "runtime/cpu/routines/kernel_abi.h"
 #include "runtime/limits.h"
 
@@ -69,6 +70,27 @@ absl::Status CheckPanelsInTile(const GeneratedGemm& algorithm, int64_t lanes, co
   return absl::OkStatus();
 }
 
+absl::Status CheckCodes(const proto::GemmProblem& problem, const GeneratedGemm& algorithm) {
+  const bool integers = MultipliesCodes(problem);
+  if (algorithm.transposed() || algorithm.form() != GeneratedGemm::OUTER_PRODUCT ||
+      algorithm.b() == GeneratedGemm::IN_PLACE ||
+      (problem.has_encoding() && algorithm.b() != GeneratedGemm::PREPACKED)) {
+    return absl::InvalidArgumentError("codes must be packed as the B of outer products");
+  }
+  if (integers && (algorithm.a() != GeneratedGemm::PACKED || algorithm.widens_b() ||
+                   algorithm.block_depth() < problem.k())) {
+    return absl::InvalidArgumentError("a tile of integers takes all of K, from a packed A");
+  }
+  return absl::OkStatus();
+}
+
+bool HasPairProducts(const CpuInfo& cpu) {
+  const char* level = cpu.vector_bytes == 64   ? "x86-64-v4"
+                      : cpu.vector_bytes == 32 ? "x86-64-v3"
+                                               : "x86-64-v2";
+  return std::ranges::count(cpu.features, level) > 0;
+}
+
 class LoopPlanner {
  public:
   LoopPlanner(const proto::GemmProblem& problem, const GeneratedGemm& algorithm, const CpuInfo& cpu,
@@ -96,7 +118,8 @@ class LoopPlanner {
     *plan_.mutable_d() = d_.ToProto();
     *plan_.mutable_panel() = panel_.ToProto();
     if (problem_.has_epilogue()) *plan_.mutable_epilogue() = kernels_.Add(problem_.epilogue());
-    if (algorithm_.widens_b())
+    if (has_codes_) PlanCodes();
+    if (algorithm_.widens_b() && !has_codes_)
       *plan_.mutable_widen() = kernels_.Add(Conversion(b_.type, accumulator_));
     PlanMemory();
     *plan_.mutable_a() = a_.ToProto();
@@ -111,28 +134,79 @@ class LoopPlanner {
  private:
   bool copies_b() const { return b_packing_ == GeneratedGemm::PACKED || algorithm_.widens_b(); }
   int64_t panel_columns() const { return panel_.row_stride; }
+  int64_t PanelBytes(int64_t rows) const { return rows * panel_columns() * BitsOfB(problem_) / 8; }
+
+  // A tile that reads B's codes, but for its shape and its other operands.
+  proto::TileKernelSpec ReadingCodes() const {
+    proto::TileKernelSpec spec;
+    *spec.mutable_b() = panel_.ToProto();
+    proto::Encoding& encoding = *spec.mutable_encoding() = problem_.encoding();
+    encoding.set_bits(BitsOfB(problem_));
+    encoding.set_group_size(group_size_);
+    const auto in_panels = [&](proto::MatrixLayout* layout) {
+      *layout = Matrix(layout->type(), panel_columns(), 1).ToProto();
+    };
+    if (encoding.has_scales()) in_panels(encoding.mutable_scales());
+    if (encoding.has_zero_points()) in_panels(encoding.mutable_zero_points());
+    if (encoding.has_offsets()) in_panels(encoding.mutable_offsets());
+    spec.set_groups(CeilDiv(k_, group_size_));
+    spec.set_depth_tail(k_ % kCodesPerRound);
+    spec.set_has_pair_products(HasPairProducts(cpu_));
+    return spec;
+  }
+
+  void PlanCodes() {
+    proto::CodesPlan& codes = *plan_.mutable_codes();
+    codes.set_bits(BitsOfB(problem_));
+    codes.set_padded_depth(padded_depth_);
+    codes.set_group_size(group_size_);
+    for (const Matrices& parameter : ParametersOf(problem_))
+      *codes.add_parameters()->mutable_source() = Matrix(parameter.layout).ToProto();
+    if (algorithm_.widens_b()) {
+      proto::TileKernelSpec spec = ReadingCodes();
+      spec.set_columns(panel_columns());
+      *spec.mutable_out() = Matrix(accumulator_, panel_columns(), 1).ToProto();
+      codes.set_widen_kernel(kernels_.Add(spec));
+    } else {
+      plan_.set_round_depth(code_round_);
+    }
+    if (!MultipliesCodes(problem_)) return;
+    proto::IntegerRowsKernelSpec rows;
+    *rows.mutable_a() = a_.ToProto();
+    a_ = Matrix::Padded(proto::U8, problem_.has_encoding()
+                                       ? padded_depth_ / kActivationGroup * kPackedGroupBytes
+                                       : 2 * padded_depth_);
+    rows.set_depth(k_);
+    rows.set_packed_row_bytes(a_.row_stride);
+    rows.set_code_bits(codes.bits());
+    codes.set_a_kernel(kernels_.Add(rows));
+  }
 
   void PlanMemory() {
     plan_.set_b_tile_step(b_.Offset(0, tile_columns_));
     if (a_packing_ == GeneratedGemm::PACKED || copies_b()) Reserve(plan_, kNoteBytes);
     // The operand that stays in cache is packed a block at a time, and the other a tile at a time.
     if (a_packing_ == GeneratedGemm::PACKED) {
-      a_ = Matrix::Padded(accumulator_, block_depth_);
+      if (!MultipliesCodes(problem_)) a_ = Matrix::Padded(accumulator_, block_depth_);
       plan_.set_a_offset(Reserve(plan_, a_.Offset(down_ ? block_rows_ : tile_rows_, 0)));
     }
     if (copies_b()) {
       b_ = dot_ ? Matrix::Padded(accumulator_, block_depth_).Transposed()
                 : Matrix(accumulator_, panel_columns(), 1);
       plan_.set_b_tile_step(dot_ ? b_.Offset(0, tile_columns_) : b_.Offset(block_depth_, 0));
+      if (MultipliesCodes(problem_)) {
+        b_ = panel_;
+        plan_.set_b_tile_step(PanelBytes(padded_depth_));
+      }
       const int64_t tiles = down_ ? 1 : CeilDiv(block_columns_, tile_columns_);
       plan_.set_b_offset(Reserve(plan_, tiles * plan_.b_tile_step()));
     } else if (b_packing_ == GeneratedGemm::PREPACKED) {
       b_ = panel_;
-      plan_.set_b_tile_step(CeilDiv(tile_columns_, panel_columns()) * panel_.Offset(k_, 0));
+      plan_.set_b_tile_step(CeilDiv(tile_columns_, panel_columns()) * PanelBytes(padded_depth_));
     }
     last_b_ = b_;
     // Gaps in a narrow panel would take up cache, and the prefetcher would fetch them.
-    if (b_packing_ == GeneratedGemm::PACKED && !dot_ && n_ % tile_columns_ != 0) {
+    if (b_packing_ == GeneratedGemm::PACKED && !dot_ && !has_codes_ && n_ % tile_columns_ != 0) {
       last_b_.row_stride = RoundUp(n_ % tile_columns_, lanes_);
     }
     plan_.set_sums_in_d(d_.type == accumulator_ && d_.column_stride == 1);
@@ -152,7 +226,8 @@ class LoopPlanner {
     if (b_packing_ == GeneratedGemm::PREPACKED || (!dot_ && dense && n_ == tile_columns_)) {
       spec.set_non_temporal(algorithm_.non_temporal());
       if (spec.non_temporal()) spec.set_b_near_lookahead(kNonTemporalBytes / b_.width);
-      return spec.set_interleaves(spec.b_panel_stride() == 0);
+      if (has_codes_ && !spec.non_temporal()) spec.set_b_far_lookahead(kFarBytes);
+      return spec.set_interleaves(spec.b_panel_stride() == 0 && !has_codes_);
     }
     if (length * b_.width >= kStreamBytes || (dense && m_ == 1)) return;
     if (dense && !down_) {
@@ -192,16 +267,17 @@ class LoopPlanner {
       // several lines, each is from a stream of its own.
       plan_.set_background(GemmLoopsPlan::NEXT_PANEL_OF_B);
       const int64_t run = block_rows_ / tile_rows_;
-      const int64_t round_bytes = panel_.Offset(kStepsPerRound, 0);
+      const int64_t round_bytes =
+          PanelBytes(std::max<int64_t>(plan_.round_depth(), kStepsPerRound));
       const int64_t fewest =
           std::clamp<int64_t>(FewestTrue(m_, problem_.row_limits()) / tile_rows_, 1, run);
       const int64_t streams = CeilDiv(round_bytes, fewest * kCacheLineBytes);
       if (plan_.rows_vary()) plan_.set_background_round_bytes(CeilDiv(round_bytes, streams));
       plan_.set_background_round_step(CeilDiv(round_bytes, run * streams));
       spec.set_background_lines(streams);
-      if (streams > 1) spec.set_background_stride(panel_.Offset(block_depth_, 0) / streams);
-    } else if (large_a && a_packing_ == GeneratedGemm::IN_PLACE && a_.column_stride == 1 &&
-               (!down_ || n_ == tile_columns_)) {
+      if (streams > 1) spec.set_background_stride(PanelBytes(block_depth_) / streams);
+    } else if (large_a && plan_.round_depth() == 0 && a_packing_ == GeneratedGemm::IN_PLACE &&
+               a_.column_stride == 1 && (!down_ || n_ == tile_columns_)) {
       // The tiles on one set of rows share out the reading of the next set.
       plan_.set_background(GemmLoopsPlan::NEXT_ROWS_OF_A);
       const int64_t rows =
@@ -215,6 +291,7 @@ class LoopPlanner {
 
   void PlanKernels() {
     proto::TileKernelSpec spec;
+    if (has_codes_ && !algorithm_.widens_b()) spec = ReadingCodes();
     spec.set_dot_product(dot_);
     if (dot_) spec.set_depth_tail(k_ % lanes_);
     *spec.mutable_a() = a_.ToProto();
@@ -225,7 +302,8 @@ class LoopPlanner {
     spec.set_accumulates(block_depth_ < k_);
     spec.set_scales(problem_.alpha() != 1);
     spec.set_b_padded(!dot_ && b_packing_ != GeneratedGemm::IN_PLACE);
-    if (tile_columns_ > panel_columns()) spec.set_b_panel_stride(k_ * panel_columns());
+    if (tile_columns_ > panel_columns())
+      spec.set_b_panel_stride(PanelBytes(padded_depth_) / panel_.width);
     spec.set_prefetches_out(plan_.sums_in_d() && !dot_ && block_depth_ >= kPrefetchOutDepth);
     PlanPrefetches(spec);
 
@@ -266,7 +344,17 @@ class LoopPlanner {
   const int64_t tile_columns_ = std::min<int64_t>(algorithm_.tile_columns(), n_);
   const int64_t block_rows_ = BlockExtent(m_, algorithm_.block_rows(), tile_rows_);
   const int64_t block_columns_ = BlockExtent(n_, algorithm_.block_columns(), tile_columns_);
-  const int64_t block_depth_ = BlockExtent(k_, algorithm_.block_depth(), lanes_);
+  const bool has_codes_ = HasCodes(problem_);
+  const int64_t code_round_ = problem_.encoding().quantizes_a() ? kActivationGroup : kCodesPerRound;
+  const int64_t padded_depth_ = RoundUp(k_, has_codes_ ? code_round_ : 1);
+  const int64_t group_size_ = problem_.has_encoding() && problem_.encoding().group_size() < k_
+                                  ? problem_.encoding().group_size()
+                                  : padded_depth_;
+  // Blocks of K start at whole vectors, or whole rounds and groups of codes.
+  const int64_t block_depth_ = BlockExtent(k_, algorithm_.block_depth(),
+                                           !has_codes_        ? lanes_
+                                           : group_size_ < k_ ? group_size_
+                                                              : code_round_);
   const int64_t panel_width_ = algorithm_.panel_columns() > 0 ? algorithm_.panel_columns()
                                                               : tile_columns_;
   const Matrix panel_{problem_.b().type(), RoundUp(std::min(panel_width_, n_), lanes_), 1};
@@ -336,6 +424,9 @@ absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGe
   if (algorithm.transposed() && !problem.column_limits().empty()) {
     return fail("rows that vary cannot become columns");
   }
+  // Transposing has moved any codes to A.
+  if (HasCodes(problem) || ByteWidth(problem.a().type()) == 1)
+    GS_RETURN_IF_ERROR(CheckCodes(problem, algorithm));
   if (algorithm.a() == GeneratedGemm::PREPACKED) return fail("only B can be prepacked");
   if (algorithm.a() == GeneratedGemm::IN_PLACE) {
     if (problem.a().type() != accumulator) return fail("A must be packed, to widen its elements");

@@ -17,6 +17,10 @@ namespace gemmsmith {
 int64_t MaxOuterProductRows(int64_t vectors, const CpuInfo& cpu);
 int64_t MaxDotProductRows(int64_t columns, const CpuInfo& cpu);
 
+// Panels of codes have this many vectors, for any number of rows. The tile needs no more: integer
+// sums have no latency to hide, and 6x2 vectors are as good as 4x3 for widened codes.
+inline constexpr int64_t kVectorsOfCodes = 2;
+
 // The most panels of `vectors` vectors that a tile with so few rows can read side by side.
 int64_t MaxPanelsInTile(int64_t rows, int64_t vectors, const CpuInfo& cpu);
 

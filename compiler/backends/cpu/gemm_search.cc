@@ -45,6 +45,14 @@ constexpr double kUnpreparedWeight = 1.04;
 // the second copy that it would take beside the other sizes of a model.
 constexpr double kUnsharedNarrowWeight = 1.5;
 
+// The time of a tile that multiplies codes, over that of one in f32, as measured on Zen 3.
+constexpr double kQuantizedProducts = 0.39;
+constexpr double kExactProducts = 0.6;
+
+// A tile of integers takes all of K. A block keeps this many rows even if they overflow the second
+// cache, or the weights would be read from memory too often.
+constexpr int64_t kFewestIntegerRows = 32;
+
 // Sums `tile(rows, columns)` over the whole and the partial tiles of a matrix.
 template <typename Cost>
 double OverTiles(int64_t rows, int64_t columns, int64_t tile_rows, int64_t tile_columns,
@@ -130,12 +138,15 @@ class Search {
 
   GeneratedGemm Blocked(GeneratedGemm gemm, double cycles, const Blocking& blocking) const {
     const bool down = gemm.walk() == GeneratedGemm::DOWN;
-    const auto held = static_cast<int64_t>(blocking.cache_scale * cpu_.l2_bytes / 2 / width_);
+    const double packed_width = !integers_                ? static_cast<double>(width_)
+                                : problem_.has_encoding() ? kPackedGroupBytes / 32.0
+                                                          : 2;
+    const auto held = static_cast<int64_t>(blocking.cache_scale * cpu_.l2_bytes / 2 / packed_width);
     // Rows of A in place stream quickly enough from the last cache, should some be evicted.
     const bool streams_a = down && gemm.a() == GeneratedGemm::IN_PLACE;
     const int64_t room = streams_a ? held * 3 / 2 : held;
     const auto deepest = static_cast<int64_t>(blocking.depth_scale * Depth(gemm, room));
-    const int64_t depth = std::min(k_, EvenBlock(k_, deepest, lanes_));
+    const int64_t depth = integers_ ? k_ : std::min(k_, EvenBlock(k_, deepest, lanes_));
 
     // The block of one operand stays in cache while the other passes. Sums that are added to
     // again, or are moved into D later, stay there too.
@@ -144,7 +155,9 @@ class Search {
     Side& staying = down ? rows : columns;
     Side& passing = down ? columns : rows;
     // A taller block also spreads the cost of packing B over more rows.
-    staying.Limit((streams_a && gemm.b() == GeneratedGemm::PACKED ? 4 * held : room) / depth);
+    staying.Limit(
+        std::max((streams_a && gemm.b() == GeneratedGemm::PACKED ? 4 * held : room) / depth,
+                 integers_ ? kFewestIntegerRows : 0));
     const bool direct =
         problem_.d().column_stride() == 1 && ByteWidth(problem_.d().type()) == width_;
     if (!direct) passing.Limit(held / 2 / staying.block);
@@ -190,7 +203,7 @@ class Search {
     const double cycles = Cycles(gemm);
     gemm.set_threads(UsefulThreads(cycles, threads));
     // No cache could keep a weight of this size. For a smaller one, the race decides.
-    const int64_t b_bytes = batch_ * n_ * k_ * ByteWidth(problem_.b().type());
+    const int64_t b_bytes = batch_ * n_ * k_ * BitsOfB(problem_) / 8;
     gemm.set_non_temporal(ReadsOnce(gemm) && b_bytes > cpu_.last_cache_bytes);
     const std::vector<GeneratedGemm> variants = WideTiles(gemm);
     double least = StreamingTime(gemm);
@@ -219,7 +232,7 @@ class Search {
   double StreamingTime(const GeneratedGemm& gemm) const {
     const int64_t width = gemm.panel_columns() > 0 ? gemm.panel_columns() : gemm.tile_columns();
     const int64_t panels = gemm.tile_columns() / width;
-    const auto panel_bytes = static_cast<double>(k_ * width * ByteWidth(problem_.b().type()));
+    const auto panel_bytes = static_cast<double>(k_ * width * BitsOfB(problem_)) / 8;
     const double start = kStreamStartBytes / (panels > 1 ? panel_bytes : panel_bytes / kStreams);
     const int64_t tiles = batch_ * CeilDiv(n_, gemm.tile_columns());
     const auto covered = static_cast<double>(RoundUp(tiles, gemm.threads()) * gemm.tile_columns());
@@ -241,6 +254,14 @@ class Search {
       gemm.set_block_columns(n_);
       gemm.set_block_depth(k_);
     };
+    if (HasCodes(problem_)) {
+      // Unpacking codes takes a few registers, unless they have been widened.
+      const int64_t most = MaxOuterProductRows(kVectorsOfCodes, cpu_);
+      for (const int64_t rows : {cpu_.vector_registers / int64_t{4}, integers_ ? most - 1 : most}) {
+        add(GeneratedGemm::OUTER_PRODUCT, rows, kVectorsOfCodes * lanes_);
+      }
+      return tiles;
+    }
     const int64_t widest = std::min<int64_t>(CeilDiv(n_, lanes_), 8);
     for (int64_t vectors = 1; vectors <= widest; ++vectors) {
       add(GeneratedGemm::OUTER_PRODUCT, MaxOuterProductRows(vectors, cpu_), vectors * lanes_);
@@ -253,7 +274,7 @@ class Search {
 
   GeneratedGemm::Walk Walk(const GeneratedGemm& gemm) const {
     if (m_ <= gemm.tile_rows()) return GeneratedGemm::ACROSS;
-    if (n_ <= gemm.tile_columns()) return GeneratedGemm::DOWN;
+    if (n_ <= gemm.tile_columns() || HasCodes(problem_)) return GeneratedGemm::DOWN;
     if (gemm.b() == GeneratedGemm::PACKED) return GeneratedGemm::ACROSS;
     // A small B stays in cache, and A and D are then read and written once, row by row.
     const bool small_b = n_ * k_ * width_ <= cpu_.l2_bytes / 2 && n_ <= m_;
@@ -303,15 +324,19 @@ class Search {
       cycles *= Scattered(b.row_stride) ? kScatteredB : kUnpackedB;
       if (n_ % lanes_ != 0) cycles += m * k / gemm.tile_rows();
     }
-    if (!dot && gemm.b() != GeneratedGemm::PACKED && b.width != width_) {
+    if (integers_) {
+      cycles *= problem_.has_encoding() ? kQuantizedProducts : kExactProducts;
+    } else if (!dot && gemm.b() != GeneratedGemm::PACKED && b.width != width_) {
       // To widen a vector of B: in memory, or in registers for each tile.
+      const double in_registers = HasCodes(problem_) ? 1.5 : 0.5;
       const double each =
-          gemm.widens_b() ? 2.5 * (1 + m / 512) : 0.5 * CeilDiv(m_, gemm.tile_rows());
+          gemm.widens_b() ? 2.5 * (1 + m / 512) : in_registers * CeilDiv(m_, gemm.tile_rows());
       cycles += each * CeilDiv(n_, lanes_) * k;
     }
     // A packed block streams from the second cache, and a taller tile makes more of each row.
     if (!dot && gemm.b() == GeneratedGemm::PACKED) cycles *= 1 + 0.1 / gemm.tile_rows();
-    if (problem_.b().constant()) cycles = std::max(cycles, n * k * b.width / kBytesPerCycle);
+    if (problem_.b().constant())
+      cycles = std::max(cycles, n * k * BitsOfB(problem_) / 8 / kBytesPerCycle);
     if (problem_.a().constant()) cycles = std::max(cycles, m * k * a.width / kBytesPerCycle);
     if (gemm.b() == GeneratedGemm::PREPACKED) {
       if (vectors != UsualVectors(cpu_)) cycles *= kUnusualPanel;
@@ -319,7 +344,7 @@ class Search {
       cycles *= kUnpreparedWeight;
     }
     const auto is_narrow_weight = [&](const proto::MatrixLayout& layout) {
-      return layout.constant() && ByteWidth(layout.type()) < width_;
+      return layout.constant() && ByteWidth(layout.type()) < width_ && !HasCodes(problem_);
     };
     if ((is_narrow_weight(problem_.a()) || is_narrow_weight(problem_.b())) &&
         (gemm.b() != GeneratedGemm::PREPACKED || vectors != UsualVectors(cpu_))) {
@@ -339,6 +364,7 @@ class Search {
   bool transposed_;
   const CpuInfo& cpu_;
   int64_t width_, lanes_, batch_, m_, n_, k_;
+  bool integers_ = MultipliesCodes(problem_);
   int strided_addends_ = 0;  // C, the bias and the epilogue's inputs that must be gathered.
 };
 

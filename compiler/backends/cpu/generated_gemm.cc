@@ -48,34 +48,56 @@ void PlanLimits(const proto::GemmProblem& problem, proto::CpuGemmPlan& plan) {
     plan.set_fewest_tasks(std::min(tasks, kFewestTasksPerThread * blocking.threads()));
 }
 
-// Gives `b` the batch strides of its packed form, in which a broadcast matrix is held once.
-proto::PackedOperand PlanPrepacking(Matrices& b, proto::CpuGemmPlan& plan) {
+// Gives `b`, which is B or one of its parameters, the batch strides of its packed form, in which a
+// broadcast matrix is held once. `codes` is for a B that has them.
+proto::PackedOperand PlanPrepacking(Matrices& b, int64_t panel_columns,
+                                    const proto::CodesPlan* codes, proto::BatchPlan& batch) {
   Matrices source = b;
-  const Matrix panel(plan.loops().panel());
-  int64_t bytes = CeilDiv(b.columns, panel.row_stride) * panel.Offset(b.rows, 0);
-  std::string layout = absl::StrFormat("%s panels of %d from %d:%d %d:%d",
-                                       ElementTypeName(b.type()), panel.row_stride, b.rows,
-                                       b.layout.row_stride(), b.columns, b.layout.column_stride());
+  const int64_t width = ByteWidth(b.type());
+  int64_t bytes = RoundUp(b.columns, panel_columns) *
+                  (codes ? codes->padded_depth() * codes->bits() / 8 : b.rows * width);
+  std::string layout =
+      absl::StrFormat("%s panels of %d from %d:%d %d:%d", ElementTypeName(b.type()), panel_columns,
+                      b.rows, b.layout.row_stride(), b.columns, b.layout.column_stride());
+  if (codes)
+    absl::StrAppendFormat(&layout, " as %d codes of %d bits", codes->padded_depth(), codes->bits());
   for (int i = b.layout.batch_strides_size() - 1; i >= 0; --i) {
     if (source.layout.batch_strides(i) == 0) {
       source.batch[i] = 1;
       continue;
     }
-    b.layout.set_batch_strides(i, bytes / panel.width);
+    b.layout.set_batch_strides(i, bytes / width);
     bytes *= b.batch[i];
     absl::StrAppendFormat(&layout, " %d:%d", b.batch[i], source.layout.batch_strides(i));
   }
-  *plan.mutable_prepacking() = PlanBatch(std::array{source, b});
+  batch = PlanBatch(std::array{source, b});
   proto::PackedOperand packed;
-  packed.set_index(plan.loops().blocking().transposed() ? 0 : 1);
   packed.set_bytes(bytes);
   packed.set_layout(layout);
   if (source.count() == 1 && b.layout.row_stride() == 1 && b.layout.column_stride() == b.rows) {
-    packed.mutable_table()->set_rows(b.columns);
-    packed.mutable_table()->set_columns(b.rows);
-    packed.mutable_table()->set_panel_rows(panel.row_stride);
+    proto::PackedTable& table = *packed.mutable_table();
+    table.set_rows(b.columns);
+    table.set_columns(b.rows);
+    table.set_panel_rows(panel_columns);
+    table.set_code_bits(codes ? codes->bits() : 0);
+    table.set_padded_columns(codes ? codes->padded_depth() : 0);
   }
   return packed;
+}
+
+void PlanPrepacking(std::vector<Matrices>& buffers, proto::RoutinePlan& routine) {
+  proto::CpuGemmPlan& plan = *routine.mutable_cpu_gemm();
+  proto::GemmLoopsPlan& loops = *plan.mutable_loops();
+  const int64_t columns = loops.panel().row_stride();
+  (*routine.add_packed() =
+       PlanPrepacking(buffers[1], columns, loops.has_codes() ? &loops.codes() : nullptr,
+                      *plan.mutable_prepacking()))
+      .set_index(loops.blocking().transposed() ? 0 : 1);
+  for (int i = 0; i < loops.codes().parameters_size(); ++i) {
+    proto::BatchPlan& batch = *loops.mutable_codes()->mutable_parameters(i)->mutable_prepacking();
+    (*routine.add_packed() = PlanPrepacking(buffers[2 + i], columns, nullptr, batch))
+        .set_index(2 + i);
+  }
 }
 
 class GeneratedGemms final : public CpuFamily {
@@ -107,8 +129,7 @@ class GeneratedGemms final : public CpuFamily {
     PlanLastTasks(plan);
     PlanLimits(oriented, plan);
     std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
-    if (choice.b() == GeneratedGemm::PREPACKED)
-      *routine.add_packed() = PlanPrepacking(buffers[1], plan);
+    if (choice.b() == GeneratedGemm::PREPACKED) PlanPrepacking(buffers, routine);
     *plan.mutable_batch() = PlanBatch(buffers);
     routine.set_workspace_bytes(choice.threads() * plan.loops().scratch_bytes());
     return routine;

@@ -63,12 +63,25 @@ proto::TaskSplit PlanSplit(int64_t extent, int64_t unit, int64_t products) {
 }
 
 ElementType AccumulatorType(const proto::GemmProblem& problem) {
+  if (!IsFloat(problem.a().type()))
+    return problem.a().type() == proto::I64 ? proto::I64 : proto::I32;
   return AccumulatorFor({problem.a().type(), problem.b().type(), problem.d().type()});
 }
 
 ElementType AccumulatorType(const proto::AttentionProblem& problem) {
   return AccumulatorFor(
       {problem.q().type(), problem.k().type(), problem.v().type(), problem.o().type()});
+}
+
+bool HasCodes(const proto::GemmProblem& problem) { return ByteWidth(problem.b().type()) == 1; }
+
+bool MultipliesCodes(const proto::GemmProblem& problem) {
+  return HasCodes(problem) && (!problem.has_encoding() || problem.encoding().quantizes_a());
+}
+
+int BitsOfB(const proto::GemmProblem& problem) {
+  return problem.has_encoding() ? problem.encoding().bits()
+                                : 8 * static_cast<int>(ByteWidth(problem.b().type()));
 }
 
 proto::GemmProblem Transposed(proto::GemmProblem problem) {

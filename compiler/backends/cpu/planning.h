@@ -63,6 +63,13 @@ proto::TaskSplit PlanSplit(int64_t extent, int64_t unit, int64_t products);
 ElementType AccumulatorType(const proto::GemmProblem& problem);
 ElementType AccumulatorType(const proto::AttentionProblem& problem);
 
+// Whether B is packed as codes, and whether those are multiplied as integers.
+bool HasCodes(const proto::GemmProblem& problem);
+bool MultipliesCodes(const proto::GemmProblem& problem);
+
+// Of an element of B, once it is packed.
+int BitsOfB(const proto::GemmProblem& problem);
+
 // The same problem as D^T = B^T.A^T. Its first two operands have changed places.
 proto::GemmProblem Transposed(proto::GemmProblem problem);
 

@@ -35,6 +35,10 @@ absl::Status CheckTypes(const Gemm& problem) {
   const ElementType in = problem.a().type();
   const ElementType out = problem.d().type();
   const bool widens = (in == proto::F16 || in == proto::BF16) && out == proto::F32;
+  if (in == proto::I8 && problem.b().type() == in && out == proto::I32 && problem.alpha() == 1 &&
+      !problem.has_c() && !problem.has_bias() && !problem.has_epilogue()) {
+    return absl::OkStatus();
+  }
   if (!IsFloat(in) || problem.b().type() != in || (out != in && !widens)) {
     return Refuse("has no product of ", ElementTypeName(in), " and ",
                   ElementTypeName(problem.b().type()), " that gives ", ElementTypeName(out));
@@ -42,6 +46,14 @@ absl::Status CheckTypes(const Gemm& problem) {
   if (problem.has_c() && problem.c().type() != out) return Refuse("needs a C of D's type");
   if (problem.has_bias() && problem.bias().type() != out) return Refuse("needs a bias of D's type");
   return absl::OkStatus();
+}
+
+// The conditions under which cuBLASLt multiplies bytes in their ordinary layout.
+absl::Status CheckBytes(const GemmCall& call) {
+  int64_t sizes = call.m() | call.k();
+  for (const CallMatrix* x : {&call.a(), &call.b(), &call.d()}) sizes |= x->ld() | x->alignment();
+  if (sizes % 4 == 0 && call.a().transposed() && !call.b().transposed()) return absl::OkStatus();
+  return Refuse("needs bytes that lie in order along K, with sizes that are multiples of 4");
 }
 
 absl::StatusOr<Gemm::Activation> ActivationOf(const Gemm& problem) {
@@ -133,13 +145,16 @@ class CallBuilder {
     call.set_alpha(problem_.alpha());
     call.set_beta(problem_.has_c() ? problem_.beta() : 0);
     call.set_tf32(problem_.allow_tf32() && a.type() == proto::F32);
-    call.set_accumulator(a.type() == proto::F64 ? proto::F64 : proto::F32);
+    call.set_accumulator(a.type() == proto::I8    ? proto::I32
+                         : a.type() == proto::F64 ? proto::F64
+                                                  : proto::F32);
     GS_ASSIGN_OR_RETURN(const Gemm::Activation activation, ActivationOf(problem_));
     call.set_activation(activation);
     GS_ASSIGN_OR_RETURN(*call.mutable_d(), Describe("D", problem_.d(), 3, call.m(), call.n()));
     GS_ASSIGN_OR_RETURN(*call.mutable_a(), Describe(swap_ ? "B" : "A", a, 0, call.m(), call.k()));
     GS_ASSIGN_OR_RETURN(*call.mutable_b(), Describe(swap_ ? "A" : "B", b, 1, call.k(), call.n()));
     GS_ASSIGN_OR_RETURN(*call.mutable_c(), Describe("C", c, 2, call.m(), call.n()));
+    if (a.type() == proto::I8) GS_RETURN_IF_ERROR(CheckBytes(call));
     if (problem_.has_bias()) {
       GS_RETURN_IF_ERROR(CheckBias(call));
       call.set_bias_buffer(*PositionOf(whole_, "bias"));

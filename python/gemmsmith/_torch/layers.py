@@ -48,6 +48,17 @@ def _matmul(out: Result, a: Value, b: Value, dtype: torch.dtype | None = None) -
     return _dot(a, b, a.rank - 2, -2, dtype)
 
 
+@lowers("_int_mm.default")
+def _integer_matmul(out: Result, a: Value, b: Value) -> Value:
+    return _dot(a.to(out.dtype), b.to(out.dtype), 0, 0, None)
+
+
+@lowers("_weight_int8pack_mm.default")
+def _matmul_by_codes(out: Result, a: Value, codes: Value, scales: Value) -> Value:
+    wide = accumulator(a.dtype)
+    return _dot(a.to(wide), codes.to(wide), 0, 1, None) * scales.to(wide)
+
+
 def _skips_product(op: Any, out: Result, *operands: Value) -> bool:
     """Whether an alpha of 0 hides a NaN. It does where PyTorch calls BLAS, by type and size."""
     nans = (

@@ -95,6 +95,8 @@ def save(
         scratch = Path(name)
         exported.save(scratch)
         model.save(scratch / saved.EXECUTABLE)
+        if options.get("quantize"):
+            model.save_weights(scratch / "weights.safetensors")
         (scratch / saved.CALL).write_text(json.dumps(call | {"widen": settings.widen}, indent=1))
         # The description goes first and comes last, so that half a folder never loads.
         (Path(folder) / saved.CALL).unlink(missing_ok=True)

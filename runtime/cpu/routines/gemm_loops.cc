@@ -32,7 +32,11 @@ static_assert(sizeof(PackedParts) <= kNoteBytes);
 }  // namespace
 
 GemmLoops::GemmLoops(const GemmLoopsPlan& plan, Symbols& symbols)
-    : plan_(plan), widen_(plan.widen(), symbols), epilogue_(plan.epilogue(), symbols) {
+    : plan_(plan),
+      widen_(plan.widen(), symbols),
+      epilogue_(plan.epilogue(), symbols),
+      widen_codes_(symbols.Get<TileKernel>(plan.codes().widen_kernel())),
+      pack_a_(symbols.Get<IntegerRowsKernel>(plan.codes().a_kernel())) {
   const int64_t tile_rows = std::max<int64_t>(blocking_.tile_rows(), 1);
   tile_kernels_.resize(tile_rows + 1);
   for (int i = 0; i < plan.tile_kernels_size(); ++i) {
@@ -53,20 +57,35 @@ GemmLoops::GemmLoops(const GemmLoopsPlan& plan, Symbols& symbols)
                 .out = {.step = step(sums_)},
                 .background = {.step = plan.background_step()},
                 .background_round_step = plan.background_round_step()};
+  for (const auto& parameter : plan.codes().parameters()) {
+    if (parameters_.size() == std::size(arguments_.parameters)) break;
+    const Matrix panel(parameter.source().type(), panel_columns(), 1);
+    const int64_t bytes = panel.Offset(CeilDiv(plan.k(), plan.codes().group_size()), 0);
+    arguments_.parameters[parameters_.size()].step =
+        down_ ? 0 : CeilDiv(blocking_.tile_columns(), panel_columns()) * bytes;
+    parameters_.push_back({Matrix(parameter.source()), panel, bytes});
+  }
 }
 
 void GemmLoops::ResetScratch(char* scratch) const {
   if (blocking_.a() == GeneratedGemm::PACKED || copies_b()) new (scratch) PackedParts;
 }
 
-bool GemmLoops::takes_gaps() const {
-  return plan_.sums_in_d() && (blocking_.a() == GeneratedGemm::IN_PLACE || !down_);
-}
-
 void GemmLoops::Prepack(const char* b, char* packed, int64_t first_panel, int64_t count) const {
   const int64_t column = first_panel * panel_columns();
-  PackPanels(b + source_b_.Offset(0, column), source_b_, packed + first_panel * panel_bytes(),
-             panel_, panel_bytes(), plan_.k(),
+  const int64_t columns = std::min(count * panel_columns(), plan_.n() - column);
+  b += source_b_.Offset(0, column);
+  packed += first_panel * panel_bytes();
+  if (plan_.has_codes()) return PackCodes(b, source_b_, packed, codes_, plan_.k(), columns);
+  PackPanels(b, source_b_, packed, panel_, panel_bytes(), plan_.k(), columns);
+}
+
+void GemmLoops::PrepackParameter(int index, const char* from, char* packed, int64_t first_panel,
+                                 int64_t count) const {
+  const auto& [source, panel, bytes] = parameters_[index];
+  const int64_t column = first_panel * panel_columns();
+  PackPanels(from + source.Offset(0, column), source, packed + first_panel * bytes, panel, bytes,
+             CeilDiv(plan_.k(), plan_.codes().group_size()),
              std::min(count * panel_columns(), plan_.n() - column));
 }
 
@@ -101,15 +120,19 @@ class GemmLoops::BlockRun {
 
  private:
   void WalkDown() {
-    const char* a = ReadyA(block_);
+    const char* first_a = ReadyA(rows_);
+    const bool skips_gaps = blocking_.a() == GeneratedGemm::PACKED;
     const int64_t end = block_.column + block_.columns;
     for (int64_t column = block_.column; column < end; column += blocking_.tile_columns()) {
       const int64_t columns = std::min<int64_t>(blocking_.tile_columns(), end - column);
       const char* b = ReadyB({.column = column, .columns = columns});
       tiles_above_ = 0;
+      int64_t above = 0;
       for (const Stretch& run : rows_) {
         const Rectangle strip = {run.first, column, run.count, columns};
-        Multiply(a + loops_.a_.Offset(run.first - block_.row, 0), b, strip);
+        Multiply(first_a + loops_.a_.Offset(skips_gaps ? above : run.first - block_.row, 0), b,
+                 strip);
+        above += run.count;
         if (arguments_.finish && !loops_.dot_) Finish(strip);
       }
     }
@@ -124,7 +147,7 @@ class GemmLoops::BlockRun {
       Rectangle strip = block_;
       for (strip.row = run.first; strip.row < run.end(); strip.row += blocking_.tile_rows()) {
         strip.rows = std::min<int64_t>(blocking_.tile_rows(), run.end() - strip.row);
-        Multiply(ReadyA(strip), b, strip);
+        Multiply(ReadyA(std::array{Stretch{strip.row, strip.rows}}), b, strip);
         if (arguments_.finish) Finish(strip);
       }
     }
@@ -132,15 +155,33 @@ class GemmLoops::BlockRun {
 
   PackedParts& packed() const { return *reinterpret_cast<PackedParts*>(scratch_); }
 
-  // These two give the operand of a part of D, for the current block of K.
-  const char* ReadyA(const Rectangle& part) const {
-    const char* source = matrices_[0] + loops_.source_a_.Offset(part.row, k_);
-    if (blocking_.a() == GeneratedGemm::IN_PLACE) return source;
+  // These two give the operand of a part of D, for the current block of K. A copy has no gaps.
+  const char* ReadyA(std::span<const Stretch> rows) const {
+    const auto source = [&](const Stretch& run) {
+      return matrices_[0] + loops_.source_a_.Offset(run.first, k_);
+    };
+    if (blocking_.a() == GeneratedGemm::IN_PLACE) return source(rows[0]);
     char* copy = scratch_ + plan_.a_offset();
-    if (packed().a.Update({source, part.rows, arguments_.depth})) {
-      CopyMatrix(source, loops_.source_a_, copy, loops_.a_, part.rows, arguments_.depth);
+    if (!packed().a.Update({source(rows[0]), rows.back().end() - rows[0].first, arguments_.depth}))
+      return copy;
+    for (char* to = copy; const Stretch& run : rows) {
+      if (loops_.pack_a_) {
+        loops_.pack_a_(source(run), to, run.count);
+      } else {
+        CopyMatrix(source(run), loops_.source_a_, to, loops_.a_, run.count, arguments_.depth);
+      }
+      to += loops_.a_.Offset(run.count, 0);
     }
     return copy;
+  }
+
+  void PointAtParameters(int64_t column, TileArguments& call) const {
+    for (size_t i = 0; const Parameter& parameter : loops_.parameters_) {
+      call.parameters[i].first = matrices_[2 + i] +
+                                 column / loops_.panel_columns() * parameter.panel_bytes +
+                                 parameter.panel.Offset(k_ / plan_.codes().group_size(), 0);
+      ++i;
+    }
   }
 
   const char* ReadyB(const Rectangle& part) const {
@@ -149,8 +190,19 @@ class GemmLoops::BlockRun {
                              : matrices_[1] + loops_.source_b_.Offset(k_, part.column);
     if (!loops_.copies_b()) return source;
     char* copy = scratch_ + plan_.b_offset();
-    if (!packed().b.Update({source, part.columns, arguments_.depth})) return copy;
-    if (loops_.widen_) {
+    // The items of a batch may share their codes and not their parameters.
+    if (!packed().b.Update({source, part.columns, arguments_.depth}) && loops_.parameters_.empty())
+      return copy;
+    if (loops_.widen_codes_) {
+      TileArguments call = arguments_;
+      call.tiles = CeilDiv(part.columns, loops_.panel_columns());
+      call.b = {source, loops_.panel_bytes()};
+      call.out = {copy, plan_.b_tile_step()};
+      PointAtParameters(part.column, call);
+      loops_.widen_codes_(&call);
+    } else if (plan_.has_codes()) {
+      PackCodes(source, loops_.source_b_, copy, loops_.codes_, plan_.k(), part.columns);
+    } else if (loops_.widen_) {
       // Each panel is one long row.
       const int64_t width = loops_.panel_columns();
       loops_.widen_.Apply(
@@ -173,7 +225,7 @@ class GemmLoops::BlockRun {
 
   const char* Prepacked(int64_t k, int64_t column) const {
     return matrices_[1] + column / loops_.panel_columns() * loops_.panel_bytes() +
-           loops_.panel_.Offset(k, 0);
+           loops_.PanelBytes(k);
   }
 
   // After a block's last panel comes, most likely, the block to its right.
@@ -201,6 +253,7 @@ class GemmLoops::BlockRun {
     call.a.first = a;
     call.b.first = b;
     call.out.first = Sums(strip);
+    PointAtParameters(strip.column, call);
     if (buffers.has_c()) {
       call.c.first = matrices_[buffers.c()] + l.c_.Offset(strip.row, strip.column);
     }
@@ -208,7 +261,7 @@ class GemmLoops::BlockRun {
       call.bias.first = matrices_[buffers.bias()] + l.bias_.Offset(strip.row, strip.column);
     }
     if (plan_.background() == GemmLoopsPlan::NEXT_PANEL_OF_B) {
-      const int64_t step = call.depth / kStepsPerRound * call.background_round_step;
+      const int64_t step = call.depth / l.round_depth_ * call.background_round_step;
       call.background = {NextPanel(strip) + tiles_above_ * step, step};
     } else if (plan_.background() == GemmLoopsPlan::NEXT_ROWS_OF_A) {
       call.background.first = a + l.a_.Offset(blocking_.tile_rows(), 0);
@@ -227,8 +280,8 @@ class GemmLoops::BlockRun {
     if (call.tiles > 0) kernel(tile)(&call);
     const int64_t rest = length - call.tiles * tile;
     if (rest == 0) return;
-    for (TileCursor* cursor :
-         {&call.a, &call.b, &call.c, &call.bias, &call.out, &call.background}) {
+    for (TileCursor* cursor : {&call.a, &call.b, &call.c, &call.bias, &call.out, &call.background,
+                               &call.parameters[0], &call.parameters[1], &call.parameters[2]}) {
       cursor->first = static_cast<const char*>(cursor->first) + call.tiles * cursor->step;
     }
     call.tiles = 1;

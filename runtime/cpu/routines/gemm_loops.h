@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/cpu/routines/codes.h"
 #include "runtime/cpu/routines/cpu_routine.h"
 
 namespace gemmsmith {
@@ -21,9 +22,12 @@ class GemmLoops {
   // and whenever A or B may have changed.
   void ResetScratch(char* scratch) const;
 
-  // A prepacked B is a sequence of panels, each with all the rows of some columns.
+  // A prepacked B is a sequence of panels, each with all the rows of some columns. So is each of
+  // its parameters.
   int64_t panels() const { return CeilDiv(plan_.n(), panel_columns()); }
   void Prepack(const char* b, char* packed, int64_t first_panel, int64_t count) const;
+  void PrepackParameter(int index, const char* from, char* packed, int64_t first_panel,
+                        int64_t count) const;
 
   const ElementwiseFunction& epilogue() const { return epilogue_; }
 
@@ -34,7 +38,7 @@ class GemmLoops {
                 std::span<const Stretch> rows, int64_t depth, char* scratch) const;
 
   // Whether a block may span more rows than were planned, as long as no more are wanted.
-  bool takes_gaps() const;
+  bool takes_gaps() const { return plan_.sums_in_d(); }
 
   // The same for all the blocks in the first `columns` columns.
   void Run(std::span<char* const> matrices, int64_t columns, int64_t depth, char* scratch) const;
@@ -42,9 +46,19 @@ class GemmLoops {
  private:
   class BlockRun;
 
-  bool copies_b() const { return blocking_.b() == proto::GeneratedGemm::PACKED || widen_; }
+  struct Parameter {
+    Matrix source, panel;
+    int64_t panel_bytes;
+  };
+
+  bool copies_b() const {
+    return blocking_.b() == proto::GeneratedGemm::PACKED || blocking_.widens_b();
+  }
   int64_t panel_columns() const { return panel_.row_stride; }
-  int64_t panel_bytes() const { return panel_.Offset(plan_.k(), 0); }
+  int64_t PanelBytes(int64_t rows) const {
+    return codes_.bits > 0 ? codes_.Bytes(rows) : panel_.Offset(rows, 0);
+  }
+  int64_t panel_bytes() const { return PanelBytes(std::max(plan_.k(), codes_.padded_depth)); }
 
   proto::GemmLoopsPlan plan_;
 
@@ -55,8 +69,13 @@ class GemmLoops {
   Matrix source_a_{plan_.source_a()}, source_b_{plan_.source_b()}, panel_{plan_.panel()};
   Matrix a_{plan_.a()}, b_{plan_.b()}, last_b_{plan_.last_b()}, c_{plan_.c()}, bias_{plan_.bias()};
   Matrix sums_{plan_.sums()}, staged_{plan_.staged()}, d_{plan_.d()};
+  CodePanels codes_{plan_.codes().bits(), panel_.row_stride, plan_.codes().padded_depth()};
+  std::vector<Parameter> parameters_;
+  int64_t round_depth_ = plan_.round_depth() > 0 ? plan_.round_depth() : kStepsPerRound;
 
   ElementwiseFunction widen_, epilogue_;
+  TileKernel widen_codes_;
+  IntegerRowsKernel pack_a_;
   std::vector<std::array<TileKernel, 2>> tile_kernels_;  // By [rows][whether fewer columns].
   TileArguments arguments_;                              // The fields that no call changes.
 };

@@ -19,15 +19,19 @@ class GemmRoutine final : public Routine {
   GemmRoutine(const proto::CpuGemmPlan& plan, Symbols& symbols)
       : plan_(plan), loops_(plan.loops(), symbols) {}
 
-  absl::Status Pack(Stream& stream, int /*operand*/, DeviceAddress from,
+  absl::Status Pack(Stream& stream, int operand, DeviceAddress from,
                     DeviceAddress to) const override {
     const int64_t groups = CeilDiv(loops_.panels(), kPanelsPerPackingTask);
+    const int parameter = operand - 2;
+    const proto::BatchPlan& batch =
+        parameter < 0 ? plan_.prepacking() : sizes_.codes().parameters(parameter).prepacking();
     const auto pack = [&](int64_t task, int /*slot*/) {
-      const Pointers item = Locate(plan_.prepacking(), task / groups, std::array{from, to});
-      loops_.Prepack(item[0], item[1], task % groups * kPanelsPerPackingTask,
-                     kPanelsPerPackingTask);
+      const Pointers item = Locate(batch, task / groups, std::array{from, to});
+      const int64_t first = task % groups * kPanelsPerPackingTask;
+      if (parameter < 0) return loops_.Prepack(item[0], item[1], first, kPanelsPerPackingTask);
+      loops_.PrepackParameter(parameter, item[0], item[1], first, kPanelsPerPackingTask);
     };
-    RunTasks(stream, blocking_.threads(), BatchSize(plan_.prepacking()) * groups, pack);
+    RunTasks(stream, blocking_.threads(), BatchSize(batch) * groups, pack);
     return absl::OkStatus();
   }
 

@@ -52,8 +52,13 @@ struct TileArguments {
   int64_t background_round_step = 0;
 
   void* totals = nullptr;  // The same for every tile. It holds whole vectors.
+
+  TileCursor parameters[3];  // Those that B's encoding has, in the problem's order.
 };
 using TileKernel = void (*)(const TileArguments*);
+
+// Packs whole rows of A for the tiles that multiply integers.
+using IntegerRowsKernel = void (*)(const void* a, void* packed, int64_t rows);
 
 // Replaces a dense panel of scores by exp(score - maximum), column by column. `state` holds three
 // rows of the panel's width: the running maxima, which start at the lowest finite value; the

@@ -212,7 +212,10 @@ TEST(RefusalTest, NamesWhatIsOutOfScope) {
       {"stablehlo.custom_call @mine(%f) : ($F) -> ()", "custom call @mine"},
       {"stablehlo.custom_call @xla_python_cpu_callback() : () -> ()", "Remove callbacks"},
       {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3xcomplex<f32>>", "complex numbers"},
-      {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3x!quant.uniform<i8:f32, 1.0>>", "quantised"},
+      {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3x!quant.any<i8:f32>>", "only uniform"},
+      {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3xi4> "
+       "%1 = stablehlo.popcnt %0 : tensor<2x3xi4>",
+       "width of its elements"},
       {"%0 = stablehlo.convert %f : ($F) -> tensor<2x3xf8E4M3FN>", "elements must be"},
       {"%0 = stablehlo.convert %f : ($F) -> tensor<?x4xf32>", "the sizes [2, 3]"},
       {"%0 = stablehlo.convert %f : ($F) -> tensor<*xf32>", "ranks must be known"},

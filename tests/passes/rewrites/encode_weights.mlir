@@ -33,3 +33,35 @@ func.func @sum_of_halves(%w: tensor<40x20xbf16>, %v: tensor<40x20xbf16>, %x: ten
   %y = stablehlo.dot %x, %sum : (tensor<3x40xf32>, tensor<40x20xf32>) -> tensor<3x20xf32>
   return %y : tensor<3x20xf32>
 }
+
+// CHECK-LABEL: case scaled_bytes:
+// CHECK: gemmsmith.gemm {{.*}} scales({{.*}}code_bits = 8
+func.func @scaled_bytes(%w: tensor<40x20xi8>, %s: tensor<20xf32>, %x: tensor<3x40xf32>) -> tensor<3x20xf32> {
+  %codes = stablehlo.convert %w : (tensor<40x20xi8>) -> tensor<40x20xf32>
+  %scales = stablehlo.broadcast_in_dim %s, dims = [1] : (tensor<20xf32>) -> tensor<40x20xf32>
+  %wide = stablehlo.multiply %codes, %scales : tensor<40x20xf32>
+  %y = stablehlo.dot %x, %wide : (tensor<3x40xf32>, tensor<40x20xf32>) -> tensor<3x20xf32>
+  return %y : tensor<3x20xf32>
+}
+
+// CHECK-LABEL: case nibbles_in_groups:
+// CHECK: gemmsmith.gemm {{.*}} scales({{.*}}code_bits = 4{{.*}}group_size = 16
+func.func @nibbles_in_groups(%w: tensor<20x3x16xi4>, %s: tensor<20x3xf32>, %x: tensor<3x48xf32>) -> tensor<3x20xf32> {
+  %codes = stablehlo.convert %w : (tensor<20x3x16xi4>) -> tensor<20x3x16xf32>
+  %scales = stablehlo.broadcast_in_dim %s, dims = [0, 1] : (tensor<20x3xf32>) -> tensor<20x3x16xf32>
+  %grouped = stablehlo.multiply %codes, %scales : tensor<20x3x16xf32>
+  %wide = stablehlo.reshape %grouped : (tensor<20x3x16xf32>) -> tensor<20x48xf32>
+  %y = stablehlo.dot_general %x, %wide, contracting_dims = [1] x [1] : (tensor<3x48xf32>, tensor<20x48xf32>) -> tensor<3x20xf32>
+  return %y : tensor<3x20xf32>
+}
+
+// A scale for each element would take more room than the wide weight.
+// CHECK-LABEL: case a_scale_for_each_element:
+// CHECK-NOT: code_bits
+// CHECK: gemmsmith.gemm {{.*}} : (tensor<3x40xf32>, tensor<40x20xf32>)
+func.func @a_scale_for_each_element(%w: tensor<40x20xi8>, %s: tensor<40x20xf32>, %x: tensor<3x40xf32>) -> tensor<3x20xf32> {
+  %codes = stablehlo.convert %w : (tensor<40x20xi8>) -> tensor<40x20xf32>
+  %wide = stablehlo.multiply %codes, %s : tensor<40x20xf32>
+  %y = stablehlo.dot %x, %wide : (tensor<3x40xf32>, tensor<40x20xf32>) -> tensor<3x20xf32>
+  return %y : tensor<3x20xf32>
+}

@@ -13,6 +13,9 @@ namespace gemmsmith {
 void EmitTileKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::TileKernelSpec& spec,
                     int vector_bytes);
 
+void EmitIntegerRowsKernel(mlir::ModuleOp module, llvm::StringRef name,
+                           const proto::IntegerRowsKernelSpec& spec, int vector_bytes);
+
 void EmitSoftmaxKernel(mlir::ModuleOp module, llvm::StringRef name,
                        const proto::SoftmaxKernelSpec& spec, int vector_bytes);
 

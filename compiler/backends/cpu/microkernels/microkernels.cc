@@ -31,6 +31,10 @@ std::string Microkernels::Add(const proto::TileKernelSpec& tile) {
              tile, EmitTileKernel);
 }
 
+std::string Microkernels::Add(const proto::IntegerRowsKernelSpec& rows) {
+  return Add("integer_rows", rows, EmitIntegerRowsKernel);
+}
+
 std::string Microkernels::Add(const proto::SoftmaxKernelSpec& softmax) {
   return Add("softmax", softmax, EmitSoftmaxKernel);
 }

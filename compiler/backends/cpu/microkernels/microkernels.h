@@ -12,6 +12,13 @@
 
 namespace gemmsmith {
 
+// The steps along K in a round of a tile that reads codes, unless A is quantised.
+inline constexpr int kCodesPerRound = 8;
+
+// A group of quantised activations is packed as its codes; then, for each half, the i16 that takes
+// the bias of B's codes out of its sum; and then its step, in f32.
+inline constexpr int kPackedGroupBytes = 40;
+
 class Microkernels {
  public:
   Microkernels(int vector_bytes, KernelSources& sources)
@@ -21,6 +28,7 @@ class Microkernels {
 
   // Each returns the function's symbol, such as "tile_4x24_" and a fingerprint of the spec.
   std::string Add(const proto::TileKernelSpec& tile);
+  std::string Add(const proto::IntegerRowsKernelSpec& rows);
   std::string Add(const proto::SoftmaxKernelSpec& softmax);
   std::string Add(const proto::PanelKernelSpec& panel);
   std::string Add(const proto::PeakKernelSpec& peak);

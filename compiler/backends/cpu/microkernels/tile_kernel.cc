@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
-#include <optional>
 #include <vector>
 
+#include "compiler/backends/cpu/microkernels/code_products.h"
 #include "compiler/backends/cpu/microkernels/emitters.h"
 #include "compiler/backends/cpu/microkernels/exponential.h"
 #include "compiler/codegen/storage.h"
@@ -21,18 +21,6 @@ namespace {
 
 // Two multiply-adds start on each cycle and take four, so eight sums keep the units busy.
 constexpr int kBusySums = 8;
-
-// In the numbers of LLVM's prefetch intrinsic.
-enum class Cache : uint8_t { kNonTemporal = 0, kSecond = 2, kFirst = 3 };
-
-// Fused wherever the processor can, and never a library call.
-Val MultiplyAdd(Val a, Val b, Val sum) {
-  Code& code = sum.code();
-  const mlir::Value left = Widen(a, sum.lanes()).value();
-  const mlir::Value right = Widen(b, sum.lanes()).value();
-  return code.Wrap(
-      mlir::LLVM::FMulAddOp::create(code.builder(), code.location(), left, right, sum.value()));
-}
 
 // Lane i of the result is the sum of the lanes of vector i. Each step folds two vectors into one.
 Val SumEach(std::vector<Val> vectors) {
@@ -55,85 +43,26 @@ Val SumEach(std::vector<Val> vectors) {
   return vectors[0];
 }
 
-class TileEmitter {
+class TileEmitter : TileCode {
  public:
-  TileEmitter(Code& code, const proto::TileKernelSpec& spec, int vector_bytes)
-      : code_(code),
-        spec_(spec),
-        type_(TypeOf(spec.out())),
-        has_masks_(vector_bytes == 64),
-        lanes_(vector_bytes / static_cast<int>(ByteWidth(spec.out().type()))),
-        vectors_((spec.columns() + lanes_ - 1) / lanes_),
-        width_(spec.dot_product() ? spec.columns() : vectors_) {}
+  using TileCode::TileCode;
 
   void Emit() {
     code_.For(0, Integer(offsetof(TileArguments, tiles)), 1, [&](Val tile) {
-      tile_ = tile;
-      a_ = Cursor(offsetof(TileArguments, a));
-      b_ = Cursor(offsetof(TileArguments, b));
+      StartTile(tile);
+      if (spec_.rows() == 0) return WidenCodes(*this);
       if (spec_.prefetches_out()) PrefetchOut();
-      const Tile sums = spec_.dot_product() ? DotProducts() : OuterProducts();
+      const Tile sums = spec_.has_encoding()  ? CodeProducts(*this)
+                        : spec_.dot_product() ? DotProducts()
+                                              : OuterProducts();
       spec_.exponentiates() ? WritePowers(sums) : Finish(sums);
     });
   }
 
  private:
-  // One value for each row, and within it each vector of columns.
-  using Tile = std::vector<Val>;
-
-  mlir::Type TypeOf(const proto::MatrixLayout& layout) const {
-    return FromElementType(code_.builder().getContext(), layout.type());
-  }
-
-  Val Bytes(Val pointer, Val offset) { return code_.Address(pointer, code_.Int(8), offset); }
-  Val Field(mlir::Type type, size_t at) { return code_.Load(type, Bytes(code_.argument(0), at)); }
-  Val Integer(size_t at) { return Field(code_.Int(64), at); }
-  Val Real(size_t at) { return Widen(Cast(Field(code_.F64(), at), type_), lanes_); }
-  Val Pointer(size_t at) { return Field(Code::PointerType(type_.getContext()), at); }
-  Val Cursor(size_t at) {
-    return Bytes(Pointer(at), tile_ * Integer(at + offsetof(TileCursor, step)));
-  }
-
-  Val At(Val pointer, const proto::MatrixLayout& layout, Val row, Val column) {
-    return code_.Address(pointer, StorageType(TypeOf(layout)),
-                         row * layout.row_stride() + column * layout.column_stride());
-  }
-
-  Val Zeros() { return Widen(code_.Constant(type_, 0), lanes_); }
-  Val FirstLanes(int count) { return code_.LaneNumbers(code_.Int(32), lanes_) < count; }
-  int ColumnsIn(int vector) const { return std::min(lanes_, spec_.columns() - vector * lanes_); }
-
-  // Reads `count` elements into a vector of the sums' type. A stride of 0 gives a scalar.
-  Val Read(Val address, const proto::MatrixLayout& layout, int64_t stride, int count) {
-    const mlir::Type element = TypeOf(layout);
-    const mlir::Type stored = StorageType(element);
-    Val value;
-    if (stride == 0 || (stride == 1 && count == lanes_)) {
-      value = code_.Load(stored, address, stride == 0 ? 1 : lanes_);
-    } else if (stride == 1 && has_masks_) {
-      value = code_.MaskedLoad(stored, address, FirstLanes(count));
-    } else if (stride == 1) {
-      llvm::SmallVector<int> positions;
-      for (int lane = 0; lane < lanes_; ++lane) positions.push_back(std::min(lane, count));
-      const Val zeros = Widen(code_.Constant(stored, 0), count);
-      value = Shuffle(code_.Load(stored, address, count), zeros, positions);
-    } else {
-      value = Widen(code_.Constant(stored, 0), lanes_);
-      for (int i = 0; i < count; ++i) {
-        value = WithLane(value, i, code_.Load(stored, code_.Address(address, stored, i * stride)));
-      }
-    }
-    return Cast(FromStorage(value, element), type_);
-  }
-
   void Write(Val value, Val address, int count) {
     if (has_masks_ && count < lanes_) return code_.MaskedStore(value, address, FirstLanes(count));
     code_.Store(Lanes(value, 0, count), address);
-  }
-
-  void Prefetch(Val address, Cache cache) {
-    mlir::LLVM::Prefetch::create(code_.builder(), code_.location(), address.value(), /*rw=*/0,
-                                 static_cast<uint32_t>(cache), /*cache=*/1);
   }
 
   void PrefetchOut() {
@@ -146,62 +75,12 @@ class TileEmitter {
     }
   }
 
-  // `b` is about to be read.
-  void PrefetchAhead(Val b) {
-    const int64_t width = ByteWidth(spec_.b().type());
-    if (spec_.b_near_lookahead() != 0) {
-      Prefetch(Bytes(b, spec_.b_near_lookahead() * width),
-               spec_.non_temporal() ? Cache::kNonTemporal : Cache::kFirst);
-    }
-    if (spec_.b_far_lookahead() != 0) {
-      Prefetch(Bytes(b, spec_.b_far_lookahead() * width), Cache::kSecond);
-    }
-  }
-
   // Runs the inner loop over `count` steps along K, `per_round` at a time.
   void Rounds(Val count, int per_round, llvm::function_ref<void(Val)> round) {
-    std::optional<Cell> background;
-    Val step;
-    if (spec_.background_lines() > 0) {
-      background.emplace(Cursor(offsetof(TileArguments, background)));
-      step = Integer(offsetof(TileArguments, background_round_step));
-    }
     code_.For(0, count, per_round, [&](Val k) {
-      for (int line = 0; line < spec_.background_lines(); ++line) {
-        Prefetch(Bytes(background->Get(), line * spec_.background_stride()), Cache::kSecond);
-      }
-      if (background) background->Set(Bytes(background->Get(), step));
+      StartRound();
       round(k);
     });
-  }
-
-  std::vector<Cell> NewSums() {
-    std::vector<Cell> sums;
-    for (int i = 0; i < spec_.rows() * width_; ++i) sums.emplace_back(Zeros());
-    return sums;
-  }
-
-  // Adds the product of each pair. One side is held in registers while the other streams past.
-  void Accumulate(const std::vector<Cell>& sums, bool holds_a, llvm::function_ref<Val(int)> read_a,
-                  llvm::function_ref<Val(int)> read_b) {
-    std::vector<Val> held;
-    for (int i = 0; i < (holds_a ? spec_.rows() : width_); ++i) {
-      held.push_back(holds_a ? read_a(i) : read_b(i));
-    }
-    for (int j = 0; j < (holds_a ? width_ : spec_.rows()); ++j) {
-      const Val streamed = holds_a ? read_b(j) : read_a(j);
-      for (int i = 0; i < std::ssize(held); ++i) {
-        const Cell& sum = sums[holds_a ? i * width_ + j : j * width_ + i];
-        sum.Set(MultiplyAdd(held[i], streamed, sum.Get()));
-      }
-    }
-    EndStep();
-  }
-
-  // No instruction, but it keeps LLVM from hoisting the next step's loads and spilling sums.
-  void EndStep() {
-    mlir::LLVM::FenceOp::create(code_.builder(), code_.location(),
-                                mlir::LLVM::AtomicOrdering::acq_rel, "singlethread");
   }
 
   // From the start of a row of B to one of its vectors.
@@ -379,15 +258,6 @@ class TileEmitter {
       }
     }
   }
-
-  Code& code_;
-  const proto::TileKernelSpec& spec_;
-  mlir::Type type_;  // Of the sums.
-  bool has_masks_;   // Elsewhere a part of a vector is quicker to move in smaller pieces.
-  int lanes_;
-  int vectors_;  // In a row of the finished tile.
-  int width_;    // The sums that each row has in the inner loop.
-  Val tile_, a_, b_;
 };
 
 }  // namespace

@@ -304,7 +304,7 @@ TEST(Gemm, UnsafeAlgorithmsAreRefused) {
   problem.mutable_gemm()->mutable_a()->set_type(proto::BF16);
   EXPECT_THAT(refusal(""), HasSubstr("A must be packed"));
   problem.mutable_gemm()->mutable_a()->set_type(proto::I32);
-  EXPECT_THAT(refusal(""), HasSubstr("A is i32"));
+  EXPECT_THAT(refusal(""), HasSubstr("integers must be"));
 }
 
 TEST(CopyMatrix, ConvertsEveryHalfPrecisionValue) {

@@ -98,6 +98,17 @@ proto::Problem DenseGemm(int64_t m, int64_t n, int64_t k, bool weights) {
   return problem;
 }
 
+void EncodeWeight(proto::GemmProblem& gemm, int bits, int64_t group_size, bool quantizes_a) {
+  gemm.mutable_b()->set_type(proto::I8);
+  gemm.mutable_b()->set_constant(true);
+  proto::Encoding& encoding = *gemm.mutable_encoding();
+  encoding.set_bits(bits);
+  encoding.set_group_size(group_size);
+  encoding.set_quantizes_a(quantizes_a);
+  *encoding.mutable_scales() = DenseLayout(proto::F16, CeilDiv(gemm.k(), group_size), gemm.n());
+  encoding.mutable_scales()->set_constant(true);
+}
+
 proto::Problem DenseAttention(ElementType type, int64_t queries, int64_t keys, int64_t key_size,
                               int64_t value_size, bool masked) {
   proto::Problem problem;

@@ -47,6 +47,9 @@ proto::MatrixLayout DenseLayout(ElementType type, int64_t rows, int64_t columns)
 // In f32, with a batch of one.
 proto::Problem DenseGemm(int64_t m, int64_t n, int64_t k, bool weights = false);
 
+// Makes B a weight of signed codes, with f16 scales.
+void EncodeWeight(proto::GemmProblem& gemm, int bits, int64_t group_size, bool quantizes_a);
+
 // With a batch of two. A mask is added to the scores.
 proto::Problem DenseAttention(ElementType type, int64_t queries, int64_t keys, int64_t key_size,
                               int64_t value_size, bool masked);

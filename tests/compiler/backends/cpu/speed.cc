@@ -5,6 +5,8 @@
 // A problem is "MxNxK" for a GEMM or "HEADSxQUERIESxKEYSxSIZE" for attention, with any of:
 //   :w     B is a weight          :cold  B, or K and V, come from memory on each run
 //   :nt    B is stored N x K      :bf16, :f16  B, or all of attention, has that type
+//   :i8, :i4  B is a weight of codes, by channel or in groups of 32    :q  A is quantised
+//   :exact    A and B are i8, and D is i32
 //   :mask  a mask is added        :h     heads are interleaved, as a projection writes them
 // A change is a CpuAlgorithm as text, which is merged into the default and timed beside it.
 // Each time is also given as a share of the best peak that was measured between its rounds.
@@ -51,6 +53,13 @@ absl::StatusOr<proto::Problem> ParseProblem(const std::string& text) {
     if (has("nt")) {
       p.mutable_b()->set_row_stride(1);
       p.mutable_b()->set_column_stride(p.k());
+    }
+    if (has("exact")) {
+      p.mutable_a()->set_type(proto::I8);
+      p.mutable_b()->set_type(proto::I8);
+      p.mutable_d()->set_type(proto::I32);
+    } else if (has("i8") || has("i4")) {
+      EncodeWeight(p, has("i8") ? 8 : 4, has("i8") ? p.k() : 32, has("q"));
     }
     return problem;
   }

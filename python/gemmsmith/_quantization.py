@@ -1,0 +1,59 @@
+"""Reports what quantising costs a model."""
+
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import gemmsmith
+from gemmsmith._errors import InvalidArgumentError
+from gemmsmith._model import Options, measure_quantization
+
+_LAYERS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    """Errors of the results, relative to those of the model with nothing quantised.
+
+    `layers` has each layer's error when it alone is quantised, the worst first. `quantize_except`
+    takes its keys.
+    """
+
+    error: float
+    layers: Mapping[str, float]
+
+    def __str__(self) -> str:
+        worst = [f"{error:10.2g}  {name}" for name, error in self.layers.items()][:_LAYERS_SHOWN]
+        return "\n".join([f"{self.error:10.2g}  all {len(self.layers)} layers", *worst])
+
+
+def _error(number: float | None) -> float:
+    return math.inf if number is None else number
+
+
+def quantization_report(
+    model: Any, inputs: Any, weights: Mapping[Any, Any] | None = None, **options: Unpack[Options]
+) -> QuantizationReport:
+    """Runs a model on `inputs` with and without `quantize`, and then once for each layer.
+
+    The model is anything that `export` takes, with its example inputs. One from `optimize` or
+    `from_torch` brings its options. It may also be StableHLO with `weights`, as for `compile`, and
+    then `inputs` lists the other arguments.
+    """
+    if not isinstance(model, str | os.PathLike):
+        if weights is not None:
+            raise InvalidArgumentError("weights is for StableHLO; this model's weights are its own")
+        if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
+            from gemmsmith._torch.optimized import recipe
+
+            options = {**recipe(model)[2], **options}
+        exported = gemmsmith.export(model, inputs)
+        model, weights, inputs = exported.mlir, exported.weights, [*exported.inputs.values()]
+    elif not isinstance(weights, Mapping):
+        raise InvalidArgumentError("weights must map arguments' positions or names to arrays")
+    report = measure_quantization(model, weights, inputs, options)
+    layers = {layer["weights"]: _error(layer["error"]) for layer in report["layers"]}
+    return QuantizationReport(_error(report["error"]), layers)
