@@ -1,6 +1,7 @@
 #include "ir/problem_info.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <utility>
@@ -93,6 +94,27 @@ absl::Status Validate(const Matrices& matrices) {
     span += static_cast<double>(size - 1) * static_cast<double>(stride);
   }
   return std::max(elements, span) > kMaxElements ? invalid("is too large") : absl::OkStatus();
+}
+
+std::vector<int64_t> SizesOf(const proto::Problem& problem,
+                             int64_t (*choose)(const proto::Limit&)) {
+  std::vector<int64_t> sizes;
+  ForEachLimit(problem, [&](const proto::Limit& limit) {
+    if (!limit.has_size()) return;
+    sizes.resize(std::max<size_t>(sizes.size(), limit.size() + 1));
+    sizes[limit.size()] = std::max(sizes[limit.size()], choose(limit));
+  });
+  return sizes;
+}
+
+int64_t LeastSize(const proto::Limit& limit) { return std::max<int64_t>(limit.least(), 1); }
+
+// The geometric mean, unless the range is so wide that its upper part, where the time goes, would
+// have no say.
+int64_t TimedSize(const proto::Limit& limit) {
+  const double product =
+      static_cast<double>(LeastSize(limit)) * static_cast<double>(limit.extent());
+  return std::max<int64_t>(std::llround(std::sqrt(product)), limit.extent() / 8);
 }
 
 bool Fit(const Limits& limits, int64_t count) {
@@ -243,6 +265,14 @@ std::optional<int> PositionOf(const proto::Problem& problem, absl::string_view n
   const std::vector<Matrices> operands = OperandsOf(problem);
   const auto found = std::ranges::find(operands, name, &Matrices::name);
   return found == operands.end() ? std::nullopt : std::optional<int>(found - operands.begin());
+}
+
+std::vector<int64_t> LeastSizesOf(const proto::Problem& problem) {
+  return SizesOf(problem, LeastSize);
+}
+
+std::vector<int64_t> TimedSizesOf(const proto::Problem& problem) {
+  return SizesOf(problem, TimedSize);
 }
 
 double FlopsOf(const proto::Problem& problem) {

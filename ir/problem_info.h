@@ -51,6 +51,11 @@ std::vector<Matrices> ParametersOf(const proto::GemmProblem& gemm);
 // Of the operand with this name, such as "C", if the problem has it.
 std::optional<int> PositionOf(const proto::Problem& problem, absl::string_view name);
 
+// The values of a padded problem's formulas at the low end of their ranges, and where it is timed.
+// Empty if it has no padding.
+std::vector<int64_t> LeastSizesOf(const proto::Problem& problem);
+std::vector<int64_t> TimedSizesOf(const proto::Problem& problem);
+
 // Of the products alone. For eigh it is the textbook 9 n^3 of the symmetric QR algorithm.
 double FlopsOf(const proto::Problem& problem);
 

@@ -22,21 +22,12 @@ constexpr uint8_t kNanByte = 0xFF;
 
 // The part of a thunk's work that is not padding, on a device that skips padding.
 double TrueShare(const proto::Executable& program, const proto::Thunk& thunk, TrueSizes sizes) {
+  if (thunk.has_routine()) return TrueShare(program.routines(thunk.routine()).problem(), sizes);
   double share = 1;
-  const auto apply = [&](const proto::Limit& limit) {
-    const bool is_ragged = limit.role() == proto::Limit::LENGTH && !sizes.lengths.empty();
-    const auto count = static_cast<int64_t>(is_ragged ? sizes.lengths.size() : 1);
-    double sum = 0;
-    for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(TrueSize(limit, sizes, i));
-    share *= sum / static_cast<double>(count * limit.extent());
-  };
-  if (thunk.has_kernel()) {
-    for (const proto::KernelLaunch& launch : program.kernels(thunk.kernel()).launches()) {
-      if (!launch.grids().empty()) std::ranges::for_each(launch.grids(0).limits(), apply);
-    }
-  } else if (thunk.has_routine()) {
-    const proto::Problem& problem = program.routines(thunk.routine()).problem();
-    ForEachLimit(problem, apply);
+  if (!thunk.has_kernel()) return share;
+  for (const proto::KernelLaunch& launch : program.kernels(thunk.kernel()).launches()) {
+    if (launch.grids().empty()) continue;
+    for (const proto::Limit& limit : launch.grids(0).limits()) share *= TrueShare(limit, sizes);
   }
   return share;
 }

@@ -79,4 +79,18 @@ void ForEachLimit(const proto::Problem& problem,
   if (attention.has_true_keys()) visit(attention.true_keys());
 }
 
+double TrueShare(const proto::Limit& limit, TrueSizes sizes) {
+  const bool is_ragged = limit.role() == proto::Limit::LENGTH && !sizes.lengths.empty();
+  const int64_t count = is_ragged ? std::ssize(sizes.lengths) : 1;
+  int64_t sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += TrueSize(limit, sizes, i);
+  return static_cast<double>(sum) / static_cast<double>(count * limit.extent());
+}
+
+double TrueShare(const proto::Problem& problem, TrueSizes sizes) {
+  double share = 1;
+  ForEachLimit(problem, [&](const proto::Limit& limit) { share *= TrueShare(limit, sizes); });
+  return share;
+}
+
 }  // namespace gemmsmith

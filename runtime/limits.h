@@ -60,6 +60,10 @@ inline int64_t NumberAt(const Runs& runs, int64_t index) {
 void ForEachLimit(const proto::Problem& problem,
                   absl::FunctionRef<void(const proto::Limit&)> visit);
 
+// The part of the work that is not on padding.
+double TrueShare(const proto::Limit& limit, TrueSizes sizes);
+double TrueShare(const proto::Problem& problem, TrueSizes sizes);
+
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_RUNTIME_LIMITS_H_

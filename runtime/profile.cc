@@ -62,7 +62,8 @@ void Profile::Record(const proto::OpInfo& info, double seconds, double share) {
   const auto part = [&](int64_t all) {
     return static_cast<int64_t>(share * static_cast<double>(all));
   };
-  if (is_new) ops_.push_back({info.name(), info.source(), part(info.flops()), part(info.bytes())});
+  const int64_t bytes = info.weight_bytes() + part(info.bytes() - info.weight_bytes());
+  if (is_new) ops_.push_back({info.name(), info.source(), part(info.flops()), bytes});
   Op& op = ops_[position->second];
   ++op.runs;
   op.seconds += seconds;

@@ -128,7 +128,9 @@ proto::OpInfo DescribeFusion(FusionOp fusion) {
 
 proto::OpInfo DescribeRoutine(mlir::Operation* op, const proto::Problem& problem) {
   const auto flops = static_cast<int64_t>(std::min(FlopsOf(problem), 0x1p62));
-  return Describe(op, NameOf(problem), flops, TrafficOf(problem));
+  proto::OpInfo info = Describe(op, NameOf(problem), flops, TrafficOf(problem));
+  info.set_weight_bytes(ConstantBytesOf(problem));
+  return info;
 }
 
 proto::OpInfo DescribeMove(mlir::Operation* op, llvm::StringRef name, int64_t bytes) {

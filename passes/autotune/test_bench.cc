@@ -1,7 +1,6 @@
 #include "passes/autotune/test_bench.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -37,28 +36,6 @@ absl::StatusOr<std::shared_ptr<GuardedBuffer>> BufferFor(TuningContext& context,
                                std::max(matrices.layout.alignment(), ByteWidth(matrices.type())));
 }
 
-// Empty if the problem has no padding.
-std::vector<int64_t> SizesOf(const proto::Problem& problem,
-                             int64_t (*choose)(const proto::Limit&)) {
-  std::vector<int64_t> sizes;
-  ForEachLimit(problem, [&](const proto::Limit& limit) {
-    if (!limit.has_size()) return;
-    sizes.resize(std::max<size_t>(sizes.size(), limit.size() + 1));
-    sizes[limit.size()] = std::max(sizes[limit.size()], choose(limit));
-  });
-  return sizes;
-}
-
-int64_t LeastSize(const proto::Limit& limit) { return std::max<int64_t>(limit.least(), 1); }
-
-// The geometric mean, unless the range is so wide that its upper part, where the time goes, would
-// have no say.
-int64_t TimedSize(const proto::Limit& limit) {
-  const double product =
-      static_cast<double>(LeastSize(limit)) * static_cast<double>(limit.extent());
-  return std::max<int64_t>(std::llround(std::sqrt(product)), limit.extent() / 8);
-}
-
 void ForgetPacking(Contender& contender) {
   for (const auto& [index, packed] : contender.packed) packed->checksum.reset();
 }
@@ -73,7 +50,7 @@ TestBench::TestBench(const Backend& backend, TuningContext& context, proto::Prob
       level_(level),
       cold_bytes_(cold_bytes),
       result_shapes_(ResultsOf(problem_)),
-      timed_sizes_(SizesOf(problem_, TimedSize)) {}
+      timed_sizes_(TimedSizesOf(problem_)) {}
 
 absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
     const Backend& backend, TuningContext& context, const proto::Problem& problem, int level,
@@ -93,7 +70,7 @@ absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
   GS_ASSIGN_OR_RETURN(sampled.operands, RandomOperands(problem, Periods::kLong, scalar_reference));
   GS_ASSIGN_OR_RETURN(sampled.check, CheckSample(problem, sampled.operands, scalar_reference));
   TestCase& smallest = bench->smallest_;
-  smallest.sizes = SizesOf(problem, LeastSize);
+  smallest.sizes = LeastSizesOf(problem);
   if (smallest.sizes.empty()) return bench;
   smallest.operands = operands;
   GS_ASSIGN_OR_RETURN(smallest.check, CheckEveryElement(problem, smallest.operands,

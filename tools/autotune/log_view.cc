@@ -1,6 +1,7 @@
 #include "tools/autotune/log_view.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <set>
@@ -14,6 +15,7 @@
 #include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
 #include "passes/autotune/results.h"
+#include "runtime/limits.h"
 
 namespace gemmsmith {
 namespace {
@@ -119,6 +121,9 @@ ProblemView::ProblemView(const Log& log, int number, const proto::DevicePeak& pe
       flops(FlopsOf(log.problem())),
       bytes(static_cast<double>(TrafficOf(log.problem()))),
       roofline(RooflineOf(peak, FactorType(log.problem()))) {
+  const double share = TrueShare(log.problem(), {TimedSizesOf(log.problem())});
+  flops *= share;
+  bytes = std::lerp(static_cast<double>(ConstantBytesOf(log.problem())), bytes, share);
   for (const Result& result : log.results()) {
     ranked.push_back(&result);
     if (result.verdict() == Result::SELECTED) selected = &result;

@@ -15,6 +15,11 @@ namespace {
 
 using proto::GeneratedGemm;
 
+// A block of keys then takes some microseconds, beside which joining it to the others is little.
+constexpr int64_t kBlockKeys = 256;
+// With this many heads for each thread, none is idle for more than a quarter of the time.
+constexpr int64_t kFewHeads = 4;
+
 Matrix ScoresMatrix(const proto::AttentionProblem& problem) {
   return Matrix::Padded(AccumulatorType(problem), problem.keys());
 }
@@ -42,9 +47,11 @@ proto::GemmProblem ScoresGemm(const proto::AttentionProblem& problem, int64_t qu
   return gemm;
 }
 
-proto::GemmProblem ValuesGemm(const proto::AttentionProblem& problem, int64_t queries) {
-  proto::GemmProblem gemm =
-      Product(problem, queries, ScoresMatrix(problem), Matrix(problem.v()), Matrix(problem.o()));
+proto::GemmProblem ValuesGemm(const proto::AttentionProblem& problem, int64_t queries,
+                              bool splits_keys) {
+  const Matrix part = {AccumulatorType(problem), problem.value_size(), 1};
+  proto::GemmProblem gemm = Product(problem, queries, ScoresMatrix(problem), Matrix(problem.v()),
+                                    splits_keys ? part : Matrix(problem.o()));
   gemm.set_n(problem.value_size());
   gemm.set_k(problem.keys());
   return gemm;
@@ -64,6 +71,11 @@ class Search : public AttentionSearch {
       proto::RowAttention& rows = *other.mutable_cpu()->mutable_row_attention();
       rows.set_threads(OtherThreads(rows.threads(), threads_));
       list.algorithms.insert(list.algorithms.begin() + 1, other);
+    }
+    if (queries_ <= 2 * lanes_ && keys_ >= 2 * kBlockKeys && threads_ > 1 &&
+        batch_ < kFewHeads * threads_) {
+      const proto::Algorithm split = Rows(queries_, /*splits_keys=*/true).algorithms.front();
+      list.algorithms.insert(list.algorithms.begin() + (batch_ % threads_ == 0 ? 1 : 0), split);
     }
     if (exhaustive) list.algorithms.push_back(Rows(CeilDiv(RowsThatFit(), 2)).algorithms.front());
     return list;
@@ -87,18 +99,20 @@ class Search : public AttentionSearch {
   }
 
   // The best choice first, and then those that differ from it in one product.
-  Configurations Rows(int64_t most) const {
+  Configurations Rows(int64_t most, bool splits_keys = false) const {
     const double scores_count = static_cast<double>(batch_) * queries_ * keys_;
     const int threads = UsefulThreads(scores_count * head_ / lanes_, threads_);
     // Each block reads all of K and V, so a few queries are parted only to give every thread some.
-    const int64_t block = queries_ > 2 * lanes_
+    const int64_t block = splits_keys ? most
+                          : queries_ > 2 * lanes_
                               ? BlockQueries(most, /*unit=*/1, threads)
                               : std::min(most, CeilDiv(queries_, CeilDiv(threads, batch_)));
     const bool widens = problem_.q().type() != AccumulatorType(problem_);
     const std::vector<EstimatedGemm> scores =
         Products(ScoresGemm(problem_, block), widens || problem_.q().column_stride() != 1);
     const std::vector<EstimatedGemm> values =
-        Products(ValuesGemm(problem_, block), /*may_pack_a=*/false, problem_.has_true_keys());
+        Products(ValuesGemm(problem_, block, splits_keys), /*may_pack_a=*/false,
+                 splits_keys || problem_.has_true_keys());
     const double softmax = scores_count * (kSoftmaxCycles + 1) / lanes_ +
                            60.0 * static_cast<double>(batch_ * queries_);
     Configurations list = {.cycles =
@@ -110,6 +124,7 @@ class Search : public AttentionSearch {
       *rows.mutable_scores() = first.algorithm;
       *rows.mutable_values() = second.algorithm;
       rows.set_threads(threads);
+      if (splits_keys) rows.set_block_keys(RoundUp(kBlockKeys, first.algorithm.tile_columns()));
     };
     for (size_t i = 0; i < std::max(scores.size(), values.size()); ++i) {
       if (i < scores.size()) add(scores[i], values[0]);
@@ -132,11 +147,28 @@ absl::Status Check(const proto::AttentionProblem& problem, const proto::RowAtten
   if (algorithm.values().a() != GeneratedGemm::IN_PLACE) {
     return absl::InvalidArgumentError("the probabilities must be read in place");
   }
-  if (problem.has_true_keys() && algorithm.values().form() != GeneratedGemm::OUTER_PRODUCT) {
+  const bool splits_keys = algorithm.block_keys() != 0;
+  if ((splits_keys || problem.has_true_keys()) &&
+      algorithm.values().form() != GeneratedGemm::OUTER_PRODUCT) {
     return absl::InvalidArgumentError("dot products cannot run over a varying number of keys");
   }
   GS_RETURN_IF_ERROR(CheckGemmLoops(ScoresGemm(problem, 1), algorithm.scores(), cpu));
-  return CheckGemmLoops(ValuesGemm(problem, 1), algorithm.values(), cpu);
+  if (algorithm.block_keys() < 0 ||
+      algorithm.block_keys() % algorithm.scores().tile_columns() != 0) {
+    return absl::InvalidArgumentError("a block of keys must hold whole tiles of scores");
+  }
+  return CheckGemmLoops(ValuesGemm(problem, 1, splits_keys), algorithm.values(), cpu);
+}
+
+// Returns the bytes of all the parts.
+int64_t PlanParts(int64_t block_keys, proto::CpuAttentionPlan& plan) {
+  const proto::AttentionProblem& problem = plan.problem();
+  const int64_t numbers = plan.block_queries() * (problem.value_size() + 2);
+  plan.mutable_rows()->set_block_keys(block_keys);
+  plan.mutable_rows()->set_part_bytes(
+      RoundUp(numbers * ByteWidth(plan.accumulator()), kCacheLineBytes));
+  return BatchSize(problem) * CeilDiv(problem.queries(), plan.block_queries()) *
+         CeilDiv(problem.keys(), block_keys) * plan.rows().part_bytes();
 }
 
 class RowAttentions final : public CpuFamily {
@@ -164,29 +196,34 @@ class RowAttentions final : public CpuFamily {
     proto::CpuAttentionPlan& plan = *routine.mutable_cpu_attention() =
         PlanAttention(problem, choice.block_queries(), choice.threads());
     // The code of a dot product fixes its depth's last, partial vector, so no key can be skipped.
-    if (choice.values().form() != GeneratedGemm::OUTER_PRODUCT) plan.clear_key_limit_buffer();
+    const bool splits_keys = choice.block_keys() != 0;
+    if (choice.values().form() != GeneratedGemm::OUTER_PRODUCT || splits_keys)
+      plan.clear_key_limit_buffer();
     plan.set_scores_offset(Reserve(plan, ScoresMatrix(attention).Offset(plan.block_queries(), 0)));
     for (int64_t queries : {plan.block_queries(), attention.queries() % plan.block_queries()}) {
       if (queries == 0) continue;
       proto::RowAttentionPlan::Products& products = *plan.mutable_rows()->add_products();
       *products.mutable_scores() =
           PlanGemmLoops(ScoresGemm(attention, queries), choice.scores(), cpu_, kernels);
-      *products.mutable_values() =
-          PlanGemmLoops(ValuesGemm(attention, queries), choice.values(), cpu_, kernels);
+      *products.mutable_values() = PlanGemmLoops(ValuesGemm(attention, queries, splits_keys),
+                                                 choice.values(), cpu_, kernels);
       products.set_scores_offset(Reserve(plan, products.scores().scratch_bytes()));
       products.set_values_offset(Reserve(plan, products.values().scratch_bytes()));
     }
     proto::SoftmaxKernelSpec softmax;
     softmax.set_type(plan.accumulator());
     softmax.set_zero_masked_rows(attention.zero_masked_rows());
+    softmax.set_keeps_totals(splits_keys);
     plan.set_softmax_kernel(kernels.Add(softmax));
-    routine.set_workspace_bytes(choice.threads() * plan.scratch_bytes());
+    routine.set_workspace_bytes(choice.threads() * plan.scratch_bytes() +
+                                (splits_keys ? PlanParts(choice.block_keys(), plan) : 0));
     return routine;
   }
 
   std::string Summarize(const proto::Algorithm& algorithm) const override {
     const auto& x = algorithm.cpu().row_attention();
-    return absl::StrFormat("whole rows queries=%d, scores %s%s, values %s%s%s", x.block_queries(),
+    return absl::StrFormat("whole rows queries=%d%s, scores %s%s, values %s%s%s", x.block_queries(),
+                           x.block_keys() == 0 ? "" : absl::StrFormat(" keys=%d", x.block_keys()),
                            DescribeTile(x.scores()), DescribePacking(x.scores()),
                            DescribeTile(x.values()), DescribePacking(x.values()),
                            OnThreads(x.threads()));

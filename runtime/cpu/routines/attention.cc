@@ -1,8 +1,11 @@
 #include "runtime/cpu/routines/attention.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <new>
+
+#include "absl/container/fixed_array.h"
 
 namespace gemmsmith {
 namespace {
@@ -42,21 +45,35 @@ absl::Status AttentionRoutine::RunWithin(Stream& stream, DeviceAddresses buffers
     for (int64_t first = rest.first; first < rest.end(); first += size)
       blocks.push_back({first, std::min(size, rest.end() - first)});
   }
+  const auto keys_of = [&](int64_t sequence) {
+    if (!problem_.has_true_keys()) return problem_.keys();
+    return std::max<int64_t>(TrueSize(problem_.true_keys(), sizes, sequence), 1);
+  };
+  const int64_t block_keys = plan_.rows().block_keys();
+  const int64_t key_blocks = block_keys == 0 ? 1 : CeilDiv(keys_of(kAnySequence), block_keys);
   const int64_t count = std::ssize(blocks);
-  const auto run = [&](int64_t task, int first_part, int end_part, int slot) {
+  const int64_t tasks = CountOf(items) * count;
+  absl::FixedArray<std::atomic<int64_t>> finished(block_keys == 0 ? 0 : tasks);
+  const auto run = [&](int64_t number, int first_part, int end_part, int slot) {
+    const int64_t task = number / key_blocks;
     const int64_t item = NumberAt(items, task / count);
     const int64_t sequence = SequenceOf(item, problem_.batch_limits());
     const auto [first, extent] = WithinSequence(blocks[task % count], sizes, sequence);
     const int64_t start = PartStart(plan_.split(), first_part, extent);
     const int64_t queries = PartStart(plan_.split(), end_part, extent) - start;
-    if (queries == 0) return;
-    const int64_t keys = problem_.has_true_keys()
-                             ? std::max<int64_t>(TrueSize(problem_.true_keys(), sizes, sequence), 1)
-                             : problem_.keys();
-    RunBlock({Locate(plan_.batch(), item, buffers), first + start, queries, keys, scratch(slot)});
+    const int64_t keys = keys_of(sequence);
+    if (queries == 0 || number % key_blocks * block_keys >= keys) return;
+    const Block block = {Locate(plan_.batch(), item, buffers),
+                         first + start,
+                         queries,
+                         keys,
+                         scratch(slot),
+                         number % key_blocks,
+                         scratch(plan_.threads()) + task * key_blocks * plan_.rows().part_bytes()};
+    RunBlock(block);
+    if (block_keys != 0 && ++finished[task] == CeilDiv(keys, block_keys)) JoinParts(block);
   };
-  if (const int64_t tasks = CountOf(items) * count; tasks > 0)
-    RunTasks(stream, plan_.threads(), tasks, plan_.split(), run);
+  if (tasks > 0) RunTasks(stream, plan_.threads(), tasks * key_blocks, plan_.split(), run);
   return absl::OkStatus();
 }
 

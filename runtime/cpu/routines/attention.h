@@ -24,12 +24,17 @@ class AttentionRoutine : public Routine {
     int64_t queries = 0;
     int64_t keys = 0;  // The true ones.
     char* scratch = nullptr;
+    // Where the keys are split, the block to do, and the first of all the blocks' parts.
+    int64_t key_block = 0;
+    char* parts = nullptr;
   };
 
   explicit AttentionRoutine(const proto::CpuAttentionPlan& plan) : plan_(plan) {}
 
   virtual void ResetScratch(char* scratch) const = 0;
   virtual void RunBlock(const Block& block) const = 0;
+  // Where the keys are split, writes O once every part is ready.
+  virtual void JoinParts(const Block& /*block*/) const {}
 
   // How many keys, from the first, decide the results of some of the block's queries. It is all of
   // them if skipping could hide an infinity or a NaN.

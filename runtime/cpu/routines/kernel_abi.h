@@ -66,8 +66,10 @@ using IntegerRowsKernel = void (*)(const void* a, void* packed, int64_t rows);
 using PanelSoftmaxKernel = void (*)(void* scores, int64_t rows, void* state);
 inline constexpr int64_t kSoftmaxStateRows = 3;
 
-// Replaces each row by its softmax. Rows have room for a whole number of vectors.
-using RowSoftmaxKernel = void (*)(void* scores, int64_t row_stride, int64_t rows, int64_t columns);
+// Replaces each row by its softmax. Rows have room for a whole number of vectors. Only a
+// kernel that keeps totals writes them, a maximum and a sum for each row.
+using RowSoftmaxKernel = void (*)(void* scores, int64_t row_stride, int64_t rows, int64_t columns,
+                                  void* totals);
 
 // Each row of the matrix is multiplied by its factor on the way. Filling the panel also gives the
 // sum of each new row's squares, in which the last few may count twice.

@@ -91,7 +91,7 @@ void EmitPanel(Code& code, mlir::Type type, int lanes, int columns) {
   });
 }
 
-void EmitRows(Code& code, mlir::Type type, int lanes, bool zero_masked_rows) {
+void EmitRows(Code& code, mlir::Type type, int lanes, const proto::SoftmaxKernelSpec& spec) {
   const Val columns = code.argument(3);
   const Val vectors = (columns + (lanes - 1)) / lanes;
   const Val last = (vectors - 1) * lanes;
@@ -102,9 +102,14 @@ void EmitRows(Code& code, mlir::Type type, int lanes, bool zero_masked_rows) {
     const Val end = code.Address(first, type, last);
     code.Store(Select(inside, code.Load(type, end, lanes), -HUGE_VAL), end);
     const VectorRun scores(first, vectors, lanes, type, lanes);
-    const Val maximum = Widen(Fold(scores.Maximum(lowest), 1, Max), lanes);
-    const Val sum = Fold(scores.Exponentiate(maximum), 1, operator+);
-    scores.Scale(zero_masked_rows ? Select(sum == 0.0, 0.0, 1.0 / sum) : 1.0 / sum);
+    const Val maximum = Fold(scores.Maximum(lowest), 1, Max);
+    const Val sum = Fold(scores.Exponentiate(Widen(maximum, lanes)), 1, operator+);
+    if (spec.keeps_totals()) {
+      code.Store(maximum, code.Address(code.argument(4), type, row * 2));
+      code.Store(sum, code.Address(code.argument(4), type, row * 2 + 1));
+    } else {
+      scores.Scale(spec.zero_masked_rows() ? Select(sum == 0.0, 0.0, 1.0 / sum) : 1.0 / sum);
+    }
   });
 }
 
@@ -121,8 +126,8 @@ void EmitSoftmaxKernel(mlir::ModuleOp module, llvm::StringRef name,
     Code code(module, name, {pointer, integer, pointer});
     EmitPanel(code, type, lanes, spec.panel_columns());
   } else {
-    Code code(module, name, {pointer, integer, integer, integer});
-    EmitRows(code, type, lanes, spec.zero_masked_rows());
+    Code code(module, name, {pointer, integer, integer, integer, pointer});
+    EmitRows(code, type, lanes, spec);
   }
 }
 

@@ -66,7 +66,8 @@ double NestCost(const Nest& nest, const Node* variable, int lanes) {
   };
   double cost = 0;
   Walk(roots, [&](const Node* node) {
-    if (node->variables == 0 && node->reduction == nullptr) return false;
+    // It costs nothing itself, but may be made from the reduction of a single row.
+    if (node->variables == 0 && node->reduction == nullptr) return true;
     cost +=
         trips(node->variables) * (node->kind == Kind::kLoad ? access(node->index) : CostOf(node));
     if (const Reduction* reduction = node->reduction) {

@@ -252,6 +252,41 @@ TEST_F(CausalAttention, SkipsNoNaNInAKeyOrValue) {
   CheckBothForms();
 }
 
+TEST(Attention, ThreadsShareTheKeysOfTooFewHeadsAndGiveTheSameBits) {
+  const Backend& backend = CpuBackend(3, SmallCpu(32, 16));
+  for (int seed = 0; seed < 8; ++seed) {
+    Dice dice(seed);
+    const int64_t keys = dice.Between(512, 900);
+    const ElementType type = dice.Among({proto::F32, proto::BF16, proto::F64});
+    proto::Problem problem = DenseAttention(type, dice.Between(3, 6), keys, dice.Between(1, 24),
+                                            dice.Between(1, 24), /*masked=*/true);
+    problem.mutable_attention()->set_zero_masked_rows(seed % 2 == 0);
+    AttentionCase attention(problem, dice);
+    // One row keeps no key, one keeps none of its first block, and a NaN lies under that mask.
+    for (int64_t key = 0; key < keys; ++key) {
+      attention.mask->Set(0, 0, key, -HUGE_VAL);
+      for (int item = 0; item < 2 && key < 300; ++item)
+        attention.mask->Set(item, 1, key, -HUGE_VAL);
+    }
+    attention.v.Set(1, 7, 0, NAN);
+    const std::vector<proto::Algorithm> all = *backend.Candidates(problem, /*exhaustive=*/false);
+    const auto split = std::ranges::find_if(
+        all, [](const auto& x) { return x.cpu().row_attention().block_keys() > 0; });
+    ASSERT_NE(split, all.end());
+    attention.Check(backend, *split);
+
+    proto::Algorithm alone = *split;
+    alone.mutable_cpu()->mutable_row_attention()->set_threads(1);
+    const TestMatrix one = attention.Run(backend, alone);
+    const TestMatrix many = attention.Run(backend, *split);
+    one.ForEach([&](int64_t item, int64_t query, int64_t column) {
+      const double expected = one.Get(item, query, column);
+      const double actual = many.Get(item, query, column);
+      EXPECT_TRUE(actual == expected || (std::isnan(actual) && std::isnan(expected)));
+    });
+  }
+}
+
 TEST(Attention, WorkspaceDoesNotGrowWithTheScores) {
   const Backend& backend = CpuBackend(2);
   const proto::Problem problem = DenseAttention(proto::F32, 4096, 4096, 40, 40, /*masked=*/false);
