@@ -209,7 +209,8 @@ class LoopPlanner {
     if (b_packing_ == GeneratedGemm::PACKED && !dot_ && !has_codes_ && n_ % tile_columns_ != 0) {
       last_b_.row_stride = RoundUp(n_ % tile_columns_, lanes_);
     }
-    plan_.set_sums_in_d(d_.type == accumulator_ && d_.column_stride == 1);
+    plan_.set_sums_in_d(d_.type == accumulator_ && d_.column_stride == 1 &&
+                        !algorithm_.splits_depth());
     sums_ = plan_.sums_in_d() ? d_ : Matrix::Padded(accumulator_, block_columns_);
     if (!plan_.sums_in_d()) plan_.set_sums_offset(Reserve(plan_, sums_.Offset(block_rows_, 0)));
     if (problem_.has_epilogue() && d_.column_stride != 1) {
@@ -427,6 +428,8 @@ absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGe
   // Transposing has moved any codes to A.
   if (HasCodes(problem) || ByteWidth(problem.a().type()) == 1)
     GS_RETURN_IF_ERROR(CheckCodes(problem, algorithm));
+  if (algorithm.splits_depth() && (HasCodes(problem) || algorithm.block_depth() >= problem.k()))
+    return fail("K can be split only into several blocks of floats");
   if (algorithm.a() == GeneratedGemm::PREPACKED) return fail("only B can be prepacked");
   if (algorithm.a() == GeneratedGemm::IN_PLACE) {
     if (problem.a().type() != accumulator) return fail("A must be packed, to widen its elements");

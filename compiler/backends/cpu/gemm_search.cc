@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "compiler/backends/cpu/gemm_plan.h"
@@ -22,6 +23,9 @@ constexpr double kCyclesPerTask = 20000;
 // A thread that runs out of work waits for half a task on average: with this many, 1.5% of the
 // time.
 constexpr int64_t kTasksPerThread = 32;
+
+// A part of K that is shorter than this takes about as long to add to the others as to compute.
+constexpr int64_t kLeastSplitDepth = 256;
 
 // What one core gets from memory.
 constexpr double kBytesPerCycle = 6;
@@ -183,6 +187,20 @@ class Search {
     gemm.set_block_rows(rows.block);
     gemm.set_block_columns(columns.block);
     gemm.set_block_depth(depth);
+    return gemm;
+  }
+
+  // If D has too few tiles to keep the threads busy, each tile's K is shared out.
+  std::optional<GeneratedGemm> WithSplitDepth(GeneratedGemm gemm) const {
+    const int64_t tiles = batch_ * CeilDiv(m_, gemm.tile_rows()) * CeilDiv(n_, gemm.tile_columns());
+    const int64_t parts = std::min(CeilDiv(4 * gemm.threads(), tiles), k_ / kLeastSplitDepth);
+    if (gemm.threads() == 1 || tiles >= 2 * gemm.threads() || parts < 2 || HasCodes(problem_))
+      return std::nullopt;
+    gemm.set_block_rows(gemm.tile_rows());
+    gemm.set_block_columns(gemm.tile_columns());
+    gemm.set_block_depth(std::min(RoundUp(CeilDiv(k_, parts), lanes_),
+                                  std::max(gemm.block_depth(), kLeastSplitDepth)));
+    gemm.set_splits_depth(true);
     return gemm;
   }
 
@@ -381,6 +399,8 @@ class CandidateList {
     const EstimatedGemm& best = ranked_.front();
     const std::vector<EstimatedGemm> rivals = Rivals(/*ratio=*/1.35, /*most=*/5);
     Add(best);
+    if (const auto split = searches_[best.algorithm.transposed()].WithSplitDepth(best.algorithm))
+      *list_.emplace_back().mutable_cpu()->mutable_generated() = *split;
     if (searches_[best.algorithm.transposed()].ReadsOnce(best.algorithm)) {
       EstimatedGemm other = best;
       other.algorithm.set_non_temporal(!best.algorithm.non_temporal());

@@ -100,6 +100,14 @@ void PlanPrepacking(std::vector<Matrices>& buffers, proto::RoutinePlan& routine)
   }
 }
 
+// Where K is split, each block of D has a matrix of sums for each block of K.
+int64_t BytesOfParts(const proto::GemmProblem& problem, const proto::GemmLoopsPlan& plan) {
+  const GeneratedGemm& blocking = plan.blocking();
+  return BatchSize(problem) * CeilDiv(plan.m(), blocking.block_rows()) *
+         CeilDiv(plan.n(), blocking.block_columns()) * CeilDiv(plan.k(), blocking.block_depth()) *
+         Matrix(plan.sums()).Offset(blocking.block_rows(), 0);
+}
+
 class GeneratedGemms final : public CpuFamily {
  public:
   using CpuFamily::CpuFamily;
@@ -131,14 +139,16 @@ class GeneratedGemms final : public CpuFamily {
     std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
     if (choice.b() == GeneratedGemm::PREPACKED) PlanPrepacking(buffers, routine);
     *plan.mutable_batch() = PlanBatch(buffers);
-    routine.set_workspace_bytes(choice.threads() * plan.loops().scratch_bytes());
+    routine.set_workspace_bytes(choice.threads() * plan.loops().scratch_bytes() +
+                                (choice.splits_depth() ? BytesOfParts(oriented, plan.loops()) : 0));
     return routine;
   }
 
   std::string Summarize(const proto::Algorithm& algorithm) const override {
     const auto& x = algorithm.cpu().generated();
-    return absl::StrFormat("generated %s mc=%d nc=%d kc=%d %s%s%s", DescribeTile(x), x.block_rows(),
-                           x.block_columns(), x.block_depth(),
+    return absl::StrFormat("generated %s mc=%d nc=%d kc=%d%s %s%s%s", DescribeTile(x),
+                           x.block_rows(), x.block_columns(), x.block_depth(),
+                           x.splits_depth() ? " split" : "",
                            x.walk() == GeneratedGemm::DOWN ? "down" : "across", DescribePacking(x),
                            OnThreads(x.threads()));
   }

@@ -29,6 +29,12 @@ struct PackedParts {
 };
 static_assert(sizeof(PackedParts) <= kNoteBytes);
 
+template <typename Real>
+void AddRow(const char* from, char* to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    reinterpret_cast<Real*>(to)[i] += reinterpret_cast<const Real*>(from)[i];
+}
+
 }  // namespace
 
 GemmLoops::GemmLoops(const GemmLoopsPlan& plan, Symbols& symbols)
@@ -111,14 +117,31 @@ class GemmLoops::BlockRun {
 
   void Run(int64_t depth) {
     for (k_ = 0; k_ < depth; k_ += blocking_.block_depth()) {
-      arguments_.depth = std::min(blocking_.block_depth(), depth - k_);
-      arguments_.accumulate = k_ > 0;
-      arguments_.finish = k_ + arguments_.depth == depth;
-      loops_.down_ ? WalkDown() : WalkAcross();
+      const int64_t count = std::min(blocking_.block_depth(), depth - k_);
+      Walk(count, /*accumulates=*/k_ > 0, /*finishes=*/k_ + count == depth);
     }
   }
 
+  void RunPart(int64_t k, char* sums) {
+    k_ = k;
+    sums_ = sums;
+    Walk(std::min(blocking_.block_depth(), plan_.k() - k), /*accumulates=*/false,
+         /*finishes=*/false);
+  }
+
+  void FinishSums(char* sums) {
+    sums_ = sums;
+    Walk(/*depth=*/0, /*accumulates=*/true, /*finishes=*/true);
+  }
+
  private:
+  void Walk(int64_t depth, bool accumulates, bool finishes) {
+    arguments_.depth = depth;
+    arguments_.accumulate = accumulates;
+    arguments_.finish = finishes;
+    loops_.down_ ? WalkDown() : WalkAcross();
+  }
+
   void WalkDown() {
     const char* first_a = ReadyA(rows_);
     const bool skips_gaps = blocking_.a() == GeneratedGemm::PACKED;
@@ -238,8 +261,7 @@ class GemmLoops::BlockRun {
 
   char* Sums(const Rectangle& part) const {
     if (plan_.sums_in_d()) return D(part);
-    return scratch_ + plan_.sums_offset() +
-           loops_.sums_.Offset(part.row - block_.row, part.column - block_.column);
+    return sums_ + loops_.sums_.Offset(part.row - block_.row, part.column - block_.column);
   }
 
   char* D(const Rectangle& part) const {
@@ -309,6 +331,7 @@ class GemmLoops::BlockRun {
   Rectangle block_;
   std::span<const Stretch> rows_;
   char* scratch_;
+  char* sums_ = scratch_ + plan_.sums_offset();  // Unless they are in D.
   TileArguments arguments_;
   int64_t k_ = 0;            // Where the current block of K starts.
   int64_t tiles_above_ = 0;  // Going down, the whole tiles that are done in these columns.
@@ -317,6 +340,26 @@ class GemmLoops::BlockRun {
 void GemmLoops::RunBlock(std::span<char* const> matrices, const Rectangle& block,
                          std::span<const Stretch> rows, int64_t depth, char* scratch) const {
   BlockRun(*this, matrices, block, rows, scratch).Run(depth);
+}
+
+void GemmLoops::RunPart(std::span<char* const> matrices, const Rectangle& block, int64_t part,
+                        char* parts, char* scratch) const {
+  const Stretch rows = {block.row, block.rows};
+  BlockRun(*this, matrices, block, {&rows, 1}, scratch)
+      .RunPart(part * blocking_.block_depth(), parts + part * part_bytes());
+}
+
+void GemmLoops::JoinParts(std::span<char* const> matrices, const Rectangle& block, char* parts,
+                          char* scratch) const {
+  const auto add = sums_.type == proto::F64 ? AddRow<double> : AddRow<float>;
+  for (int64_t part = 1; part < part_count(); ++part) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      char* total = parts + sums_.Offset(row, 0);
+      add(total + part * part_bytes(), total, block.columns);
+    }
+  }
+  const Stretch rows = {block.row, block.rows};
+  BlockRun(*this, matrices, block, {&rows, 1}, scratch).FinishSums(parts);
 }
 
 void GemmLoops::Run(std::span<char* const> matrices, int64_t columns, int64_t depth,

@@ -37,6 +37,16 @@ class GemmLoops {
   void RunBlock(std::span<char* const> matrices, const Rectangle& block,
                 std::span<const Stretch> rows, int64_t depth, char* scratch) const;
 
+  // Where K is split: leaves the sums over its block `part` among `parts`, which has room for a
+  // matrix of `part_bytes` for each.
+  void RunPart(std::span<char* const> matrices, const Rectangle& block, int64_t part, char* parts,
+               char* scratch) const;
+  // Adds them all up, and finishes the block of D.
+  void JoinParts(std::span<char* const> matrices, const Rectangle& block, char* parts,
+                 char* scratch) const;
+  int64_t part_count() const { return CeilDiv(plan_.k(), blocking_.block_depth()); }
+  int64_t part_bytes() const { return sums_.Offset(blocking_.block_rows(), 0); }
+
   // Whether a block may span more rows than were planned, as long as no more are wanted.
   bool takes_gaps() const { return plan_.sums_in_d(); }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <utility>
 
+#include "absl/container/fixed_array.h"
 #include "runtime/cpu/routines/gemm_loops.h"
 #include "runtime/cpu/routines/routines.h"
 #include "runtime/cpu/routines/row_blocks.h"
@@ -49,6 +51,11 @@ class GemmRoutine final : public Routine {
     };
     for (int slot = 0; slot < blocking_.threads(); ++slot) loops_.ResetScratch(scratch(slot));
 
+    if (blocking_.splits_depth()) {
+      RunSplit(stream, ordered, workspace.pointer());
+      return absl::OkStatus();
+    }
+
     const Runs items = TrueRuns(BatchSize(plan_.batch()), plan_.batch_limits(), true_sizes);
     const RowBlocks rows(TrueRuns(sizes_.m(), plan_.row_limits(), true_sizes),
                          blocking_.block_rows(), blocking_.tile_rows(), loops_.takes_gaps());
@@ -83,6 +90,29 @@ class GemmRoutine final : public Routine {
   }
 
  private:
+  // D has only a few tiles, so its padding is not worth skipping. Whoever ends a block's last part
+  // finishes the block.
+  void RunSplit(Stream& stream, DeviceAddresses buffers, char* workspace) const {
+    const int64_t down = CeilDiv(sizes_.m(), blocking_.block_rows());
+    const int64_t across = CeilDiv(sizes_.n(), blocking_.block_columns());
+    const int64_t parts = loops_.part_count();
+    absl::FixedArray<std::atomic<int64_t>> finished(BatchSize(plan_.batch()) * down * across);
+    RunTasks(
+        stream, blocking_.threads(), std::ssize(finished) * parts, [&](int64_t task, int slot) {
+          const int64_t index = task / parts;
+          const int64_t row = index / across % down * blocking_.block_rows();
+          const int64_t column = index % across * blocking_.block_columns();
+          const Rectangle block = {row, column, std::min(blocking_.block_rows(), sizes_.m() - row),
+                                   std::min(blocking_.block_columns(), sizes_.n() - column)};
+          const Pointers matrices = Locate(plan_.batch(), index / across / down, buffers);
+          char* scratch = workspace + slot * sizes_.scratch_bytes();
+          char* sums = workspace + blocking_.threads() * sizes_.scratch_bytes() +
+                       index * parts * loops_.part_bytes();
+          loops_.RunPart(matrices, block, task % parts, sums, scratch);
+          if (++finished[index] == parts) loops_.JoinParts(matrices, block, sums, scratch);
+        });
+  }
+
   // In whole tiles, up to the last that is not padding.
   int64_t TrueColumns(TrueSizes true_sizes) const {
     const Runs runs = TrueRuns(sizes_.n(), plan_.column_limits(), true_sizes);

@@ -167,6 +167,25 @@ INSTANTIATE_TEST_SUITE_P(, GemmOnRegisters,
                          testing::Values(Registers{16, 32, 30}, Registers{32, 16, 90},
                                          Registers{64, 32, 20}));
 
+TEST(Gemm, SumsThatThreadsShareAreExact) {
+  const Backend& backend = CpuBackend(3, SmallCpu(32, 16));
+  const auto splits = [](const proto::Algorithm& x) { return x.cpu().generated().splits_depth(); };
+  EXPECT_TRUE(std::ranges::any_of(*backend.Candidates(DenseGemm(2, 16, 20000), false), splits));
+  EXPECT_TRUE(std::ranges::none_of(*backend.Candidates(DenseGemm(2, 4096, 2000), false), splits));
+  for (int seed = 0; seed < 24; ++seed) {
+    Dice dice(seed);
+    const proto::Problem problem = RandomGemm(dice);
+    std::vector<proto::Algorithm> all = *backend.Candidates(problem, /*exhaustive=*/true);
+    std::erase_if(all, [](const proto::Algorithm& x) { return !x.cpu().has_generated(); });
+    proto::Algorithm& algorithm = all[dice.Between(0, std::ssize(all) - 1)];
+    proto::GeneratedGemm& split = *algorithm.mutable_cpu()->mutable_generated();
+    split.set_block_depth(8);
+    split.set_splits_depth(problem.gemm().k() > 8);
+    split.set_threads(3);
+    GemmCase(problem, dice).Check(backend, algorithm);
+  }
+}
+
 TEST(Gemm, EveryCandidateIsExactAndKeepsNaNs) {
   const Backend& backend = CpuBackend(2);
   Dice dice(1);
