@@ -17,6 +17,7 @@
 #include "passes/legalize/legalize.h"
 #include "passes/normalise/normalise.h"
 #include "passes/padding/skip_padding.h"
+#include "passes/pick_rows.h"
 #include "passes/projections/fold_kv_projections.h"
 #include "passes/share_beams.h"
 
@@ -62,6 +63,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   });
   add("find-attention", kRequired, FindAttention);
   add("fuse-attention", kOptional, FuseAttention);
+  add("pick-rows", kOptional, PickRows);
   add("batch-small-ops", kOptional, BatchSmallOps);
   add("fit-attention", kRequired, FitAttentionToDevice);
   // The GEMMs that attention has been taken apart into may have addends of their own.

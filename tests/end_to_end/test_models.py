@@ -26,6 +26,7 @@ PASSES = [
     "fold-kv-projections",
     "share-beams",
     "fuse-attention",
+    "pick-rows",
     "batch-small-ops",
     "fuse-epilogues",
     "skip-padding",
