@@ -30,6 +30,8 @@ PASSES = [
     "batch-small-ops",
     "fuse-epilogues",
     "skip-padding",
+    "encode-weights",
+    "form-integer-gemms",
     "gemm-algorithm-picker",
 ]
 BEAM_STEP = [*model("torch_bart_beam_step_sdpa"), "--context=arg57"]
