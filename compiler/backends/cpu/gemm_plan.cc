@@ -27,6 +27,10 @@ constexpr int64_t kFarBytes = 4096;
 // 512 bytes ahead is 5% faster than the core's own prefetcher, and 2048 is 10% slower.
 constexpr int64_t kNonTemporalBytes = 384;
 
+// Codes take so much arithmetic that a core does not run far enough ahead by itself. A tile's
+// streams share this distance. On Zen 3, asking for kFarBytes ahead instead is 15% slower.
+constexpr int64_t kCodeBytesAhead = 1152;
+
 // A run of this length is long enough for a core's own prefetcher to follow.
 constexpr int64_t kStreamBytes = 1024;
 
@@ -226,8 +230,11 @@ class LoopPlanner {
     const bool dense = (dot_ ? b_.column_stride : b_.row_stride) == length;
     if (b_packing_ == GeneratedGemm::PREPACKED || (!dot_ && dense && n_ == tile_columns_)) {
       spec.set_non_temporal(algorithm_.non_temporal());
-      if (spec.non_temporal()) spec.set_b_near_lookahead(kNonTemporalBytes / b_.width);
-      if (has_codes_ && !spec.non_temporal()) spec.set_b_far_lookahead(kFarBytes);
+      if (has_codes_) {
+        spec.set_b_near_lookahead(kCodeBytesAhead * panel_columns() / tile_columns_);
+      } else if (spec.non_temporal()) {
+        spec.set_b_near_lookahead(kNonTemporalBytes / b_.width);
+      }
       return spec.set_interleaves(spec.b_panel_stride() == 0 && !has_codes_);
     }
     if (length * b_.width >= kStreamBytes || (dense && m_ == 1)) return;
