@@ -158,7 +158,7 @@ def workload_named(name: str) -> Workload:
 
 
 def parse_options() -> argparse.Namespace:
-    others = "See also ./dev benchmark serving --help, and ./dev benchmark sizes --help."
+    others = "./dev benchmark serving, sizes, ops and masks each have a --help of their own."
     parser = argparse.ArgumentParser("./dev benchmark", description=__doc__, epilog=others)
     add = parser.add_argument
     add(

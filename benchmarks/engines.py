@@ -45,10 +45,16 @@ def load_inputs(folder: Path) -> list[Array]:
     return [x.view(ml_dtypes.bfloat16) if x.dtype.kind == "V" else x for x in arrays]
 
 
+def forget_caches() -> None:
+    """Those that the environment names would spare Gemmsmith its tuning."""
+    for name in ("GEMMSMITH_CACHE_DIR", "GEMMSMITH_BASE_CACHE_DIR"):
+        os.environ.pop(name, None)
+
+
 def _gemmsmith(setup: Setup) -> Engine:
     import gemmsmith
 
-    os.environ.pop("GEMMSMITH_CACHE_DIR", None)
+    forget_caches()
     started = time.perf_counter()
     model = gemmsmith.compile(
         setup.folder / "model.mlir",
@@ -63,14 +69,32 @@ def _gemmsmith(setup: Setup) -> Engine:
     return Engine(lambda inputs: partial(model, *inputs), gemmsmith.__version__, started, flops)
 
 
-def _xla(setup: Setup) -> Engine:
-    os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1")
+def compile_for_xla(text: str) -> Callable[[list[Any]], Call]:
+    """The result takes all the arguments, which are on the device."""
     import jax
     import jax.extend
     from jax._src.interpreters import mlir
     from jaxlib import xla_client
-    from jaxlib.cpu import _lapack
     from jaxlib.mlir import ir
+
+    client = jax.extend.backend.get_backend("cpu")
+    module = ir.Module.parse(text, mlir.make_ir_context())
+    main: Any = ir.SymbolTable(module.operation)["main"]
+    if "arg_attrs" in main.attributes:  # A donated argument could be passed only once.
+        del main.attributes["arg_attrs"]
+    executable = client.compile_and_load(
+        mlir.module_to_bytecode(module),
+        executable_devices=xla_client.DeviceList(tuple(client.local_devices()[:1])),
+        compile_options=jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1),
+    )
+    return lambda arguments: lambda: jax.block_until_ready(executable.execute(arguments))
+
+
+def _xla(setup: Setup) -> Engine:
+    os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1")
+    import jax
+    import jax.extend
+    from jaxlib.cpu import _lapack
     from safetensors import safe_open
 
     def read(key: str) -> Any:
@@ -85,22 +109,13 @@ def _xla(setup: Setup) -> Engine:
     _lapack.initialize()
 
     started = time.perf_counter()
-    client = jax.extend.backend.get_backend("cpu")
-    module = ir.Module.parse((setup.folder / "model.mlir").read_text(), mlir.make_ir_context())
-    main: Any = ir.SymbolTable(module.operation)["main"]
-    if "arg_attrs" in main.attributes:  # A donated argument could be passed only once.
-        del main.attributes["arg_attrs"]
-    executable = client.compile_and_load(
-        mlir.module_to_bytecode(module),
-        executable_devices=xla_client.DeviceList(tuple(client.local_devices()[:1])),
-        compile_options=jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1),
-    )
+    bind_all = compile_for_xla((setup.folder / "model.mlir").read_text())
 
     def bind(inputs: list[Array]) -> Call:
         arguments = jax.block_until_ready(jax.device_put(inputs))
         for position, weight in weights.items():
             arguments.insert(position, weight)
-        return lambda: jax.block_until_ready(executable.execute(arguments))
+        return bind_all(arguments)
 
     return Engine(bind, version("jaxlib"), started)
 

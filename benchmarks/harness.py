@@ -4,16 +4,19 @@ import argparse
 import os
 import statistics
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import Array
+from benchmarks.engines import Array, Call
 from benchmarks.report import Measurement
 from benchmarks.worker import Worker, WorkerError
 
 FOLDER = Path(os.environ.get("GEMMSMITH_DEV_CACHE", Path.home() / ".cache/gemmsmith")) / "benchmark"
+# The threads of the engine before spin for some milliseconds after its last call.
+_SECONDS_TO_SETTLE = 0.03
 
 
 def progress(line: str) -> None:
@@ -26,11 +29,11 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def add_timing_options(parser: argparse.ArgumentParser, rounds: int) -> None:
+def add_timing_options(parser: argparse.ArgumentParser, rounds: int, seconds: float = 0.5) -> None:
     add, cores = parser.add_argument, range(1, len(os.sched_getaffinity(0)) + 1)
     add("--threads", type=int, choices=cores, default=min(2, len(cores)), metavar="N")
     add("--rounds", type=_positive, default=rounds, help="turns for each; default %(default)s")
-    add("--seconds", type=float, default=0.5, help="of a turn; default %(default)s")
+    add("--seconds", type=float, default=seconds, help="of a turn; default %(default)s")
 
 
 def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
@@ -62,3 +65,18 @@ def take_turns(
             else:
                 measurement.rounds.append(statistics.median(reply["times"]))
                 measurement.peak_bytes = reply["peak_bytes"]
+
+
+def time_in_turns(calls: Mapping[str, Call], options: argparse.Namespace) -> dict[str, float]:
+    """As `take_turns`, within this process. Gives the median of each call's rounds."""
+    rounds: dict[str, list[float]] = {name: [] for name in calls}
+    for turn in range(options.rounds):
+        for name in list(calls)[:: -1 if turn % 2 else 1]:
+            time.sleep(_SECONDS_TO_SETTLE)
+            times: list[float] = []
+            while not times or sum(times) < options.seconds:
+                began = time.perf_counter()
+                calls[name]()
+                times.append(time.perf_counter() - began)
+            rounds[name].append(statistics.median(times))
+    return {name: statistics.median(times) for name, times in rounds.items()}

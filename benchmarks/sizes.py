@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,7 @@ import transformers
 import gemmsmith
 from benchmarks import report
 from benchmarks.cases import Forward
-from benchmarks.engines import Array
-from benchmarks.harness import add_timing_options, difference, progress
+from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
 
 RANGES = {"b": (1, 16), "s": (1, 512)}
 TOLERANCE = 2e-4
@@ -29,15 +29,6 @@ def export_bert() -> gemmsmith.Exported:
     example = tuple(torch.ones(2, 9, dtype=torch.int64) for _ in range(2))
     sizes = {dim: torch.export.Dim(name, max=RANGES[name][1]) for dim, name in enumerate(RANGES)}
     return gemmsmith.export(module, example, dynamic_shapes=(sizes, sizes))
-
-
-def time_call(model: gemmsmith.Model, inputs: tuple[Array, ...], seconds: float) -> float:
-    times: list[float] = []
-    while sum(times) < seconds or not times:
-        start = time.perf_counter()
-        model(*inputs)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def main() -> int:
@@ -78,11 +69,8 @@ def main() -> int:
         if fault := difference(models[0](*inputs), models[1](*inputs), TOLERANCE):
             progress(f"benchmark: error: at {title}, {fault}")
             return 1
-        rounds = [
-            [time_call(model, inputs, options.seconds) for model in models]
-            for _ in range(options.rounds)
-        ]
-        ranged, static = map(statistics.median, zip(*rounds, strict=True))
+        calls = {"ranged": partial(models[0], *inputs), "static": partial(models[1], *inputs)}
+        ranged, static = time_in_turns(calls, options).values()
         ratios.append(ranged / static)
         rows.append([title, *map(report.milliseconds, (ranged, static)), f"{ratios[-1]:.2f}"])
     print(report.table(["Size", "The range, ms", "Static, ms", "Time over static"], rows))

@@ -23,6 +23,7 @@
 #include "ir/stages.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
+#include "passes/autotune/rewrite_race.h"
 #include "passes/encodings/quantize.h"
 #include "runtime/saved/format.h"
 #include "runtime/size_rules.h"
@@ -273,6 +274,7 @@ struct Compilation::State {
     if (!autotune.warn) autotune.warn = options.warn;
     // A program needs its choices, so a picker that is switched off still makes them, untimed.
     autotune.deterministic |= std::erase(pipeline.disabled_passes, kPickerName) > 0;
+    pipeline.environment.race = CreateRewriteRacer(*backend, autotune, outcome);
     const ErrorCollector errors(context.get());
     const mlir::LogicalResult result = RunPipeline(
         *module, pipeline, CreateGemmAlgorithmPickerPass(*backend, std::move(autotune), &outcome));

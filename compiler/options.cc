@@ -105,6 +105,10 @@ void AddAutotuneFlags(FlagSet& flags, AutotuneOptions& to) {
             "Reuse and keep choices in DIR, which processes may share (default "
             "$GEMMSMITH_CACHE_DIR, or no cache).",
             ReadText(to.cache_dir));
+  flags.Add("--autotune-base-cache=DIR",
+            "Also take choices from the cache in DIR, which is never written (default "
+            "$GEMMSMITH_BASE_CACHE_DIR, or none).",
+            ReadText(to.base_cache_dir));
   flags.Add("--dump-autotune-results=FILE", "Write the choices as one file.",
             ReadText(to.dump_results_file));
   flags.Add("--load-autotune-results=FILE", "Take choices from such a file.",

@@ -185,8 +185,11 @@ LogicalResult AttentionOp::verify() {
   if (!consistent) {
     return emitOpError() << "has an equation that is not Q.K to \"" << scores << "\" and then P.V";
   }
-  if (mlir::Value limit = getKeyLimit()) {
-    if (!ElementOf(limit).isSignlessInteger(32)) return emitOpError("needs an i32 key_limit");
+  if (getKeyStart() && !getKeyLimit()) return emitOpError("needs a key_limit beside its key_start");
+  for (mlir::Value limit : {mlir::Value(getKeyLimit()), mlir::Value(getKeyStart())}) {
+    if (!limit) continue;
+    if (!ElementOf(limit).isSignlessInteger(32))
+      return emitOpError("needs an i32 key_limit and key_start");
     if (failed(VerifyShapes(*this, limit, sizes.Shape(Without(scores, keys))))) return failure();
   }
   if (mlir::Value mask = getKeyMask()) {
@@ -231,6 +234,23 @@ LogicalResult WindowsOp::verify() {
         (to[d] - 1) * stride + (to[rank + d] - 1) * dilation >= from[d]) {
       return emitOpError() << "has windows that leave the input in dimension " << d;
     }
+  }
+  return success();
+}
+
+LogicalResult ScanOp::verify() {
+  if (getInputs().empty() || !llvm::equal(getOperandTypes(), getResultTypes()) ||
+      getDimension() >= ShapeOf(getInputs()[0]).size()) {
+    return emitOpError("needs results like its inputs, and one of their dimensions");
+  }
+  if (failed(VerifyShapes(*this, getInputs(), ShapeOf(getInputs()[0])))) return failure();
+  llvm::SmallVector<mlir::Type> scalars;
+  for (mlir::Value input : getInputs())
+    scalars.push_back(mlir::RankedTensorType::get({}, ElementOf(input)));
+  mlir::Block& body = getBody().front();
+  if (body.empty() || !llvm::equal(body.back().getOperandTypes(), scalars) ||
+      !llvm::equal(body.getArgumentTypes(), llvm::concat<mlir::Type>(scalars, scalars))) {
+    return emitOpError() << "needs a region that combines two of (" << scalars << ")";
   }
   return success();
 }

@@ -24,7 +24,8 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
 
     `c`, `bias` and `inputs` have D's shape, and are usually broadcasts. The epilogue, if there
     is one, works on rank-0 tensors: it takes the sum in the accumulator's type and one element
-    of each input, and gives an element of D. `fast_math` allows TF32.
+    of each input, and gives an element of D. `fast_math` allows TF32, and `exact` forbids
+    Winograd's method.
 
     With `code_bits`, B holds integer codes, and its summed dimensions come last. The other
     attributes and operands are then those of `Encoding` in proto/problem.proto. A parameter has
@@ -36,7 +37,7 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
       Optional<Static>:$offsets, StrAttr:$equation,
       DefaultValuedAttr<F64Attr, "1.0">:$alpha, DefaultValuedAttr<F64Attr, "0.0">:$beta,
       UnitAttr:$fast_math, OptionalAttr<I32Attr>:$code_bits, OptionalAttr<I64Attr>:$group_size,
-      OptionalAttr<TypeAttr>:$rounds_to, UnitAttr:$quantizes_lhs,
+      OptionalAttr<TypeAttr>:$rounds_to, UnitAttr:$quantizes_lhs, UnitAttr:$exact,
       OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$epilogue);
@@ -66,21 +67,23 @@ def AttentionOp : Gemmsmith_Op<"attention", [AttrSizedOperandSegments, IsolatedF
     in the accumulator's type. With `zero_masked_rows`, a row of -inf has probabilities of 0.
 
     `key_limit` is a hint that never changes the result. It is i32, has the scores' shape without
-    the keys, and says that a row's keys from that one on are masked.
+    the keys, and says that a row's keys from that one on are masked. `key_start`, which needs a
+    limit, says the same of the keys before that one.
 
     `key_mask` has the scores' shape, and is a broadcast of a padded function's mask (ir/padding.h)
     along the keys, or of `true_rows`. Where it is false a key does not exist, whatever K and V hold there.
   }];
   let arguments = (ins Static:$query, Static:$key, Static:$value, Optional<Static>:$key_limit,
-      Optional<Static>:$key_mask, Variadic<Static>:$inputs, StrAttr:$equation, StrAttr:$scores,
+      Optional<Static>:$key_start, Optional<Static>:$key_mask, Variadic<Static>:$inputs,
+      StrAttr:$equation, StrAttr:$scores,
       DefaultValuedAttr<F64Attr, "1.0">:$scale, UnitAttr:$zero_masked_rows, UnitAttr:$fast_math,
       OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
     $equation `scores` $scores $query `,` $key `,` $value (`key_limit` `(` $key_limit^ `)`)?
-    (`key_mask` `(` $key_mask^ `)`)? (`inputs` `(` $inputs^ `)`)? attr-dict `:`
-    functional-type(operands, results) (`score` $score^)?
+    (`key_start` `(` $key_start^ `)`)? (`key_mask` `(` $key_mask^ `)`)?
+    (`inputs` `(` $inputs^ `)`)? attr-dict `:` functional-type(operands, results) (`score` $score^)?
   }];
 }
 
@@ -114,10 +117,23 @@ def WindowsOp : Gemmsmith_Op<"windows"> {
   let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
 }
 
+def ScanOp : Gemmsmith_Op<"scan", [IsolatedFromAbove]> {
+  let summary = "A running reduction";
+  let description = [{
+    Along `dimension`, the first element of each result is that of its input, and each later one
+    combines the one before with the input's. The body is like that of a `stablehlo.reduce`.
+  }];
+  let arguments = (ins Variadic<Static>:$inputs, I64Attr:$dimension);
+  let results = (outs Variadic<Static>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type(operands, results) $body";
+}
+
 def FusionOp : Gemmsmith_Op<"fusion", [IsolatedFromAbove]> {
   let summary = "Ops that run as one generated kernel";
   let description = [{
-    The body has one argument for each operand. Operands and results are dense.
+    The body has one argument for each operand. Operands and results are dense. It may instead
+    hold one loop of other fusions, as ir/small_loops.h describes.
 
     `in_place`, if present, has an entry for each result: -1, or the operand that the result
     starts as. The kernel then writes only the elements that change, and that result may share
@@ -152,8 +168,9 @@ def TrueRowsOp : Gemmsmith_Op<"true_rows"> {
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
-def YieldOp : Gemmsmith_Op<"yield", [Terminator, ParentOneOf<["GemmOp", "AttentionOp", "FusionOp"]>]> {
-  let summary = "Ends the region of a gemm, an attention or a fusion";
+def YieldOp : Gemmsmith_Op<"yield",
+    [Terminator, ParentOneOf<["GemmOp", "AttentionOp", "ScanOp", "FusionOp"]>]> {
+  let summary = "Ends the region of a gemm, an attention, a scan or a fusion";
   let arguments = (ins Variadic<Static>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
   let hasVerifier = 0;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
+#include "runtime/axes.h"
 #include "runtime/device.h"
 #include "runtime/element_type.h"
 
@@ -64,13 +65,25 @@ proto::MatrixLayout Dense(ElementType type, int64_t rows, int64_t columns, bool 
 
 // The size and the stride of each dimension.
 std::vector<std::pair<int64_t, int64_t>> DimensionsOf(const Matrices& matrices) {
-  std::vector<std::pair<int64_t, int64_t>> dimensions = {
-      {matrices.rows, matrices.layout.row_stride()},
-      {matrices.columns, matrices.layout.column_stride()}};
+  std::vector<std::pair<int64_t, int64_t>> dimensions;
+  const auto add = [&](const StridedAxes& axes, int64_t size, int64_t stride) {
+    if (axes.empty()) dimensions.emplace_back(size, stride);
+    for (const proto::Axis& axis : axes) dimensions.emplace_back(axis.size(), axis.stride());
+  };
+  add(matrices.layout.row_axes(), matrices.rows, matrices.layout.row_stride());
+  add(matrices.layout.column_axes(), matrices.columns, matrices.layout.column_stride());
   for (int i = 0; i < matrices.layout.batch_strides_size(); ++i) {
     dimensions.emplace_back(matrices.batch[i], matrices.layout.batch_strides(i));
   }
   return dimensions;
+}
+
+bool Span(const StridedAxes& axes, int64_t size, int64_t stride) {
+  for (const proto::Axis& axis : axes) {
+    if (axis.size() < 1 || size % axis.size() != 0) return false;
+    size /= axis.size();
+  }
+  return !axes.empty() && size == 1 && axes.rbegin()->stride() == stride;
 }
 
 absl::Status Validate(const Matrices& matrices) {
@@ -81,7 +94,13 @@ absl::Status Validate(const Matrices& matrices) {
   if (std::ssize(matrices.batch) != matrices.layout.batch_strides_size()) {
     return invalid("needs one stride for each batch dimension");
   }
-  const int64_t alignment = matrices.layout.alignment();
+  const proto::MatrixLayout& layout = matrices.layout;
+  if ((HoldsWindows(layout) || !layout.row_axes().empty()) &&
+      (matrices.name != "A" || !Span(layout.row_axes(), matrices.rows, layout.row_stride()) ||
+       !Span(layout.column_axes(), matrices.columns, layout.column_stride()))) {
+    return invalid("has axes that do not fit it");
+  }
+  const int64_t alignment = layout.alignment();
   if (alignment < 0 || (alignment > 0 && kBufferAlignment % alignment != 0)) {
     return invalid("has an alignment that does not divide 256");
   }
@@ -159,7 +178,8 @@ int64_t Matrices::count() const {
 }
 
 int64_t Matrices::Offset(int64_t matrix, int64_t row, int64_t column) const {
-  int64_t offset = row * layout.row_stride() + column * layout.column_stride();
+  int64_t offset = OffsetAlong(layout.row_axes(), layout.row_stride(), row) +
+                   OffsetAlong(layout.column_axes(), layout.column_stride(), column);
   for (int i = layout.batch_strides_size() - 1; i >= 0; --i) {
     offset += matrix % batch[i] * layout.batch_strides(i);
     matrix /= batch[i];
@@ -218,6 +238,7 @@ std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
     list.Add("K", p.k(), p.keys(), p.key_size(), /*factor=*/true);
     list.Add("V", p.v(), p.keys(), p.value_size(), /*factor=*/true);
     if (p.has_key_limit()) list.Add("key_limit", p.key_limit(), p.queries(), 1);
+    if (p.has_key_start()) list.Add("key_start", p.key_start(), p.queries(), 1);
     list.AddInputs("score", p.score(), p.queries(), p.keys());
     return list.Take();
   }
@@ -336,10 +357,12 @@ std::string NameOf(const proto::Problem& problem) {
   }
   const proto::GemmProblem& p = problem.gemm();
   const std::string sizes = absl::StrFormat("%dx%dx%d", p.m(), p.n(), p.k());
-  return absl::StrCat("gemm ", type, EncodingOf(p), " ", Batched(first.batch, sizes), " ",
-                      Orientation(first), Orientation(operands[1]), p.has_c() ? " +C" : "",
-                      p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "",
-                      PaddingOf(problem));
+  const bool windows = HoldsWindows(p.a());
+  return absl::StrCat(
+      windows ? "convolution " : "gemm ", type, EncodingOf(p), " ", Batched(first.batch, sizes),
+      windows ? "" : absl::StrCat(" ", Orientation(first), Orientation(operands[1])),
+      p.has_c() ? " +C" : "", p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "",
+      PaddingOf(problem));
 }
 
 }  // namespace gemmsmith

@@ -11,6 +11,7 @@
 #include "ir/padding.h"
 #include "ir/types.h"
 #include "mlir/IR/IRMapping.h"
+#include "runtime/axes.h"
 #include "runtime/device.h"
 
 namespace gemmsmith {
@@ -45,18 +46,12 @@ class Tensors {
 
   int64_t Size(const Labels& run) const { return sizes_.Product(run); }
 
+  // From now on the first tensor's strides need not continue along a run.
+  void ReadFirstAsWindows() { first_ = 1; }
+
   // Splits `labels`, outermost first, wherever some tensor's strides do not continue.
   std::vector<Labels> Runs(const Labels& labels) const {
-    std::vector<Labels> runs;
-    for (char label : labels) {
-      if (sizes_.Of(label) == 1) continue;
-      const bool continues = !runs.empty() && llvm::all_of(llvm::seq(views_.size()), [&](size_t i) {
-        return Stride(i, runs.back().back()) == Stride(i, label) * sizes_.Of(label);
-      });
-      if (!continues) runs.emplace_back();
-      runs.back() += label;
-    }
-    return runs;
+    return Runs(labels, first_, views_.size());
   }
 
   // The longest run of `labels`, or the last if that gives the result a unit stride.
@@ -68,10 +63,10 @@ class Tensors {
     return best;
   }
 
-  // All of `labels` as one run, in whichever order allows that.
-  absl::StatusOr<Labels> OneRun(Labels labels) const {
+  // All of `labels` as one run, in the order in which they lie in the tensors from `ordered_by` on.
+  absl::StatusOr<Labels> OneRun(Labels labels, size_t ordered_by = 0) const {
     const auto strides = [&](char label) {
-      return llvm::map_to_vector(llvm::seq(views_.size()),
+      return llvm::map_to_vector(llvm::seq(ordered_by, views_.size()),
                                  [&](size_t i) { return Stride(i, label); });
     };
     llvm::stable_sort(labels, [&](char a, char b) { return strides(b) < strides(a); });
@@ -84,7 +79,7 @@ class Tensors {
 
   template <typename Message>
   void SetBatch(const Labels& labels, Message& problem) {
-    batch_ = Runs(labels);
+    batch_ = Runs(labels, 0, views_.size());
     for (const Labels& run : batch_) problem.add_batch(Size(run));
     // The items of a batch are handed out in runs of one length.
     DescribeLimits(labels, *problem.mutable_batch_limits(), /*takes_length=*/false);
@@ -112,6 +107,10 @@ class Tensors {
     layout->set_column_stride(columns.empty() ? 1 : Stride(i, columns.back()));
     layout->set_row_stride(rows.empty() ? Size(columns) * layout->column_stride()
                                         : Stride(i, rows.back()));
+    if (i < first_) {
+      DescribeAxes(rows, layout->row_stride(), *layout->mutable_row_axes());
+      DescribeAxes(columns, layout->column_stride(), *layout->mutable_column_axes());
+    }
     const int64_t bytes = (view.offset * ByteWidth(layout->type())) | kBufferAlignment;
     layout->set_alignment(bytes & -bytes);
     layout->set_constant(stages_.Of(view.base) < stages_.Enclosing(op_));
@@ -129,6 +128,30 @@ class Tensors {
   std::vector<View> Operands() const { return {views_.begin(), views_.end() - 1}; }
 
  private:
+  // For the tensors from `first` to `end` - 1.
+  std::vector<Labels> Runs(const Labels& labels, size_t first, size_t end) const {
+    std::vector<Labels> runs;
+    for (char label : labels) {
+      if (sizes_.Of(label) == 1) continue;
+      const bool continues = !runs.empty() && llvm::all_of(llvm::seq(first, end), [&](size_t i) {
+        return Stride(i, runs.back().back()) == Stride(i, label) * sizes_.Of(label);
+      });
+      if (!continues) runs.emplace_back();
+      runs.back() += label;
+    }
+    return runs;
+  }
+
+  void DescribeAxes(const Labels& labels, int64_t stride, StridedAxes& axes) const {
+    std::vector<Labels> runs = Runs(labels, 0, 1);
+    if (runs.empty()) runs.emplace_back();
+    for (const Labels& run : runs) {
+      proto::Axis& axis = *axes.Add();
+      axis.set_size(Size(run));
+      axis.set_stride(run.empty() ? stride : Stride(0, run.back()));
+    }
+  }
+
   int64_t Stride(size_t tensor, char label) const {
     const size_t position = labels_[tensor].find(label);
     return position == Labels::npos ? 0 : views_[tensor].strides[position];
@@ -158,6 +181,7 @@ class Tensors {
   std::vector<View> views_;
   std::vector<Labels> labels_;
   std::vector<Labels> batch_;
+  size_t first_ = 0;  // The first tensor that is a plain matrix.
   size_t next_ = 0;
 };
 
@@ -180,10 +204,11 @@ void DescribeEncoding(GemmOp op, proto::Encoding& encoding,
   if (op.getOffsets()) describe_next(encoding.mutable_offsets());
 }
 
-absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
+// If it `gathers`, A has axes.
+absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathers) {
   const Equation equation = Equation::Parse(op.getEquation());
   const bool has_codes = ElementOf(op.getRhs()).isInteger();
-  const int first = !has_codes && WritesTransposed(op, equation) ? 1 : 0;
+  const int first = !has_codes && !gathers && WritesTransposed(op, equation) ? 1 : 0;
   const Labels& a = equation.operands[first];
   const Labels& b = equation.operands[1 - first];
   const Labels& d = equation.result;
@@ -195,9 +220,12 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   for (mlir::Value value : op.getAddends()) GS_RETURN_IF_ERROR(tensors.Add(value, d));
   GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), d));
 
+  const Labels summed = Without(b, d);
+  if (gathers) tensors.ReadFirstAsWindows();
   const Labels m = tensors.BestRun(Without(d, b));
   const Labels n = tensors.BestRun(Without(d, a));
-  GS_ASSIGN_OR_RETURN(const Labels k, tensors.OneRun(Without(a, d)));
+  GS_ASSIGN_OR_RETURN(const Labels k,
+                      tensors.OneRun(Without(a, d), /*ordered_by=*/gathers && has_codes ? 1 : 0));
   DescribedProblem described{.operands = tensors.Operands()};
   proto::GemmProblem& problem = *described.problem.mutable_gemm();
   tensors.SetLimits(ByLetter(ReadLimits(op), op, d));
@@ -207,12 +235,13 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   problem.set_k(tensors.Size(k));
   problem.set_alpha(op.getAlpha().convertToDouble());
   problem.set_allow_tf32(op.getFastMath());
+  problem.set_exact(gathers && op.getExact());
   tensors.DescribeLimits(m, *problem.mutable_row_limits());
   tensors.DescribeLimits(n, *problem.mutable_column_limits());
   tensors.DescribeNext(m, k, problem.mutable_a());
   tensors.DescribeNext(k, n, problem.mutable_b());
   if (op.getCodeBits()) {
-    if (tensors.Runs(Without(b, d)).size() > 1)
+    if (tensors.Runs(summed).size() > 1)
       return absl::FailedPreconditionError("the groups do not lie in order along K");
     DescribeEncoding(op, *problem.mutable_encoding(),
                      [&](proto::MatrixLayout* layout) { tensors.DescribeNext(groups, n, layout); });
@@ -231,6 +260,18 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors) {
   }
   tensors.DescribeNext(m, n, problem.mutable_d());
   return described;
+}
+
+// Windows are a plain matrix where their strides allow, unless that leaves it few rows.
+absl::StatusOr<DescribedProblem> Describe(GemmOp op, const Tensors& tensors) {
+  absl::StatusOr<DescribedProblem> plain = Describe(op, tensors, /*gathers=*/false);
+  if (!IsViewOfWindows(op.getLhs())) return plain;
+  absl::StatusOr<DescribedProblem> gathered = Describe(op, tensors, /*gathers=*/true);
+  if (!plain.ok() || !gathered.ok()) return plain.ok() ? plain : gathered;
+  const proto::GemmProblem& one = plain->problem.gemm();
+  const proto::GemmProblem& other = gathered->problem.gemm();
+  const int64_t rows = one.m() * one.n() / other.n();
+  return rows < std::min(other.m(), kEfficientExtent) ? gathered : plain;
 }
 
 // Adds the sequence that ragged keys belong to, if any, to `on_result`.
@@ -258,7 +299,9 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   const Labels& o = equation.result;
   const Labels scores = op.getScores().str();
   for (int i = 0; i < 3; ++i) GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(i), qkv[i]));
-  if (op.getKeyLimit()) GS_RETURN_IF_ERROR(tensors.Add(op.getKeyLimit(), Intersect(scores, o)));
+  for (mlir::Value limit : {mlir::Value(op.getKeyLimit()), mlir::Value(op.getKeyStart())}) {
+    if (limit) GS_RETURN_IF_ERROR(tensors.Add(limit, Intersect(scores, o)));
+  }
   for (mlir::Value input : op.getInputs()) GS_RETURN_IF_ERROR(tensors.Add(input, scores));
   GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), o));
 
@@ -283,6 +326,7 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   tensors.DescribeNext(keys, summed, problem.mutable_k());
   tensors.DescribeNext(keys, features, problem.mutable_v());
   if (op.getKeyLimit()) tensors.DescribeNext(queries, "", problem.mutable_key_limit());
+  if (op.getKeyStart()) tensors.DescribeNext(queries, "", problem.mutable_key_start());
   if (!op.getScore().empty()) tensors.DescribeFunction(queries, keys, problem.mutable_score());
   tensors.DescribeNext(queries, features, problem.mutable_o());
   return described;

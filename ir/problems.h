@@ -13,6 +13,10 @@
 
 namespace gemmsmith {
 
+// Strides can cut a matrix into a batch of smaller ones. Down to this many rows or columns, those
+// run about as fast, and faster than a copy and one large product.
+inline constexpr int64_t kEfficientExtent = 64;
+
 struct DescribedProblem {
   proto::Problem problem;
   // In the problem's order, which swaps A and B if that gives D a unit column stride. Only `base`
@@ -26,7 +30,8 @@ bool IsTunable(mlir::Operation* op);
 double FlopsOf(mlir::Operation* op);
 
 // Dimensions that share a stride merge into M, N and K, and the other free ones become batch
-// dimensions. Fails if an operand is no view, or if the summed dimensions do not merge.
+// dimensions. Fails if an operand is no view, or if the summed dimensions do not merge. Those of a
+// gemm's left operand need not, if it is a view of windows.
 absl::StatusOr<DescribedProblem> DescribeProblem(mlir::Operation* op, StageAnalysis& stages);
 
 }  // namespace gemmsmith

@@ -12,6 +12,7 @@ namespace gemmsmith {
 namespace {
 
 constexpr llvm::StringLiteral kStageAttribute = "gemmsmith.stage";
+constexpr llvm::StringLiteral kPinnedAttribute = "gemmsmith.pinned";
 
 // A 2048 x 2048 f32 mask is worth keeping, and so is a projection for each of 16 layers.
 constexpr int64_t kBytesAlwaysKept = int64_t{64} << 20;
@@ -38,6 +39,11 @@ void DelayToStage(mlir::Operation* op, Stage stage) {
   op->setAttr(
       kStageAttribute,
       mlir::StringAttr::get(op->getContext(), stage == proto::CALL_STAGE ? "call" : "context"));
+}
+
+void PinToStage(mlir::Operation* op, Stage stage) {
+  if (stage != proto::WEIGHT_STAGE) DelayToStage(op, stage);
+  op->setAttr(kPinnedAttribute, mlir::UnitAttr::get(op->getContext()));
 }
 
 Stage ArgumentStage(mlir::func::FuncOp function, unsigned index) {
@@ -90,7 +96,8 @@ Stage StageAnalysis::Of(mlir::Operation* op) {
     mlir::Operation* next = pending.back();
     const size_t depth = pending.size();
     if (!stages_.contains(next)) {
-      Stage stage = ExpandsGreatly(next) ? proto::CALL_STAGE : SlowestAllowed(next);
+      const bool too_large = !next->hasAttr(kPinnedAttribute) && ExpandsGreatly(next);
+      Stage stage = too_large ? proto::CALL_STAGE : SlowestAllowed(next);
       for (mlir::Value input : InputsOf(next)) {
         mlir::Operation* producer = input.getDefiningOp();
         if (producer == nullptr) {

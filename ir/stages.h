@@ -16,6 +16,10 @@ void SetArgumentStage(mlir::func::FuncOp function, unsigned index, Stage stage);
 // Keeps an op, and the fusion that it joins, from running in a slower stage than this one.
 void DelayToStage(mlir::Operation* op, Stage stage);
 
+// For an op whose result only a reduction in this stage reads, and so is never stored: it runs
+// there whatever its size.
+void PinToStage(mlir::Operation* op, Stage stage);
+
 // The op's operands, and the outer values that its regions use.
 llvm::SmallVector<mlir::Value> InputsOf(mlir::Operation* op);
 

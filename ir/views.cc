@@ -109,6 +109,29 @@ std::optional<View> ResolveView(mlir::Value value) {
   return view;
 }
 
+bool IsViewOfWindows(mlir::Value value) {
+  for (mlir::Operation* op = value.getDefiningOp(); IsViewOp(op);
+       op = op->getOperand(0).getDefiningOp()) {
+    if (mlir::isa<WindowsOp>(op)) return ResolveView(value).has_value();
+  }
+  return false;
+}
+
+llvm::SmallVector<mlir::OpOperand*> ReadersOf(mlir::Value value) {
+  llvm::SmallVector<mlir::OpOperand*> readers;
+  llvm::SmallVector<mlir::Value> pending = {value};
+  while (!pending.empty()) {
+    for (mlir::OpOperand& use : pending.pop_back_val().getUses()) {
+      if (IsViewOp(use.getOwner())) {
+        pending.push_back(use.getOwner()->getResult(0));
+      } else {
+        readers.push_back(&use);
+      }
+    }
+  }
+  return readers;
+}
+
 mlir::Value ViewBase(mlir::Value value) {
   while (IsViewOp(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
   return value;

@@ -37,6 +37,12 @@ std::optional<View> ApplyViewOp(mlir::Operation* op, const View& input);
 // placed, this always succeeds.
 std::optional<View> ResolveView(mlir::Value value);
 
+// Whether `value` is a strided view of sliding windows.
+bool IsViewOfWindows(mlir::Value value);
+
+// The uses of `value` and of its views, by ops that are not views.
+llvm::SmallVector<mlir::OpOperand*> ReadersOf(mlir::Value value);
+
 // The first value behind `value` that is not a view.
 mlir::Value ViewBase(mlir::Value value);
 

@@ -52,6 +52,11 @@ class Backend : public Target {
   // One short line for people, such as "generated 6x16 kc=256 packed B".
   virtual std::string Summarize(const proto::Algorithm& algorithm) const = 0;
 
+  // Those of the description's libraries that the algorithm's timings rest on.
+  virtual std::vector<std::string> VersionsOf(const proto::Algorithm& /*algorithm*/) const {
+    return {description().libraries().begin(), description().libraries().end()};
+  }
+
   // Compiles the algorithm, and loads it on the device, which must be present.
   absl::StatusOr<LoadedRoutine> Load(const proto::Problem& problem,
                                      const proto::Algorithm& algorithm) const;

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/Pass.h"
 #include "passes/quantize_options.h"
+#include "passes/rewrite_forms.h"
 #include "passes/target.h"
 
 namespace gemmsmith {
@@ -18,10 +19,14 @@ struct PassEnvironment {
   bool fast_math = false;
   bool explain = false;
   QuantizeOptions quantize = {};
+  RewriteRacer race = nullptr;  // Null if nothing may be timed.
 
   // Under `explain`, says what `pass` did at `location`, or why it held back, as a remark.
   void Explain(llvm::StringRef pass, mlir::Location location, const llvm::Twine& text) const;
 };
+
+// Such as "model.mlir:3:8", for logs.
+std::string PlaceOf(mlir::Operation* op);
 
 // A pass over each of the module's functions. `name` is a literal, such as "fuse-baddbmm".
 std::unique_ptr<mlir::Pass> CreateFunctionPass(

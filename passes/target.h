@@ -18,6 +18,10 @@ struct Capabilities {
   bool any_epilogue = false;
   // Products and kernels take true sizes as they run, and leave out the padding beyond them.
   bool skips_padding = false;
+  // A GEMM gathers a convolution's windows as it goes. Otherwise they are stored first.
+  bool gathers_windows = false;
+  // A loop with a small body runs inside one kernel.
+  bool loops_in_kernels = false;
 };
 
 class Target {

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import worker
-from benchmarks.engines import Array, Call
+from benchmarks.engines import Array, Call, forget_caches
 from benchmarks.serving.jobs import JOBS, Job, Request, answer, comparable, model_class
 
 Answer = Callable[[Request], Any]
@@ -44,7 +44,7 @@ def _gemmsmith(job: Job, folder: Path, threads: int) -> Load:
 
     import gemmsmith
 
-    os.environ.pop("GEMMSMITH_CACHE_DIR", None)
+    forget_caches()
     torch.set_num_threads(threads)
     # transformers imports a model's code when it is first named.
     model_class(job)._model_mapping[type(AutoConfig.from_pretrained(job.model))]

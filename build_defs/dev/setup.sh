@@ -10,7 +10,7 @@ BUILD_PACKAGES=(
   libprotobuf-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
   nlohmann-json3-dev protobuf-compiler python3 xz-utils zlib1g-dev
 )
-TEST_PACKAGES=(cmake make pkg-config)
+TEST_PACKAGES=(cmake make pkg-config qemu-user)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git shellcheck)
 
 note() { echo "dev: $*" >&2; }

@@ -54,6 +54,10 @@ class AlgorithmFamily {
                                                   KernelSources& kernels) const = 0;
 
   virtual std::string Summarize(const proto::Algorithm& algorithm) const = 0;
+
+  // The kernels and libraries that its timings rest on, each with its version. A cached choice
+  // outlives an upgrade that keeps these. If empty, it rests on all that the target names.
+  virtual std::vector<std::string> Versions() const { return {}; }
 };
 
 // For Plan to return.

@@ -78,6 +78,19 @@ const AlgorithmFamily* CodegenBackend::FamilyOf(const proto::Algorithm& algorith
   return found == families_.end() ? nullptr : found->get();
 }
 
+void CodegenBackend::AddFamily(std::unique_ptr<AlgorithmFamily> family) {
+  for (const std::string& version : family->Versions()) {
+    if (!llvm::is_contained(description_.libraries(), version)) description_.add_libraries(version);
+  }
+  families_.push_back(std::move(family));
+}
+
+std::vector<std::string> CodegenBackend::VersionsOf(const proto::Algorithm& algorithm) const {
+  const AlgorithmFamily* family = FamilyOf(algorithm);
+  return family == nullptr || family->Versions().empty() ? Backend::VersionsOf(algorithm)
+                                                         : family->Versions();
+}
+
 std::string CodegenBackend::Summarize(const proto::Algorithm& algorithm) const {
   const AlgorithmFamily* family = FamilyOf(algorithm);
   return family == nullptr ? "an unknown algorithm" : family->Summarize(algorithm);

@@ -36,11 +36,10 @@ class CodegenBackend : public Backend {
   absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,
                                           const proto::Algorithm& algorithm) const final;
   std::string Summarize(const proto::Algorithm& algorithm) const final;
+  std::vector<std::string> VersionsOf(const proto::Algorithm& algorithm) const final;
 
   // Only before any other use.
-  void AddFamily(std::unique_ptr<AlgorithmFamily> family) {
-    families_.push_back(std::move(family));
-  }
+  void AddFamily(std::unique_ptr<AlgorithmFamily> family);
 
   // For one program's fusions.
   virtual std::unique_ptr<KernelGenerator> CreateKernelGenerator() const = 0;

@@ -325,6 +325,25 @@ void Emitter::EmitSerialReduction(const Reduction& reduction) {
   for (auto [result, value] : llvm::zip(reduction.results, total.Get())) Provide(result, value);
 }
 
+void Emitter::EmitScan(const Nest& nest) {
+  const Reduction& running = *nest.running;
+  std::optional<Cells> total;
+  const auto step = [&](Val position) {
+    const Scope scope(*this);
+    Bind(nest.columns[0], position);
+    const Vals next = Emit(running.inputs);
+    if (total) {
+      total->Set(Combine(running, total->Get(), next));
+    } else {
+      total.emplace(next, LanesOf(running.results[0]->variables));
+    }
+    for (auto [result, value] : llvm::zip(running.results, total->Get())) Provide(result, value);
+    EmitStores(nest.stores);
+  };
+  step(0);
+  code_.For(1, nest.columns[0]->extent, 1, step);
+}
+
 void Emitter::ForEachPoint(llvm::ArrayRef<const Node*> variables, llvm::function_ref<void()> body) {
   if (variables.empty()) return body();
   code_.For(0, variables[0]->extent, 1, [&](Val i) {

@@ -76,6 +76,9 @@ class Emitter {
   // Computes all the values, and then stores them. `guard` must be the same in all lanes.
   void EmitStores(llvm::ArrayRef<Store> stores, const Node* guard = nullptr);
 
+  // For one row of a nest with a `running` reduction.
+  void EmitScan(const Nest& nest);
+
   // Applies the reduction's combining function to scalars or vectors.
   Vals Combine(const Reduction& reduction, llvm::ArrayRef<Val> left, llvm::ArrayRef<Val> right);
 

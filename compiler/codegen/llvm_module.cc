@@ -17,9 +17,9 @@ namespace gemmsmith {
 namespace {
 
 // Generated code is vectorised and unrolled already, so LLVM's costly loop passes would add
-// nothing.
+// nothing. The second sroa finds the stack's values whose indices have become constants.
 constexpr char kCleanUp[] =
-    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+    "function(sroa,early-cse,sroa,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
 }  // namespace
 

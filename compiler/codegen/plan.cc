@@ -207,7 +207,7 @@ class Planner {
   }
 
   static bool IsWholeKernel(mlir::Operation* op) {
-    return Updates(op) || mlir::isa_and_nonnull<stablehlo::SortOp, stablehlo::TopKOp>(op);
+    return Updates(op) || mlir::isa_and_nonnull<stablehlo::SortOp, stablehlo::TopKOp, ScanOp>(op);
   }
 
   absl::Status CheckInPlace(int result) {
@@ -305,6 +305,10 @@ class Planner {
                  [&](Draft& draft) { FillScatter(draft, scatter); });
     }
     const mlir::Value input = op->getOperand(0);
+    if (auto scan = mlir::dyn_cast<ScanOp>(op)) {
+      return Add(CountOf(input) / ShapeOf(input)[scan.getDimension()],
+                 [&](Draft& draft) { FillScan(draft, scan); });
+    }
     auto sort = mlir::dyn_cast<stablehlo::SortOp>(op);
     const int64_t rank = RankOf(input);
     const int64_t dimension = ((sort ? sort.getDimension() : -1) + rank) % rank;
@@ -383,6 +387,28 @@ class Planner {
     for (auto [result, value] : llvm::zip(op.getResults(), values)) {
       AddStores(nest, result, target, value);
     }
+  }
+
+  void FillScan(Draft& draft, ScanOp op) {
+    Nest& nest = draft.nest;
+    const llvm::ArrayRef<int64_t> shape = ShapeOf(op.getResult(0));
+    llvm::SmallVector<int64_t> others(shape);
+    nest.columns = {nest.graph->NewVariable(std::exchange(others[op.getDimension()], 1))};
+    Coordinates at = draft.builder.Unflatten(draft.row, others);
+    at[op.getDimension()] = Index::Of(nest.columns[0]);
+    Reduction running = {.variables = nest.columns};
+    for (mlir::Value input : op.getInputs()) {
+      running.inputs.push_back(draft.builder.At(input, at));
+      running.left.push_back(nest.graph->NewArgument(ElementOf(input)));
+      running.right.push_back(nest.graph->NewArgument(ElementOf(input)));
+    }
+    running.initial = running.inputs;  // So the results depend on the column.
+    running.combined = draft.builder.Apply(
+        op.getBody(),
+        llvm::to_vector(llvm::concat<const Node* const>(running.left, running.right)));
+    nest.running = nest.graph->Add(std::move(running));
+    for (auto [result, value] : llvm::zip(op.getResults(), nest.running->results))
+      AddStores(nest, result, Flatten(at, shape), value);
   }
 
   void FillOrdering(Draft& draft, mlir::Operation* op, int64_t dimension) {

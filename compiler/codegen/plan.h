@@ -49,7 +49,7 @@ struct Nest {
   Nodes rows;
 
   // Where the results are `all_rows` equal parts in a row, the number of the part that a point of
-  // `rows` writes. Empty for an update, a sort or a top-k.
+  // `rows` writes. Empty for an update, a scan, a sort or a top-k.
   std::optional<Index> row;
   int64_t all_rows = 1;
 
@@ -70,6 +70,10 @@ struct Nest {
   VariableSet ordered = 0;
 
   std::optional<Ordering> ordering;
+
+  // For a scan. Its one variable is the only column, and at each of its points the stores take the
+  // results so far.
+  const Reduction* running = nullptr;
 
   // Every node that the nest needs: those of its stores, the guard, and so on.
   Nodes Roots() const;

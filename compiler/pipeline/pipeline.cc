@@ -15,6 +15,8 @@
 #include "passes/fusion/fuse_loops.h"
 #include "passes/layout/contiguous.h"
 #include "passes/legalize/legalize.h"
+#include "passes/loops/fuse_small_loops.h"
+#include "passes/loops/unroll_layers.h"
 #include "passes/normalise/normalise.h"
 #include "passes/padding/skip_padding.h"
 #include "passes/pick_rows.h"
@@ -53,6 +55,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
     FormGemms(function, settings.fast_math);
     Normalise(function);
   });
+  add(kUnrollLayers, kOptional, UnrollLayers);
   add("share-beams", kOptional, ShareBeams);
   // Before an addend that changes on each trip can tie a projection to its loop.
   add(kFoldKvProjections, kOptional, HoistProjections);
@@ -70,6 +73,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   if (environment.target != nullptr && !environment.target->capabilities().fused_attention) {
     add("fuse-baddbmm", kOptional, FuseBaddbmm);
   }
+  add(kFuseSmallLoops, kOptional, ExpandGemmsOfSmallLoops);
   add(kEncodeWeights, /*optional=*/environment.quantize.bits == 0, EncodeWeights);
   add(kFormIntegerGemms, kOptional, FormIntegerGemms);
   add("skip-padding", kOptional, FindTrueRows);
@@ -81,6 +85,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   add("drop-contiguous", kOptional, DropContiguous);
   steps.push_back({"fuse-loops", kRequired, CreateFuseLoopsPass(environment)});
   add("skip-padding", kOptional, SkipPadding);
+  add(kFuseSmallLoops, kOptional, FuseSmallLoops);
   steps.push_back({"gemm-algorithm-picker", kOptional, std::move(picker)});
   return steps;
 }

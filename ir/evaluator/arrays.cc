@@ -270,6 +270,18 @@ void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, Dime
   }
 }
 
+void Scan(const ScalarFunction& combine, Tensors inputs, int64_t dimension, Tensors results) {
+  const Layout rows = Layout::Of(inputs[0]).Omit(dimension);
+  const Layout row = Layout::Of(inputs[0]).Pick(dimension);
+  Accumulators values(combine, inputs);
+  for (Cursor first(rows); first; ++first) {
+    for (Cursor at(row); at; ++at) {
+      at.index()[0] == 0 ? values.Start(inputs, *first) : values.Add(*first + *at);
+      values.Finish(results, *first + *at);
+    }
+  }
+}
+
 void ReduceWindow(const ScalarFunction& combine, Tensors inputs, Tensors initial, Window window,
                   Tensors results) {
   const Layout from = Layout::Of(inputs[0]);

@@ -96,6 +96,8 @@ void Reduce(const ScalarFunction& combine, Tensors inputs, Tensors initial, Dime
 void ReduceWindow(const ScalarFunction& combine, Tensors inputs, Tensors initial, Window window,
                   Tensors results);
 
+void Scan(const ScalarFunction& combine, Tensors inputs, int64_t dimension, Tensors results);
+
 // Stable, and safe with any comparator.
 void Sort(const ScalarFunction& less, Tensors inputs, int64_t dimension, Tensors results);
 void TopK(const Tensor& input, const Tensor& values, const Tensor& indices);

@@ -52,7 +52,7 @@ class Computation {
               hlo::DotGeneralOp, hlo::DynamicSliceOp, hlo::DynamicUpdateSliceOp, hlo::GatherOp,
               hlo::IotaOp, hlo::PadOp, hlo::ReduceOp, hlo::ReduceWindowOp, hlo::ReshapeOp,
               hlo::ReverseOp, hlo::ScatterOp, hlo::SliceOp, hlo::SortOp, hlo::TopKOp,
-              hlo::TransposeOp, AttentionOp, ContiguousOp, EighOp, GemmOp, WindowsOp>(
+              hlo::TransposeOp, AttentionOp, ContiguousOp, EighOp, GemmOp, ScanOp, WindowsOp>(
             [&](auto typed) { this->Run(typed); })
         .Default([&](Operation*) { status_ = CannotEvaluate(op); });
     GS_RETURN_IF_ERROR(status_);
@@ -215,6 +215,8 @@ class Computation {
       ReduceWindow(combine, First(), Last(), op.getWindow(), out_);
     });
   }
+
+  void Run(ScanOp op) { Scan(region_, in_, static_cast<int64_t>(op.getDimension()), out_); }
 
   void Run(hlo::SortOp op) {
     const int64_t rank = RankOf(op.getResult(0));

@@ -32,7 +32,8 @@ void FindAttention(mlir::func::FuncOp function, const PassEnvironment& environme
 // Turns each site that has no obstacle into an attention op.
 void FuseAttention(mlir::func::FuncOp function, const PassEnvironment& environment);
 
-// On the CPU, tells each attention op which keys it may skip. On CUDA, decomposes it.
+// Where attention runs as one op, has it compute its masks and tells it which keys it may skip.
+// Elsewhere, decomposes it.
 void FitAttentionToDevice(mlir::func::FuncOp function, const PassEnvironment& environment);
 
 // Replaces the op by a gemm, a softmax and a gemm; or, if the scores would be large, by smaller

@@ -30,8 +30,8 @@ Value SplitIntoChunks(AttentionOp attention, char label, int64_t length, GraphBu
                            limit);
     };
     llvm::SmallVector<Value> operands = {cut(tensors.query), cut(tensors.key), cut(tensors.value)};
-    if (attention.getKeyLimit()) {
-      operands.push_back(cut({attention.getKeyLimit(), Without(tensors.scores, tensors.keys())}));
+    for (Value limit : {Value(attention.getKeyLimit()), Value(attention.getKeyStart())}) {
+      if (limit) operands.push_back(cut({limit, Without(tensors.scores, tensors.keys())}));
     }
     if (attention.getKeyMask()) operands.push_back(cut({attention.getKeyMask(), tensors.scores}));
     for (Value input : attention.getInputs()) operands.push_back(cut({input, tensors.scores}));

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "passes/attention/attention.h"
+#include "passes/attention/inline_masks.h"
 #include "passes/attention/key_limit.h"
 #include "passes/attention/site.h"
 #include "passes/rewriting/scalar_function.h"
@@ -101,7 +102,7 @@ class Fuser {
         parts_.key_mask.value ? builder_.Arrange(parts_.key_mask, scores_, sizes_) : Value();
     auto attention = builder_.Create<AttentionOp>(
         mlir::RankedTensorType::get(ShapeOf(parts_.output.value), element), factors[0], factors[1],
-        factors[2], /*key_limit=*/Value(), key_mask, mlir::ValueRange(),
+        factors[2], /*key_limit=*/Value(), /*key_start=*/Value(), key_mask, mlir::ValueRange(),
         builder_.getStringAttr(equation.ToString()), builder_.getStringAttr(scores_),
         parts_.product.getAlphaAttr(), /*zero_masked_rows=*/mlir::UnitAttr(),
         /*fast_math=*/mlir::UnitAttr(), mlir::StringAttr());
@@ -269,9 +270,10 @@ void FitAttentionToDevice(mlir::func::FuncOp function, const PassEnvironment& en
   rewriter.Sweep([&](Operation* op) {
     auto attention = mlir::dyn_cast<AttentionOp>(op);
     if (!attention) return false;
-    return environment.target->capabilities().fused_attention
-               ? AddKeyLimit(attention, rewriter)
-               : DecomposeAttention(attention, rewriter);
+    if (!environment.target->capabilities().fused_attention)
+      return DecomposeAttention(attention, rewriter);
+    const bool inlined = InlineMasks(attention, rewriter);
+    return AddKeyLimit(attention, rewriter) || inlined;
   });
 }
 

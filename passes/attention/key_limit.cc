@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "passes/attention/attention.h"
+#include "passes/attention/inline_masks.h"
 #include "passes/rewriting/match.h"
 #include "passes/rewriting/scalar_function.h"
 
@@ -15,8 +15,8 @@ using enum Elementwise;
 
 constexpr int64_t kFewestKeys = 128;
 constexpr int64_t kFewestQueries = 16;
-// A mask that changes with each call is worth reading twice only if this many scores share each
-// of its elements.
+// A stored mask that changes with each call is worth reading twice only if this many scores share
+// each of its elements.
 constexpr int64_t kLeastSharing = 8;
 // Beside a key whose score the function keeps above the first, one that it puts below the second
 // has a probability of exactly 0.
@@ -56,7 +56,7 @@ Labels MaskedLetters(AttentionOp attention) {
   return Has(used, keys[0]) ? Intersect(tensors.scores, used) : Labels();
 }
 
-Labeled KeyEnds(AttentionOp attention, GraphBuilder& builder) {
+KeyRange KeptKeys(AttentionOp attention, GraphBuilder& builder) {
   const AttentionTensors tensors(attention);
   const LabelSizes sizes = tensors.sizes();
   const Labels keys = tensors.keys();
@@ -74,38 +74,56 @@ Labeled KeyEnds(AttentionOp attention, GraphBuilder& builder) {
   const auto compare = [&](stablehlo::ComparisonDirection direction, double bound) -> Value {
     return builder.Create<stablehlo::CompareOp>(scores, builder.Splat(reals, bound), direction);
   };
-  const auto indices = mlir::RankedTensorType::get(sizes.Shape(all), builder.getI32Type());
-  const Value index = builder.Create<stablehlo::IotaOp>(indices, std::ssize(rows));
-  const Value ends =
-      builder.Apply(kSelect, {compare(stablehlo::ComparisonDirection::LE, kMaskedBelow),
-                              builder.Splat(indices, 0.0),
-                              builder.Apply(kAdd, {index, builder.Splat(indices, 1.0)})});
-  const Value end = builder.Reduce({ends, all}, keys, kMaximum).value;
+  const Value is_masked = compare(stablehlo::ComparisonDirection::LE, kMaskedBelow);
   const Value keeps_any =
       builder.Reduce({compare(stablehlo::ComparisonDirection::GT, kKeptAbove), all}, keys, kOr)
           .value;
-  const Value limit = builder.Apply(
-      kSelect,
-      {keeps_any, end, builder.Splat(TypeOf(end), static_cast<double>(sizes.Product(keys)))});
-  return {limit, rows};
+  const auto count = static_cast<double>(sizes.Product(keys));
+  // The most that a row's unmasked keys have of `distances`, or all the keys if it keeps none.
+  const auto reach = [&](Value distances) {
+    const Value kept =
+        builder.Apply(kSelect, {is_masked, builder.Splat(TypeOf(distances), 0.0), distances});
+    const Value most = builder.Reduce({kept, all}, keys, kMaximum).value;
+    return builder.Apply(kSelect, {keeps_any, most, builder.Splat(TypeOf(most), count)});
+  };
+  const auto indices = mlir::RankedTensorType::get(sizes.Shape(all), builder.getI32Type());
+  const Value index = builder.Create<stablehlo::IotaOp>(indices, std::ssize(rows));
+  const Value end = reach(builder.Apply(kAdd, {index, builder.Splat(indices, 1.0)}));
+  const Value from_end = reach(builder.Apply(kSubtract, {builder.Splat(indices, count), index}));
+  const Value start = builder.Apply(kSubtract, {builder.Splat(TypeOf(end), count), from_end});
+  // Made from both, so that one kernel computes both.
+  return {builder.Apply(kMinimum, {start, end}), end, rows};
 }
 
 bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter) {
   const AttentionTensors tensors(attention);
   const LabelSizes sizes = tensors.sizes();
   const Labels masked = MaskedLetters(attention);
-  const bool known_ahead = llvm::all_of(attention.getInputs(), [&](Value input) {
-    return rewriter.stages().Of(Peel({input, tensors.scores}).value) <
-           rewriter.stages().Enclosing(attention);
-  });
   if (attention.getKeyLimit() || masked.empty() || sizes.Product(tensors.keys()) < kFewestKeys ||
-      sizes.Product(tensors.queries()) < kFewestQueries ||
-      (!known_ahead && sizes.Product(Without(tensors.scores, masked)) < kLeastSharing)) {
+      sizes.Product(tensors.queries()) < kFewestQueries) {
     return false;
   }
+  Stage stage = proto::WEIGHT_STAGE;
+  bool is_stored = false;
+  for (Value input : attention.getInputs()) {
+    const Labeled source = Peel({input, tensors.scores});
+    stage = std::max(stage, rewriter.stages().Of(source.value));
+    is_stored |= IsMatrixOfScores(source, tensors);
+  }
+  if (is_stored && stage >= rewriter.stages().Enclosing(attention) &&
+      sizes.Product(Without(tensors.scores, masked)) < kLeastSharing) {
+    return false;
+  }
+  Operation* before = attention->getPrevNode();
   GraphBuilder builder = rewriter.Before(attention);
-  attention.getKeyLimitMutable().assign(
-      builder.Arrange(KeyEnds(attention, builder), Without(tensors.scores, tensors.keys()), sizes));
+  const KeyRange range = KeptKeys(attention, builder);
+  if (attention.getKeyMask()) stage = std::max(stage, rewriter.stages().Of(attention.getKeyMask()));
+  for (Operation* op = attention->getPrevNode(); op != before; op = op->getPrevNode()) {
+    if (IsElementwise(op)) PinToStage(op, stage);
+  }
+  const Labels rows = Without(tensors.scores, tensors.keys());
+  attention.getKeyLimitMutable().assign(builder.Arrange({range.end, range.labels}, rows, sizes));
+  attention.getKeyStartMutable().assign(builder.Arrange({range.start, range.labels}, rows, sizes));
   return true;
 }
 

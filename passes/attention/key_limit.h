@@ -11,12 +11,18 @@ namespace gemmsmith {
 // the product is.
 Labels MaskedLetters(AttentionOp attention);
 
-// For an op with such letters: one more than each row's last unmasked key, as i32. A row that keeps
-// no key needs them all.
-Labeled KeyEnds(AttentionOp attention, GraphBuilder& builder);
+// For an op with such letters: each row's first unmasked key, and one more than its last, as i32. A
+// row that keeps no key needs them all.
+struct KeyRange {
+  mlir::Value start;
+  mlir::Value end;
+  Labels labels;
+};
+KeyRange KeptKeys(AttentionOp attention, GraphBuilder& builder);
 
-// Adds ops that compute the op's `key_limit` from its masks, if it is large enough to gain. They
-// run in the masks' stage, so a constant mask is read once. Nothing is assumed of a mask's values.
+// Adds ops that compute the op's `key_start` and `key_limit` from its masks, if it is large enough
+// to gain. They run in the masks' stage, so a constant mask is read once. Nothing is assumed of a
+// mask's values.
 bool AddKeyLimit(AttentionOp attention, Rewriter& rewriter);
 
 }  // namespace gemmsmith

@@ -36,6 +36,7 @@ struct Job {
 
   const TuningSite* site = nullptr;  // The first.
   double cost = 0;                   // To one call of the model.
+  double run_seconds = 0;            // Of its choice, if that has been timed.
   Log log;
   proto::GemmBackendConfig choice;
   bool keeps_record = false;  // Whether the op's record stands, if nothing better is found.
@@ -69,10 +70,14 @@ bool AsksForTuning(const AutotuneOptions& options) {
                                   std::isfinite(options.budget_seconds));
 }
 
-// Empty if there is none.
-std::string CacheFolder(const AutotuneOptions& options) {
-  const char* inherited = std::getenv("GEMMSMITH_CACHE_DIR");
-  return options.cache_dir.empty() && inherited ? inherited : options.cache_dir;
+CacheFolders FoldersOf(const AutotuneOptions& options) {
+  const auto named = [](const std::string& given, const char* variable) -> std::string {
+    const char* inherited = std::getenv(variable);
+    return given.empty() && inherited ? inherited : given;
+  };
+  if (options.deterministic) return {};
+  return {named(options.cache_dir, "GEMMSMITH_CACHE_DIR"),
+          named(options.base_cache_dir, "GEMMSMITH_BASE_CACHE_DIR")};
 }
 
 // The name of the field that holds the algorithm, such as "onednn" or "cublas_lt".
@@ -140,11 +145,10 @@ class Autotuner {
         options_(options),
         scalar_reference_(scalar_reference),
         outcome_(outcome),
-        level_(LevelOf(options)) {
-    if (options.deterministic) return;
-    const std::string folder = CacheFolder(options);
-    if (!folder.empty()) cache_.emplace(folder);
-    if (options.by_buckets && !options.exhaustive) buckets_.emplace(folder);
+        level_(LevelOf(options)),
+        cache_(FoldersOf(options)) {
+    if (options.by_buckets && !options.exhaustive && !options.deterministic)
+      buckets_.emplace(FoldersOf(options));
   }
 
   absl::StatusOr<std::vector<proto::GemmBackendConfig>> Run(std::span<const TuningSite> sites) {
@@ -152,9 +156,13 @@ class Autotuner {
     absl::Status status = Decide();
     warnings_.Flush(options_.warn);
     outcome_.logs.set_version(kLogVersion);
+    outcome_.run_seconds.clear();
+    for (const size_t job : job_of_site) outcome_.run_seconds.push_back(jobs_[job].run_seconds);
+    outcome_.logs.clear_logs();
     for (Job& job : jobs_) *outcome_.logs.add_logs() = std::move(job.log);
     if (!options_.log_file.empty()) status.Update(WriteMessage(options_.log_file, outcome_.logs));
-    outcome_.seconds = stopwatch_.Seconds();
+    outcome_.seconds += stopwatch_.Seconds();
+    outcome_.results = results_.ToProto();
     GS_RETURN_IF_ERROR(status);
 
     std::vector<proto::GemmBackendConfig> choices;
@@ -194,6 +202,7 @@ class Autotuner {
   absl::Status Decide() {
     GS_RETURN_IF_ERROR(ResultSet::CheckReplaceable(options_.dump_results_file));
     GS_RETURN_IF_ERROR(LoadResults());
+    for (const ResultEntry& earlier : outcome_.results.results()) results_.Replace(earlier);
     for (Job& job : jobs_) {
       GS_RETURN_IF_ERROR(TakeRecorded(job));
       if (!job.decided() && !options_.load_results_file.empty()) TakeLoaded(job);
@@ -306,8 +315,8 @@ class Autotuner {
   }
 
   void TakeCached(Job& job, bool report) {
-    if (!cache_ || (options_.exhaustive && level_ > 0 && device_)) return;
-    const absl::StatusOr<ResultEntry> entry = cache_->Find(Query(job));
+    if (options_.exhaustive && level_ > 0 && device_) return;
+    const absl::StatusOr<ResultEntry> entry = cache_.Find(Query(job));
     if (entry.ok()) {
       AdoptEntry(job, *entry, Log::CACHED);
       results_.Replace(*entry);
@@ -499,7 +508,7 @@ class Autotuner {
                     absl::StrCat("the choice is the best of some candidates only, since ",
                                  race.out_of_time ? "--autotune-budget" : "memory", " ran out"));
     } else {
-      absl::Status status = cache_ ? cache_->Store(entry) : absl::OkStatus();
+      absl::Status status = cache_.Store(entry);
       if (buckets_) status.Update(buckets_->StoreWinner(entry));
       ReportStored(log, status);
     }
@@ -516,10 +525,12 @@ class Autotuner {
     Adopt(job, DescribeCandidate(backend_, job.log.problem(), entry.result().algorithm_config()),
           source, entry.autotune_level());
     *job.choice.mutable_libraries() = entry.target().libraries();
+    job.run_seconds = ToSeconds(entry.result().run_time());
     ++outcome_.cache_hits;
   }
 
   void Adopt(Job& job, const Result& result, Log::Source source, int level) {
+    job.run_seconds = ToSeconds(result.run_time());
     job.log.set_source(source);
     job.log.set_autotune_level(level);
     job.log.set_selected_backend(BackendOf(result.algorithm_config()));
@@ -546,7 +557,7 @@ class Autotuner {
   const ScalarReference& scalar_reference_;
   AutotuneOutcome& outcome_;
   int level_;
-  std::optional<ResultCache> cache_;
+  ResultCache cache_;
   std::optional<BucketResults> buckets_;
 
   Stopwatch stopwatch_;
@@ -562,7 +573,6 @@ class Autotuner {
 absl::StatusOr<std::vector<proto::GemmBackendConfig>> Autotune(
     std::span<const TuningSite> sites, const Backend& backend, const AutotuneOptions& options,
     const ScalarReference& scalar_reference, AutotuneOutcome& outcome) {
-  outcome = {};
   GS_RETURN_IF_ERROR(CheckOptions(options));
   return Autotuner(backend, options, scalar_reference, outcome).Run(sites);
 }

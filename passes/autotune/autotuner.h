@@ -30,7 +30,8 @@ struct TuningSite {
 };
 
 // Returns a config for each site, with the fields that concern the choice. If the device is absent
-// it times nothing. `outcome` is filled, and the log written, even on failure.
+// it times nothing. `outcome` is filled, and the log written, even on failure. The results, the
+// rewrites and the counts that it holds already are kept.
 absl::StatusOr<std::vector<proto::GemmBackendConfig>> Autotune(
     std::span<const TuningSite> sites, const Backend& backend, const AutotuneOptions& options,
     const ScalarReference& scalar_reference, AutotuneOutcome& outcome);

@@ -49,26 +49,23 @@ struct ProcessWinners {
   ResultSet set;
 };
 
+std::string PathIn(const std::string& folder, const proto::Problem& problem,
+                   const proto::TargetDescription& target, bool cold_weights) {
+  return absl::StrFormat("%s/%016x-%016x-%s.textproto", folder, Fingerprint(BucketOf(problem).key),
+                         Fingerprint(HardwareOf(target)), cold_weights ? "cold" : "warm");
+}
+
 }  // namespace
-
-BucketResults::BucketResults(std::string cache_folder) : folder_(std::move(cache_folder)) {
-  if (!folder_.empty()) checked_.emplace(folder_ + "/sizes");
-}
-
-std::string BucketResults::PathOf(const proto::Problem& problem,
-                                  const proto::TargetDescription& target, bool cold_weights) const {
-  return absl::StrFormat("%s/buckets/%016x-%016x-%s.textproto", folder_,
-                         Fingerprint(BucketOf(problem).key), Fingerprint(target),
-                         cold_weights ? "cold" : "warm");
-}
 
 absl::StatusOr<ResultEntry> BucketResults::FindWinner(const ResultQuery& query) const {
   absl::StatusOr<ResultEntry> found = ProcessWinners::Get().Copy().FindInBucket(query);
-  if (found.ok() || folder_.empty()) return found;
-  GS_ASSIGN_OR_RETURN(const ResultSet stored,
-                      ResultSet::Read(PathOf(query.problem, query.backend.description(),
-                                             query.cold_weights.value_or(true))));
-  return stored.FindInBucket(query);
+  for (const std::string& folder : {winners_.writable, winners_.base}) {
+    if (found.ok() || folder.empty()) continue;
+    const absl::StatusOr<ResultSet> stored = ResultSet::Read(PathIn(
+        folder, query.problem, query.backend.description(), query.cold_weights.value_or(true)));
+    if (stored.ok()) found = stored->FindInBucket(query);
+  }
+  return found;
 }
 
 absl::Status BucketResults::StoreWinner(const ResultEntry& entry) const {
@@ -77,20 +74,12 @@ absl::Status BucketResults::StoreWinner(const ResultEntry& entry) const {
     const std::scoped_lock lock(winners.mutex);
     winners.set.Replace(entry);
   }
-  if (folder_.empty()) return absl::OkStatus();
-  GS_RETURN_IF_ERROR(CreateFolder(folder_ + "/buckets"));
+  if (winners_.writable.empty()) return absl::OkStatus();
+  GS_RETURN_IF_ERROR(CreateFolder(winners_.writable));
   ResultSet one;
   one.Replace(entry);
-  return one.Write(PathOf(entry.problem(), entry.target(), entry.cold_weights()));
-}
-
-absl::StatusOr<ResultEntry> BucketResults::FindChecked(const ResultQuery& query) {
-  if (!checked_) return absl::NotFoundError("there is no cache");
-  return checked_->Find(query);
-}
-
-absl::Status BucketResults::StoreChecked(const ResultEntry& entry) const {
-  return checked_ ? checked_->Store(entry) : absl::OkStatus();
+  return one.Write(
+      PathIn(winners_.writable, entry.problem(), entry.target(), entry.cold_weights()));
 }
 
 absl::StatusOr<std::vector<proto::Algorithm>> CandidatesForAnySize(const Backend& backend,

@@ -3,8 +3,6 @@
 #ifndef GEMMSMITH_PASSES_AUTOTUNE_BUCKET_RESULTS_H_
 #define GEMMSMITH_PASSES_AUTOTUNE_BUCKET_RESULTS_H_
 
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,23 +14,20 @@ namespace gemmsmith {
 // for a winner.
 class BucketResults {
  public:
-  // `cache_folder` is empty if there is no cache.
-  explicit BucketResults(std::string cache_folder);
+  explicit BucketResults(const CacheFolders& cache)
+      : winners_(cache.Within("buckets")), checked_(cache.Within("sizes")) {}
 
   // The winner of a race for any problem in the query's bucket.
   absl::StatusOr<ResultEntry> FindWinner(const ResultQuery& query) const;
   absl::Status StoreWinner(const ResultEntry& entry) const;
 
   // A choice that was made from a winner and checked for this very problem.
-  absl::StatusOr<ResultEntry> FindChecked(const ResultQuery& query);
-  absl::Status StoreChecked(const ResultEntry& entry) const;
+  absl::StatusOr<ResultEntry> FindChecked(const ResultQuery& query) { return checked_.Find(query); }
+  absl::Status StoreChecked(const ResultEntry& entry) const { return checked_.Store(entry); }
 
  private:
-  std::string PathOf(const proto::Problem& problem, const proto::TargetDescription& target,
-                     bool cold_weights) const;
-
-  std::string folder_;
-  std::optional<ResultCache> checked_;
+  CacheFolders winners_;
+  ResultCache checked_;
 };
 
 // The candidates, led by the default, that read a large weight in the form that every size of a

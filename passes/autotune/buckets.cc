@@ -53,6 +53,8 @@ void ForgetStrides(Message& message) {
   if (auto* layout = google::protobuf::DynamicCastToGenerated<proto::MatrixLayout>(&message)) {
     layout->clear_batch_strides();
     layout->clear_alignment();
+    layout->clear_row_axes();
+    for (proto::Axis& axis : *layout->mutable_column_axes()) axis.clear_stride();
     layout->set_row_stride(std::min<int64_t>(layout->row_stride(), 2));
     layout->set_column_stride(std::min<int64_t>(layout->column_stride(), 2));
     return;

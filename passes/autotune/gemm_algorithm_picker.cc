@@ -13,17 +13,12 @@
 #include "passes/autotune/autotuner.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/scalar_intervals.h"
+#include "passes/environment.h"
 
 namespace gemmsmith {
 namespace {
 
 using Config = proto::GemmBackendConfig;
-
-std::string PlaceOf(mlir::Operation* op) {
-  auto place = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
-  if (!place) return "an unknown place";
-  return absl::StrCat(place.getFilename().str(), ":", place.getLine(), ":", place.getColumn());
-}
 
 // Guesses 16 trips for a loop, 16 calls for a request, and a thousand for a set of weights.
 double RunsPerCall(mlir::Operation* op, StageAnalysis& stages) {

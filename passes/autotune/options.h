@@ -36,10 +36,11 @@ struct AutotuneOptions {
   // For a symbolic model, whose neighbouring sizes share a race.
   bool by_buckets = false;
 
-  std::string log_file;                   // --autotune-log. Written even if tuning fails.
-  std::string cache_dir;                  // --autotune-cache. If empty, $GEMMSMITH_CACHE_DIR.
-  std::string load_results_file;          // --load-autotune-results.
-  std::string dump_results_file;          // --dump-autotune-results.
+  std::string log_file;           // --autotune-log. Written even if tuning fails.
+  std::string cache_dir;          // --autotune-cache. If empty, $GEMMSMITH_CACHE_DIR.
+  std::string base_cache_dir;     // --autotune-base-cache. If empty, $GEMMSMITH_BASE_CACHE_DIR.
+  std::string load_results_file;  // --load-autotune-results.
+  std::string dump_results_file;  // --dump-autotune-results.
   bool require_complete_results = false;  // --require-complete-autotune-results.
 
   double budget_seconds = std::numeric_limits<double>::infinity();  // --autotune-budget.
@@ -62,6 +63,8 @@ struct AutotuneOutcome {
   int64_t candidates_timed = 0;
   int64_t cache_hits = 0;  // Distinct problems found in the cache or in loaded results.
   double seconds = 0;
+  proto::AutotuneResults results;   // What --dump-autotune-results would write.
+  std::vector<double> run_seconds;  // Of each site's choice, or 0 if that has never been timed.
 };
 
 }  // namespace gemmsmith

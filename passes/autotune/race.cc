@@ -43,6 +43,11 @@ constexpr double kHopelessRatio = 4;
 constexpr double kLeastMargin = 0.01;
 constexpr double kMostMargin = 0.25;
 
+// A tie goes against a workspace that is this many times another. Below the second size it hides
+// among the values of any model's arena.
+constexpr double kLargerWorkspace = 2;
+constexpr double kNegligibleWorkspace = 1 << 20;
+
 // The median of this many outlasts two interruptions.
 constexpr size_t kFewestSamplesToLose = 5;
 
@@ -262,8 +267,16 @@ class Race {
   // Names the winner, unless its second check fails.
   void Decide() {
     const Runner& fastest = Fastest();
-    const auto winner = std::ranges::find_if(
-        runners_, [&](const Runner& runner) { return !Trails(runner, fastest); });
+    const auto workspace = [&](const Runner& runner) {
+      return Trails(runner, fastest)
+                 ? HUGE_VAL
+                 : std::max(static_cast<double>(outcome_.results[runner.index].scratch_bytes()),
+                            kNegligibleWorkspace);
+    };
+    const double least = workspace(*std::ranges::min_element(runners_, {}, workspace));
+    const auto winner = std::ranges::find_if(runners_, [&](const Runner& runner) {
+      return workspace(runner) < kLargerWorkspace * least;
+    });
     if (!Confirm(*winner)) return;
     for (const Runner& runner : runners_) {
       Record(runner, runner.Median() <= winner->Median() ? Result::NEAR_TIE : Result::SLOWER);

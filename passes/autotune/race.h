@@ -55,9 +55,9 @@ struct RaceResult {
   bool out_of_memory = false;
 };
 
-// Among candidates that are as fast as the fastest, within the noise, the first wins. Fails only
-// if it is interrupted, or the problem's own buffers cannot be set up. Races on one device take
-// turns.
+// Among candidates that are as fast as the fastest, within the noise, the first wins, unless
+// another needs far less workspace. Fails only if it is interrupted, or the problem's own buffers
+// cannot be set up. Races on one device take turns.
 absl::StatusOr<RaceResult> RunRace(const Backend& backend, const proto::Problem& problem,
                                    std::span<const proto::Algorithm> candidates,
                                    const RaceOptions& options);

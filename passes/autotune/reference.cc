@@ -12,6 +12,7 @@
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "ir/quantized_activations.h"
+#include "runtime/axes.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
@@ -105,7 +106,9 @@ class Product {
   Estimate Compute(const Position& at) {
     const int64_t terms = x_.matrices().columns;
     const bool encoded = encoding_.bits() > 0;
-    const int64_t distinct = encoded ? terms : std::min(terms, std::lcm(x_.period(), y_.period()));
+    const bool repeats_along_k = !encoded && !HoldsWindows(x_.matrices().layout);
+    const int64_t distinct =
+        !repeats_along_k ? terms : std::min(terms, std::lcm(x_.period(), y_.period()));
     row_.resize(distinct);
     column_.resize(distinct);
     x_.ReadRow(at.matrix, at.row, row_);

@@ -1,5 +1,6 @@
 #include "passes/autotune/results.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <system_error>
 
@@ -19,12 +20,19 @@ namespace {
 constexpr int kResultsVersion = 3;
 constexpr int kEntryVersion = 1;
 
-// A GPU that is not present has no model, and takes the results of any of its architecture.
-bool Serves(const proto::TargetDescription& stored, const proto::TargetDescription& wanted) {
+// A GPU that is not present has no model, and takes the results of any of its architecture. Only
+// the libraries that the entry's own algorithm rests on must be unchanged.
+bool Serves(const ResultEntry& entry, const Backend& backend) {
+  const proto::TargetDescription& stored = entry.target();
+  const proto::TargetDescription& wanted = backend.description();
   if (wanted.model().empty() && wanted.kind() != "cpu") {
     return stored.kind() == wanted.kind() && stored.architecture() == wanted.architecture();
   }
-  return stored.SerializeAsString() == wanted.SerializeAsString();
+  return HardwareOf(stored).SerializeAsString() == HardwareOf(wanted).SerializeAsString() &&
+         std::ranges::all_of(backend.VersionsOf(entry.result().algorithm_config()),
+                             [&](const std::string& version) {
+                               return std::ranges::count(stored.libraries(), version) > 0;
+                             });
 }
 
 absl::Status CheckEntry(const ResultEntry& entry, const ResultQuery& query) {
@@ -35,7 +43,7 @@ absl::Status CheckEntry(const ResultEntry& entry, const ResultQuery& query) {
     return unusable("the entry has version ", entry.version(), ", and this build reads version ",
                     kEntryVersion);
   }
-  if (!Serves(entry.target(), query.backend.description())) {
+  if (!Serves(entry, query.backend)) {
     return unusable("the entry is for ", DescribeTarget(entry.target()), "; this is ",
                     DescribeTarget(query.backend.description()));
   }
@@ -97,6 +105,15 @@ std::string CacheName(const proto::Problem& problem, const proto::TargetDescript
                          CacheSuffix(cold_weights));
 }
 
+absl::StatusOr<ResultEntry> FindInFile(const std::string& path, const ResultQuery& query) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) return absl::NotFoundError("there is no entry");
+  GS_ASSIGN_OR_RETURN(const ResultSet set, ResultSet::Read(path));
+  absl::StatusOr<ResultEntry> entry = set.Find(query);
+  if (!absl::IsNotFound(entry.status())) return entry;
+  return absl::DataLossError(absl::StrCat(path, " is not about the problem that its name says"));
+}
+
 }  // namespace
 
 std::string DescribeTarget(const proto::TargetDescription& target) {
@@ -109,6 +126,11 @@ std::string DescribeTarget(const proto::TargetDescription& target) {
   }
   parts.insert(parts.end(), target.libraries().begin(), target.libraries().end());
   return absl::StrJoin(parts, ", ");
+}
+
+proto::TargetDescription HardwareOf(proto::TargetDescription target) {
+  target.clear_libraries();
+  return target;
 }
 
 ResultEntry MakeEntry(const proto::AutotuningLog& log, const proto::AutotuneResult& result) {
@@ -135,11 +157,15 @@ absl::StatusOr<ResultSet> ResultSet::Read(const std::string& path) {
 }
 
 absl::Status ResultSet::Write(const std::string& path) const {
+  return WriteMessage(path, ToProto());
+}
+
+proto::AutotuneResults ResultSet::ToProto() const {
   proto::AutotuneResults results;
   results.set_version(kResultsVersion);
   for (const auto& [key, entry] : entries_) *results.add_results() = entry;
   results.set_result_count(results.results_size());
-  return WriteMessage(path, results);
+  return results;
 }
 
 absl::Status ResultSet::CheckReplaceable(const std::string& path) {
@@ -183,8 +209,7 @@ absl::StatusOr<ResultEntry> ResultSet::Find(const ResultQuery& query) const {
     if (const absl::Status status = CheckEntry(entry, query); status.ok()) {
       if (query.cold_weights.value_or(true) == entry.cold_weights()) return entry;
       if (!found.ok()) found = entry;
-    } else if (!found.ok() && (absl::IsNotFound(found.status()) ||
-                               Serves(entry.target(), query.backend.description()))) {
+    } else if (!found.ok() && (absl::IsNotFound(found.status()) || Serves(entry, query.backend))) {
       found = status;
     }
   }
@@ -204,49 +229,56 @@ absl::StatusOr<ResultEntry> ResultSet::FindInBucket(const ResultQuery& query) co
   return absl::NotFoundError("there is no entry");
 }
 
-absl::StatusOr<ResultEntry> ResultCache::FindIn(const std::string& name,
-                                                const ResultQuery& query) const {
-  const std::string path = absl::StrCat(folder_, "/", name);
-  std::error_code error;
-  if (!std::filesystem::exists(path, error)) return absl::NotFoundError("there is no entry");
-  GS_ASSIGN_OR_RETURN(const ResultSet set, ResultSet::Read(path));
-  absl::StatusOr<ResultEntry> entry = set.Find(query);
-  if (!absl::IsNotFound(entry.status())) return entry;
-  return absl::DataLossError(absl::StrCat(path, " is not about the problem that its name says"));
+CacheFolders CacheFolders::Within(absl::string_view name) const {
+  const auto within = [&](const std::string& folder) {
+    return folder.empty() ? folder : absl::StrCat(folder, "/", name);
+  };
+  return {within(writable), within(base)};
 }
 
-const std::set<std::string>& ResultCache::Listing() {
-  if (listing_) return *listing_;
-  listing_.emplace();
+const std::set<std::string>& ResultCache::Listing(const std::string& folder) {
+  const auto [listing, is_new] = listings_.try_emplace(folder);
+  if (!is_new) return listing->second;
   std::error_code error;
-  for (std::filesystem::directory_iterator file(folder_, error), end; !error && file != end;
+  for (std::filesystem::directory_iterator file(folder, error), end; !error && file != end;
        file.increment(error)) {
-    listing_->insert(file->path().filename());
+    listing->second.insert(file->path().filename());
   }
-  return *listing_;
+  return listing->second;
 }
 
-absl::StatusOr<ResultEntry> ResultCache::Find(const ResultQuery& query) {
+absl::StatusOr<ResultEntry> ResultCache::FindIn(const std::string& folder,
+                                                const ResultQuery& query) {
+  if (folder.empty()) return absl::NotFoundError("there is no cache");
   const bool cold = query.cold_weights.value_or(true);
   absl::StatusOr<ResultEntry> found =
-      FindIn(CacheName(query.problem, query.backend.description(), cold), query);
+      FindInFile(folder + "/" + CacheName(query.problem, query.backend.description(), cold), query);
   if (!absl::IsNotFound(found.status())) return found;
 
   const std::string prefix = CachePrefix(query.problem);
   const std::string suffix = query.cold_weights ? CacheSuffix(cold) : ".textproto";
-  for (auto name = Listing().lower_bound(prefix);
-       !found.ok() && name != Listing().end() && absl::StartsWith(*name, prefix); ++name) {
-    if (absl::EndsWith(*name, suffix)) found = FindIn(*name, query);
+  const std::set<std::string>& names = Listing(folder);
+  for (auto name = names.lower_bound(prefix);
+       !found.ok() && name != names.end() && absl::StartsWith(*name, prefix); ++name) {
+    if (absl::EndsWith(*name, suffix)) found = FindInFile(folder + "/" + *name, query);
   }
   return found;
 }
 
+absl::StatusOr<ResultEntry> ResultCache::Find(const ResultQuery& query) {
+  absl::StatusOr<ResultEntry> own = FindIn(folders_.writable, query);
+  if (own.ok()) return own;
+  absl::StatusOr<ResultEntry> shared = FindIn(folders_.base, query);
+  return shared.ok() || absl::IsNotFound(own.status()) ? shared : own;
+}
+
 absl::Status ResultCache::Store(const ResultEntry& entry) const {
-  GS_RETURN_IF_ERROR(CreateFolder(folder_));
+  if (folders_.writable.empty()) return absl::OkStatus();
+  GS_RETURN_IF_ERROR(CreateFolder(folders_.writable));
   ResultSet set;
   set.Replace(entry);
-  return set.Write(
-      absl::StrCat(folder_, "/", CacheName(entry.problem(), entry.target(), entry.cold_weights())));
+  return set.Write(folders_.writable + "/" +
+                   CacheName(entry.problem(), entry.target(), entry.cold_weights()));
 }
 
 }  // namespace gemmsmith

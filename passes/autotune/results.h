@@ -23,6 +23,9 @@ using ResultEntry = proto::AutotuneResults::Entry;
 // Such as "cpu x86-64-avx2, AMD EPYC 7B13, 2 threads, oneDNN 2.6.3".
 std::string DescribeTarget(const proto::TargetDescription& target);
 
+// The target without its libraries' versions.
+proto::TargetDescription HardwareOf(proto::TargetDescription target);
+
 // The entry for the log's problem and target, with `result` as its winner.
 ResultEntry MakeEntry(const proto::AutotuningLog& log, const proto::AutotuneResult& result);
 
@@ -42,6 +45,7 @@ class ResultSet {
   // Fails with kDataLoss if the file is damaged, cut short, or of another version.
   static absl::StatusOr<ResultSet> Read(const std::string& path);
   absl::Status Write(const std::string& path) const;
+  proto::AutotuneResults ToProto() const;
 
   // Fails if `path` is a file that this build cannot read whole, such as a later release's. Call it
   // before writing a results file.
@@ -70,21 +74,29 @@ class ResultSet {
   std::map<Key, ResultEntry> entries_;
 };
 
-// A folder that any number of processes may share. A file appears whole or not at all, and the
-// last writer wins, so there is no lock for a killed process to leave behind.
+// Either may be empty.
+struct CacheFolders {
+  CacheFolders Within(absl::string_view name) const;
+
+  std::string writable;
+  std::string base;  // Read where the other has nothing, and never written.
+};
+
+// Folders that any number of processes may share. A file appears whole or not at all, and the last
+// writer wins, so there is no lock for a killed process to leave behind.
 class ResultCache {
  public:
-  explicit ResultCache(std::string folder) : folder_(std::move(folder)) {}
+  explicit ResultCache(CacheFolders folders) : folders_(std::move(folders)) {}
 
   absl::StatusOr<ResultEntry> Find(const ResultQuery& query);
   absl::Status Store(const ResultEntry& entry) const;
 
  private:
-  absl::StatusOr<ResultEntry> FindIn(const std::string& name, const ResultQuery& query) const;
-  const std::set<std::string>& Listing();
+  absl::StatusOr<ResultEntry> FindIn(const std::string& folder, const ResultQuery& query);
+  const std::set<std::string>& Listing(const std::string& folder);
 
-  std::string folder_;
-  std::optional<std::set<std::string>> listing_;
+  CacheFolders folders_;
+  std::map<std::string, std::set<std::string>> listings_;
 };
 
 }  // namespace gemmsmith

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -11,6 +10,7 @@
 
 #include "base/status_macros.h"
 #include "ir/quantized_activations.h"
+#include "runtime/axes.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith {
@@ -106,6 +106,9 @@ int64_t ShortPeriodFrom(int64_t least, std::span<const Matrices> shapes) {
     numbers.insert(numbers.end(),
                    {shape.rows, shape.columns, layout.row_stride(), layout.column_stride()});
     numbers.insert(numbers.end(), layout.batch_strides().begin(), layout.batch_strides().end());
+    for (const StridedAxes* axes : {&layout.row_axes(), &layout.column_axes()}) {
+      for (const proto::Axis& axis : *axes) numbers.push_back(axis.stride());
+    }
   }
   std::erase(numbers, 0);
   for (int64_t period = least;; ++period) {
@@ -123,31 +126,47 @@ bool Balanced(ElementType type, const Distribution& distribution, std::span<cons
          std::abs(std::accumulate(values.begin(), values.end(), 0.0)) <= distribution.scale;
 }
 
-// The values of one input of a score function that keep a key and that mask it.
+// Values of a score function's inputs that keep a key, and the one change that masks it.
 struct Mask {
+  std::vector<double> keep;
   int input = 0;
-  double keep = 0;
   double drop = 0;
 };
 
-// Tries each input as a select's condition of either sense, and as a bias, with the others at 1.
+// Tries each input as a condition, as a position and as a bias.
 absl::StatusOr<std::optional<Mask>> FindMask(const proto::ScalarFunction& score,
                                              const ScalarReference& scalar_reference) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  std::vector<Mask> trials;
-  for (int i = 0; i < score.inputs_size(); ++i) {
-    if (score.inputs(i).column_stride() == 0) continue;
-    trials.insert(trials.end(), {{i, 1, 0}, {i, 0, 1}});
-    if (IsFloat(score.inputs(i).type())) trials.push_back({i, 0, -kInfinity});
+  // Every combination of three values of the first six inputs, each for a low and a high product.
+  constexpr int kMostVaried = 6;
+  std::vector<std::vector<double>> trials = {std::vector<double>(score.inputs_size(), 1)};
+  for (int i = 0; i < std::min(score.inputs_size(), kMostVaried); ++i) {
+    const ElementType type = score.inputs(i).type();
+    const size_t count = trials.size();
+    for (const double value : {0.0, IsFloat(type) ? -HUGE_VAL : 2}) {
+      for (size_t j = 0; j < count && (type != proto::I1 || value == 0); ++j)
+        trials.emplace_back(trials[j])[i] = value;
+    }
   }
-  for (const Mask& trial : trials) {
-    std::vector<std::vector<double>> inputs(score.inputs_size(), {1, 1, 1, 1});
-    inputs[trial.input] = {trial.keep, trial.keep, trial.drop, trial.drop};
-    GS_ASSIGN_OR_RETURN(const std::vector<Estimate> scores,
-                        scalar_reference(score, {{-8}, {8}, {-8}, {8}}, inputs));
-    if (scores[0].value > kMaskedScore / 10 && scores[1].value > kMaskedScore / 10 &&
-        scores[2].value < kMaskedScore && scores[3].value < kMaskedScore) {
-      return trial;
+  std::vector<Estimate> products;
+  std::vector<std::vector<double>> inputs(score.inputs_size());
+  for (const std::vector<double>& trial : trials) {
+    products.insert(products.end(), {{-8}, {8}});
+    for (size_t i = 0; i < trial.size(); ++i) inputs[i].insert(inputs[i].end(), 2, trial[i]);
+  }
+  GS_ASSIGN_OR_RETURN(const std::vector<Estimate> scores,
+                      scalar_reference(score, products, inputs));
+  for (size_t kept = 0; kept < trials.size(); ++kept) {
+    if (!(scores[2 * kept].value > kMaskedScore / 10 &&
+          scores[2 * kept + 1].value > kMaskedScore / 10))
+      continue;
+    for (size_t other = 0; other < trials.size(); ++other) {
+      if (!(scores[2 * other].value < kMaskedScore && scores[2 * other + 1].value < kMaskedScore))
+        continue;
+      const auto [keep, drop] = std::ranges::mismatch(trials[kept], trials[other]);
+      const auto input = static_cast<int>(keep - trials[kept].begin());
+      if (score.inputs(input).column_stride() != 0 &&
+          std::equal(keep + 1, trials[kept].end(), drop + 1))
+        return Mask{trials[kept], input, *drop};
     }
   }
   return std::nullopt;
@@ -155,42 +174,50 @@ absl::StatusOr<std::optional<Mask>> FindMask(const proto::ScalarFunction& score,
 
 OperandData Uniform(const Matrices& matrices, double value) { return {matrices, {value}}; }
 
+// The limits of a row's keys, and the input that masks the others.
+struct MaskedKeys {
+  OperandData limits;
+  OperandData mask;
+};
+
 // A limit promises that the keys beyond it are masked, so the two are made together: causal if both
-// vary by row, and otherwise with the last quarter of the keys as padding.
-void MaskBeyondLimit(const Mask& mask, OperandData& limit_data, OperandData& mask_data) {
-  const Matrices limits = limit_data.matrices();
-  const Matrices masks = mask_data.matrices();
+// vary by row, and otherwise with the last quarter of the keys as padding. So are those before
+// `start`.
+MaskedKeys MaskBeyondLimit(const Mask& mask, const Matrices& limits, const Matrices& masks,
+                           int64_t start) {
   const int64_t keys = masks.columns;
   const bool causal = limits.layout.row_stride() != 0 && masks.layout.row_stride() != 0;
   std::vector<double> limit_values(limits.Span(), static_cast<double>(keys));
-  std::vector<double> mask_values(masks.Span(), mask.keep);
+  std::vector<double> mask_values(masks.Span(), mask.keep[mask.input]);
   std::vector<bool> written(masks.Span());
   for (int64_t matrix = 0; matrix < masks.count(); ++matrix) {
     for (int64_t row = 0; row < masks.rows; ++row) {
       const int64_t limit =
-          std::max<int64_t>(1, causal ? keys - masks.rows + row + 1 : keys - keys / 4);
+          std::max(start + 1, causal ? keys - masks.rows + row + 1 : keys - keys / 4);
       limit_values[limits.Offset(matrix, row, 0)] = static_cast<double>(limit);
-      const int64_t start = masks.Offset(matrix, row, 0);
-      if (written[start]) continue;
-      written[start] = true;
-      for (int64_t key = limit; key < keys; ++key) {
-        mask_values[start + key * masks.layout.column_stride()] = mask.drop;
+      const int64_t first = masks.Offset(matrix, row, 0);
+      if (written[first]) continue;
+      written[first] = true;
+      for (int64_t key = 0; key < keys; ++key) {
+        if (key < start || key >= limit)
+          mask_values[first + key * masks.layout.column_stride()] = mask.drop;
       }
     }
   }
-  limit_data = OperandData(limits, std::move(limit_values));
-  mask_data = OperandData(masks, std::move(mask_values));
+  // Rows of the result with equal limits are known to repeat only if the pattern is one number.
+  if (!causal) limit_values.resize(1);
+  return {{limits, std::move(limit_values)}, {masks, std::move(mask_values)}};
 }
 
-// Whether every row keeps its first key and masks its limit's, which overlapping rows may not.
-bool KeepsPromise(const Mask& mask, const OperandData& limits, const OperandData& masks) {
-  const Matrices& shape = masks.matrices();
+// Whether every row keeps its first key and masks those outside, which overlapping rows may not.
+bool KeepsPromise(const Mask& mask, const MaskedKeys& keys, int64_t start) {
+  const Matrices& shape = keys.mask.matrices();
   for (int64_t matrix = 0; matrix < shape.count(); ++matrix) {
     for (int64_t row = 0; row < shape.rows; ++row) {
-      const auto limit = static_cast<int64_t>(limits.At(matrix, row, 0));
-      if (masks.At(matrix, row, 0) != mask.keep) return false;
-      if (limit < shape.columns && (masks.At(matrix, row, limit) != mask.drop ||
-                                    masks.At(matrix, row, shape.columns - 1) != mask.drop)) {
+      const auto drops = [&](int64_t key) { return keys.mask.At(matrix, row, key) == mask.drop; };
+      const auto limit = static_cast<int64_t>(keys.limits.At(matrix, row, 0));
+      if (drops(start) || (start > 0 && !(drops(0) && drops(start - 1))) ||
+          (limit < shape.columns && !(drops(limit) && drops(shape.columns - 1)))) {
         return false;
       }
     }
@@ -198,25 +225,38 @@ bool KeepsPromise(const Mask& mask, const OperandData& limits, const OperandData
   return true;
 }
 
-// Leaves every limit at `keys`, which promises nothing, unless an input is found that masks.
-absl::Status SetKeyLimits(const proto::AttentionProblem& problem,
-                          const ScalarReference& scalar_reference, OperandData& limits,
-                          std::span<OperandData> inputs) {
-  limits = Uniform(limits.matrices(), static_cast<double>(problem.keys()));
-  GS_ASSIGN_OR_RETURN(const std::optional<Mask> mask, FindMask(problem.score(), scalar_reference));
+// Leaves every start at 0 and every limit at `keys`, which promises nothing, unless an input is
+// found that masks.
+absl::Status SetKeyLimits(const proto::Problem& problem, const ScalarReference& scalar_reference,
+                          std::span<OperandData> operands) {
+  const proto::AttentionProblem& attention = problem.attention();
+  const std::optional<int> limit = PositionOf(problem, "key_limit");
+  const std::optional<int> start = PositionOf(problem, "key_start");
+  if (!limit) return absl::OkStatus();
+  const auto fill = [](OperandData& operand, auto value) {
+    operand = Uniform(operand.matrices(), static_cast<double>(value));
+  };
+  fill(operands[*limit], attention.keys());
+  if (start) fill(operands[*start], 0);
+  GS_ASSIGN_OR_RETURN(const std::optional<Mask> mask,
+                      FindMask(attention.score(), scalar_reference));
   if (!mask) return absl::OkStatus();
 
-  OperandData new_limits = limits;
-  OperandData new_mask = inputs[mask->input];
-  MaskBeyondLimit(*mask, new_limits, new_mask);
-  if (!KeepsPromise(*mask, new_limits, new_mask)) return absl::OkStatus();
-  // The mask was found with the other inputs at 1. Floats near that are biases and scales, but a
-  // condition could undo the mask.
-  for (OperandData& input : inputs) {
-    if (!IsFloat(input.matrices().type())) input = Uniform(input.matrices(), 1);
+  // A padded problem is also checked with its fewest keys, of which one must be kept.
+  const int64_t fewest =
+      attention.has_true_keys() ? attention.true_keys().least() : attention.keys();
+  const int64_t first = start ? fewest / 4 : 0;
+  const auto inputs = operands.last(attention.score().inputs_size());
+  MaskedKeys keys =
+      MaskBeyondLimit(*mask, operands[*limit].matrices(), inputs[mask->input].matrices(), first);
+  if (!KeepsPromise(*mask, keys, first)) return absl::OkStatus();
+  // Floats near 1 are biases and scales, but any other change could undo the mask.
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!IsFloat(inputs[i].matrices().type()) || mask->keep[i] != 1) fill(inputs[i], mask->keep[i]);
   }
-  limits = std::move(new_limits);
-  inputs[mask->input] = std::move(new_mask);
+  operands[*limit] = std::move(keys.limits);
+  if (start) fill(operands[*start], first);
+  inputs[mask->input] = std::move(keys.mask);
   return absl::OkStatus();
 }
 
@@ -245,7 +285,11 @@ double OperandData::At(int64_t matrix, int64_t row, int64_t column) const {
 }
 
 void OperandData::ReadRow(int64_t matrix, int64_t row, std::span<double> values) const {
-  Read(Phase(matrix, row, 0), matrices_.layout.column_stride(), values);
+  const proto::MatrixLayout& layout = matrices_.layout;
+  for (int64_t column = 0, count = 0; column < std::ssize(values); column += count) {
+    count = RunAlong(layout.column_axes(), column, std::ssize(values));
+    Read(Phase(matrix, row, column), layout.column_stride(), values.subspan(column, count));
+  }
 }
 
 void OperandData::ReadColumn(int64_t matrix, int64_t column, std::span<double> values) const {
@@ -304,11 +348,7 @@ absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& pr
     } while (is_short && !Balanced(type, distribution, values));
     operands.emplace_back(shapes[i], std::move(values));
   }
-  if (const std::optional<int> limit = PositionOf(problem, "key_limit")) {
-    const auto inputs = std::span(operands).last(problem.attention().score().inputs_size());
-    GS_RETURN_IF_ERROR(
-        SetKeyLimits(problem.attention(), scalar_reference, operands[*limit], inputs));
-  }
+  GS_RETURN_IF_ERROR(SetKeyLimits(problem, scalar_reference, operands));
   return operands;
 }
 

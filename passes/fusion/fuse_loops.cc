@@ -7,6 +7,7 @@
 #include "ir/views.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/fusion/grouping.h"
+#include "passes/fusion/order_updates.h"
 #include "passes/fusion/split_reductions.h"
 
 namespace gemmsmith {
@@ -122,6 +123,7 @@ void FuseBlock(mlir::Block& block, const PassEnvironment& environment) {
   SplitLongReductions(block);
   SplitWideConcatenates(block);
   CopyUpdatedViews(block);
+  ReadBeforeUpdates(block);
   for (const FusionGroup& group : GroupForFusion(block, environment)) {
     FusionOp fusion = FusionBuilder(group).Build();
     for (auto [old, fused] : llvm::zip(group.results, fusion.getResults())) {

@@ -49,7 +49,7 @@ struct Use {
 // These get loops of their own, which store straight to their results.
 bool HasOwnLoops(mlir::Operation* op) {
   return mlir::isa<stablehlo::DynamicUpdateSliceOp, stablehlo::ScatterOp, stablehlo::SortOp,
-                   stablehlo::TopKOp>(op);
+                   stablehlo::TopKOp, ScanOp>(op);
 }
 
 // The parts that the op adds to a kernel. A pad has borders on two sides of several dimensions.
@@ -88,7 +88,8 @@ bool KeepsOrder(mlir::OpOperand& operand) {
     return operand.getOperandNumber() == 1 && numbers.getStartIndexMap().size() == 1 &&
            AreTrailing(numbers.getOffsetDims(), ShapeOf(gather));
   }
-  if (HasOwnLoops(op)) return mlir::isa<stablehlo::DynamicUpdateSliceOp, stablehlo::TopKOp>(op);
+  if (HasOwnLoops(op))
+    return mlir::isa<stablehlo::DynamicUpdateSliceOp, stablehlo::TopKOp, ScanOp>(op);
   return mlir::isa<ContiguousOp>(op) ||
          (ElementwiseKind(op) && CountOf(operand.get()) == CountOf(op->getResult(0)));
 }
@@ -201,6 +202,7 @@ class Grouper {
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       if (operand.getOperandNumber() < UpdatedOperands(op).size()) {
         AddUse({operand.get(), group.position});
+        next_update_[ViewBase(operand.get())] = group.position;
         continue;
       }
       for (const Access& access : accesses) {
@@ -223,8 +225,8 @@ class Grouper {
     return obstacle == nullptr;
   }
 
-  static const char* Obstacle(mlir::Operation* op, const Group& group,
-                              llvm::ArrayRef<Access> accesses, bool escapes) {
+  const char* Obstacle(mlir::Operation* op, const Group& group, llvm::ArrayRef<Access> accesses,
+                       bool escapes) const {
     mlir::Operation* last = group.ops.front();
     const int64_t count = CountOf(op->getResult(0));
     const bool aligned = accesses.size() == 1 && accesses[0].aligned();
@@ -238,15 +240,13 @@ class Grouper {
         (reads > static_cast<double>(count) && !mlir::isa<stablehlo::DynamicSliceOp>(op))) {
       return "its elements would be computed several times";
     }
-    for (mlir::Value updated : UpdatedOperands(last)) {
-      const auto is_updated = [&](mlir::Value operand) {
-        return ViewBase(operand) == ViewBase(updated);
-      };
-      if (llvm::any_of(op->getOperands(), is_updated))
-        return "it reads what that kernel updates in place";
+    for (mlir::Value operand : op->getOperands()) {
+      const auto update = next_update_.find(ViewBase(operand));
+      if (update != next_update_.end() && update->second <= group.position)
+        return "it reads what is updated in place by then";
     }
-    if (Branches(op) &&
-        (group.reductions > 0 || mlir::isa<stablehlo::TopKOp, stablehlo::ScatterOp>(last))) {
+    if (Branches(op) && (group.reductions > 0 ||
+                         mlir::isa<stablehlo::TopKOp, stablehlo::ScatterOp, ScanOp>(last))) {
       return "its branches would keep that kernel from using vectors";
     }
     const bool reduces = mlir::isa<stablehlo::ReduceOp>(op);
@@ -275,6 +275,7 @@ class Grouper {
   StageAnalysis stages_;
   std::deque<Group> groups_;
   llvm::DenseMap<mlir::Operation*, std::vector<Use>> uses_;
+  llvm::DenseMap<mlir::Value, int64_t> next_update_;  // The position of each value's.
 };
 
 }  // namespace

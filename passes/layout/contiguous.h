@@ -15,7 +15,8 @@ namespace gemmsmith {
 //   after:   %kt = contiguous(transpose %k)
 //            %s = gemm "bqd,bdk->bqk" %q, %kt
 //
-// Splats, C, the bias and the inputs of a scalar function stay views.
+// Splats, C, the bias, the inputs of a scalar function, and windows that the target gathers stay
+// views.
 mlir::LogicalResult InsertContiguous(mlir::func::FuncOp function,
                                      const PassEnvironment& environment);
 

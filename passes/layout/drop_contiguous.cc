@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "ir/problems.h"
 #include "ir/views.h"
 #include "passes/layout/contiguous.h"
 #include "passes/layout/products.h"
@@ -14,10 +15,6 @@ namespace {
 using mlir::Operation;
 
 constexpr llvm::StringLiteral kName = "drop-contiguous";
-
-// Strides can cut a matrix into a batch of smaller ones. Down to this many rows or columns, those
-// run about as fast, and faster than a copy and one large product.
-constexpr int64_t kEfficientExtent = 64;
 
 // Real chains of views have under ten. The bound keeps the pass linear.
 constexpr int kLongestChain = 64;

@@ -36,6 +36,7 @@ class Inserter {
  private:
   bool CopyOperands(Operation* op) {
     if (IsStridingView(op) || mlir::isa<ContiguousOp>(op)) return false;
+    if (IsViewOp(op) && IsViewOfWindows(op->getResult(0))) return false;
     for (mlir::OpOperand& operand : op->getOpOperands()) {
       const Value value = operand.get();
       const bool is_splat = RankOf(ViewBase(value)) == 0;
@@ -55,11 +56,18 @@ class Inserter {
     return view && view->IsWholeBase();
   }
 
-  // Replaces the product unless its factors are dense, and all is in the order of `wanted`.
+  bool GathersWindows(Operation* op) const {
+    return environment_.target->capabilities().gathers_windows && mlir::isa<GemmOp>(op) &&
+           IsViewOfWindows(op->getOperand(0));
+  }
+
+  // Replaces the product unless its factors are dense, and all is in the order of `wanted`. Windows
+  // that the target gathers count as dense.
   bool MakeDense(Operation* op, llvm::ArrayRef<Labeled> factors, const Equation& wanted) {
     const Equation equation = EquationOf(op);
-    const auto is_dense = [](const Labeled& factor) {
-      return !IsStridingView(factor.value.getDefiningOp()) && IsWhole(factor.value);
+    const auto is_dense = [&](const Labeled& factor) {
+      return (GathersWindows(op) && factor == factors[0]) ||
+             (!IsStridingView(factor.value.getDefiningOp()) && IsWhole(factor.value));
     };
     if (wanted.ToString() == equation.ToString() && llvm::all_of(factors, is_dense)) return false;
 
@@ -91,11 +99,28 @@ class Inserter {
     return Intersect((cost(b) > cost(a) ? b : a).labels, labels);
   }
 
+  // A convolution's kernel has its taps in the order in which the image holds them, and its groups
+  // and features innermost, as the result does. Codes keep the order of their groups.
+  bool MakeKernelDense(GemmOp gemm, const GemmTensors& tensors) {
+    const Labeled& a = tensors.lhs;
+    const Labeled& b = tensors.rhs;
+    const Labels features = Intersect(tensors.result.labels, b.labels);
+    Labels k = tensors.summed();
+    const llvm::SmallVector<int64_t> strides = ResolveView(a.value).value_or(View()).strides;
+    std::ranges::stable_sort(k, std::greater(), [&](char x) { return strides[a.labels.find(x)]; });
+    const Labels kernel = gemm.getCodeBits() ? b.labels : k + features;
+    return MakeDense(
+        gemm, {a, b},
+        {.operands = {a.labels, kernel},
+         .result = Without(Intersect(a.labels, tensors.result.labels), features) + features});
+  }
+
   bool MakeDense(GemmOp gemm) {
     const GemmTensors tensors(gemm);
     Labeled a = tensors.lhs;
     Labeled b = tensors.rhs;
     const Labels& d = tensors.result.labels;
+    if (GathersWindows(gemm)) return MakeKernelDense(gemm, tensors);
     if (ElementOf(b.value).isInteger()) {
       // Integers are multiplied several at a time along K, and B's parameters follow its order.
       const Labels batch = Intersect(b.labels, tensors.batch());

@@ -141,11 +141,16 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
   }
   if ((combines || sort) && failed(LegalizeScalarRegion(op))) return mlir::failure();
 
-  if (!mlir::isa<hlo::ConvolutionOp, hlo::ReduceWindowOp>(op)) return mlir::success();
-  if (RankOf(op->getOperand(0)) > kMaxWindowedRank) {
+  if (mlir::isa<hlo::ConvolutionOp, hlo::ReduceWindowOp>(op) &&
+      RankOf(op->getOperand(0)) > kMaxWindowedRank) {
     return op->emitOpError() << "has a rank past the limit of " << kMaxWindowedRank
                              << " for windows. Merge the dimensions that no window spans";
   }
+  return mlir::success();
+}
+
+void ExpandWindows(Operation* op) {
+  if (!mlir::isa<hlo::ConvolutionOp, hlo::ReduceWindowOp>(op)) return;
   auto convolution = mlir::dyn_cast<hlo::ConvolutionOp>(op);
   if (CountOf(op->getResult(0)) == 0) {
     GraphBuilder builder(op);
@@ -156,7 +161,6 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
     Replace(op, convolution ? ExpandConvolution(convolution)
                             : ExpandReduceWindow(mlir::cast<hlo::ReduceWindowOp>(op)));
   }
-  return mlir::success();
 }
 
 // From the last op to the first, so that one walk removes whole chains.
@@ -178,6 +182,8 @@ class LegalizePass : public mlir::PassWrapper<LegalizePass, mlir::OperationPass<
     const mlir::WalkResult walk =
         getOperation().walk([](Operation* op) { return mlir::WalkResult(LegalizeOp(op)); });
     if (walk.wasInterrupted()) return signalPassFailure();
+    for (auto function : getOperation().getOps<mlir::func::FuncOp>()) PutChannelsLast(function);
+    getOperation().walk(ExpandWindows);
     EraseUnused(getOperation());
   }
 };

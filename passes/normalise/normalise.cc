@@ -1,5 +1,6 @@
 #include "passes/normalise/normalise.h"
 
+#include "ir/views.h"
 #include "passes/normalise/simplify.h"
 #include "passes/rewriting/match.h"
 
@@ -40,7 +41,9 @@ Value ExpandDot(stablehlo::DotGeneralOp dot, GraphBuilder& builder, bool fast_ma
   const mlir::Type element = ElementOf(dot);
   if (CountOf(lhs.value) == 0 || CountOf(rhs.value) == 0) return builder.Splat(TypeOf(dot), 0.0);
   if (element.isFloat() && !summed.empty()) {
-    return builder.Gemm(lhs, rhs, result, element, fast_math && !dot.isExact());
+    GemmOp gemm = builder.Gemm(lhs, rhs, result, element, fast_math && !dot.isExact());
+    gemm.setExact(dot.isExact() && IsViewOfWindows(lhs.value));
+    return gemm;
   }
   const mlir::Type wider = Widens(element, ElementOf(lhs.value)) ? ElementOf(lhs.value) : element;
   const Labels all = result + summed;

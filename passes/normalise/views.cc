@@ -123,6 +123,22 @@ Value SimplifySlice(stablehlo::SliceOp slice, GraphBuilder& builder) {
   return builder.Arrange({part, source.labels}, input.labels, SizesOf(WithLetters(slice)));
 }
 
+// A dynamic slice whose starts are known, or do not matter.
+Value FixSlice(stablehlo::DynamicSliceOp slice, GraphBuilder& builder) {
+  llvm::SmallVector<int64_t> starts;
+  llvm::SmallVector<int64_t> limits;
+  for (auto [start, size, whole] :
+       llvm::zip(slice.getStartIndices(), ShapeOf(slice), ShapeOf(slice.getOperand()))) {
+    const std::optional<double> first = size == whole ? 0 : SplatNumber(start);
+    if (!first) return {};
+    starts.push_back(
+        static_cast<int64_t>(std::clamp<double>(*first, 0, static_cast<double>(whole - size))));
+    limits.push_back(starts.back() + size);
+  }
+  return builder.Create<stablehlo::SliceOp>(slice.getOperand(), starts, limits,
+                                            llvm::SmallVector<int64_t>(starts.size(), 1));
+}
+
 // Only broadcasts move: a concatenation copies anyway, and can transpose as it does.
 Value SimplifyConcatenate(stablehlo::ConcatenateOp concatenate, GraphBuilder& builder) {
   if (concatenate.getNumOperands() == 1) return concatenate.getOperand(0);
@@ -200,10 +216,7 @@ Value SimplerView(Operation* op, GraphBuilder& builder) {
       return builder.Reshape(input, ShapeOf(reshape));
     }
   }
-  if (mlir::isa<stablehlo::DynamicSliceOp>(op) &&
-      op->getOperand(0).getType() == op->getResult(0).getType()) {
-    return op->getOperand(0);
-  }
+  if (auto slice = mlir::dyn_cast<stablehlo::DynamicSliceOp>(op)) return FixSlice(slice, builder);
   if (auto update = mlir::dyn_cast<stablehlo::DynamicUpdateSliceOp>(op)) {
     if (update.getUpdate().getType() == update.getType()) return update.getUpdate();
   }

@@ -37,7 +37,7 @@ struct Axes {
 struct Filter {
   mlir::OpOperand* use;
   Axes axes;
-  std::function<Labeled()> ends;  // Makes the ops that tell which, as KeyEnds does.
+  std::function<Labeled()> ends;  // Makes the ops that tell which, as KeysOf does.
 };
 
 class TrueRows {
@@ -221,7 +221,8 @@ class TrueRows {
 
   // Each of these gives, for some rows, one more than the last token that they need.
   Labeled KeysOf(AttentionOp attention) {
-    Labeled ends = KeyEnds(attention, builder_);
+    const KeyRange kept = KeptKeys(attention, builder_);
+    Labeled ends = {kept.end, kept.labels};
     const AttentionTensors tensors(attention);
     for (const char query : Intersect(TokenLetters(tensors.result), ends.labels))
       ends.value = builder_.Mask(ends, {size_mask_, Labels(1, query)}, 0);

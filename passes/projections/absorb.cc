@@ -1,7 +1,9 @@
+#include <array>
 #include <cmath>
 #include <string>
 #include <utility>
 
+#include "ir/problem_info.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "passes/attention/site.h"
 #include "passes/projections/fold_kv_projections.h"
@@ -14,6 +16,8 @@ using mlir::Value;
 
 // The absorbed form trades one large product for two thin ones, which run less efficiently.
 constexpr double kWorthwhileShare = 0.6;
+// By how much depends on the device, so within this factor of that share both forms are timed.
+constexpr double kUncertainty = 2;
 
 // `outer = other . (source . weights + bias)`, all in the letters of `outer`.
 struct Chain {
@@ -23,6 +27,7 @@ struct Chain {
   Labeled source;
   Labeled weights;
   Labeled bias;
+  Labels projected;
   Labels result;
   Labels summed;
   LabelSizes sizes;
@@ -48,6 +53,7 @@ std::optional<Chain> FindChain(GemmOp outer, int side, const Labels& keys) {
               .other = tensors.operand(1 - side),
               .source = inner.operand(source),
               .weights = inner.operand(1 - source),
+              .projected = projected.labels,
               .result = tensors.result.labels,
               .summed = tensors.summed(),
               .sizes = SizesOf({tensors.lhs, tensors.rhs, inner.lhs, inner.rhs})};
@@ -114,6 +120,45 @@ class Absorber {
     return false;
   }
 
+  // As a GEMM of dense operands, in which a weight is B.
+  proto::Problem Product(const Chain& chain, Labeled a, Labeled b, const Labels& result) {
+    const auto is_constant = [&](const Labeled& factor) {
+      return factor.value &&
+             rewriter_.stages().Of(factor.value) < rewriter_.stages().Enclosing(chain.outer);
+    };
+    if (is_constant(a)) std::swap(a, b);
+    const auto size = [&](const Labels& labels) { return chain.sizes.Product(labels); };
+    const Labels shared = Intersect(a.labels, b.labels);
+    proto::Problem problem = PlainGemm(ToElementType(ElementOf(chain.source.value)),
+                                       {.m = size(Without(a.labels, shared)),
+                                        .n = size(Without(b.labels, shared)),
+                                        .k = size(Without(shared, result))});
+    proto::GemmProblem& gemm = *problem.mutable_gemm();
+    gemm.mutable_b()->set_constant(is_constant(b));
+    gemm.add_batch(size(Intersect(shared, result)));
+    gemm.mutable_a()->add_batch_strides(gemm.m() * gemm.k());
+    gemm.mutable_b()->add_batch_strides(gemm.k() * gemm.n());
+    gemm.mutable_d()->add_batch_strides(gemm.m() * gemm.n());
+    return problem;
+  }
+
+  // Whether a race goes against the cost model, which `absorbs` or does not.
+  bool IsOverruled(const Chain& chain, const Labeled& first, const Labels& middle,
+                   const Labeled& second, bool absorbs) {
+    if (!environment_.race) return false;
+    const Labeled projected = {{}, chain.projected};
+    std::array<RewriteForm, 2> forms = {
+        RewriteForm{"projected first",
+                    {Product(chain, chain.source, chain.weights, projected.labels),
+                     Product(chain, chain.other, projected, chain.result)}},
+        RewriteForm{"absorbed",
+                    {Product(chain, chain.other, first, middle),
+                     Product(chain, {{}, middle}, second, chain.result)}}};
+    if (absorbs) std::swap(forms[0], forms[1]);
+    return environment_.race(first == chain.weights ? "the projection of K" : "the projection of V",
+                             PlaceOf(chain.projection), forms) != 0;
+  }
+
   // Whether it pays to multiply `other` by `first`, giving `middle`, and that by `second`.
   bool Pays(const Chain& chain, const Labeled& first, const Labels& middle, const Labeled& second) {
     if (!chain.projection->hasOneUse()) return HoldBack(chain, "the projection has another user");
@@ -126,7 +171,13 @@ class Absorber {
         chain.Cost(chain.other.labels, first.labels) + chain.Cost(middle, second.labels);
     const std::string figures =
         llvm::formatv("{0:f0} multiplications instead of {1:f0}", then, now);
-    if (then > kWorthwhileShare * now) return HoldBack(chain, "that would take " + figures);
+    const double ratio = then / (kWorthwhileShare * now);
+    if (const bool expected = ratio <= 1; ratio < kUncertainty && ratio > 1 / kUncertainty &&
+                                          IsOverruled(chain, first, middle, second, expected)) {
+      if (expected) return HoldBack(chain, "that was timed, and is slower");
+    } else if (!expected) {
+      return HoldBack(chain, "that would take " + figures);
+    }
     environment_.Explain(kFoldKvProjections, chain.projection->getLoc(), "absorbed: " + figures);
     return true;
   }

@@ -29,7 +29,8 @@ Ties TiesOfProduct(mlir::OpOperand& use) {
   auto attention = mlir::dyn_cast<AttentionOp>(op);
   if (!attention) return ByLetters(equation.result, equation.result);
   const Labels scores = attention.getScores().str();
-  const bool is_per_row = index == equation.operands.size() && attention.getKeyLimit();
+  const bool is_per_row = index < equation.operands.size() + attention.getKeyLimitMutable().size() +
+                                      attention.getKeyStartMutable().size();
   return ByLetters(is_per_row ? Intersect(scores, equation.result) : scores, equation.result);
 }
 
@@ -81,6 +82,7 @@ Ties TiesOf(mlir::OpOperand& use) {
     if (auto reverse = mlir::dyn_cast<hlo::ReverseOp>(op))
       return !llvm::is_contained(reverse.getDimensions(), d);
     if (auto sort = mlir::dyn_cast<hlo::SortOp>(op)) return d != sort.getDimension();
+    if (auto scan = mlir::dyn_cast<ScanOp>(op)) return std::cmp_not_equal(d, scan.getDimension());
     if (mlir::isa<hlo::TopKOp>(op)) return d != rank - 1;
     // With the sizes equal, these take the whole dimension in order.
     return mlir::isa<hlo::SliceOp, hlo::DynamicSliceOp, hlo::ConcatenateOp, WindowsOp,

@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     autotune_memory_budget: int | str
     autotune_shard: str
     autotune_cache: StrPath | None
+    autotune_base_cache: StrPath | None
     autotune_log: StrPath | None
     load_autotune_results: StrPath | None
     dump_autotune_results: StrPath | None

@@ -117,6 +117,7 @@ class CpuKernelLibrary final : public KernelLibrary {
                                                          Symbols& symbols) {
     const proto::CpuAttentionPlan& attention = plan.cpu_attention();
     if (plan.has_cpu_gemm()) return LoadGemm(plan.cpu_gemm(), symbols);
+    if (plan.has_winograd()) return LoadWinograd(plan.winograd(), symbols);
     if (plan.has_onednn()) return LoadOneDnn(plan.onednn(), symbols);
     if (attention.has_blocked()) return LoadBlockedAttention(attention, symbols);
     if (attention.has_rows()) return LoadRowAttention(attention, symbols);

@@ -3,8 +3,10 @@
 #ifndef GEMMSMITH_RUNTIME_CPU_CPU_INFO_H_
 #define GEMMSMITH_RUNTIME_CPU_CPU_INFO_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gemmsmith {
@@ -12,6 +14,8 @@ namespace gemmsmith {
 inline constexpr int64_t kCacheLineBytes = 64;
 
 struct CpuInfo {
+  bool Has(std::string_view feature) const { return std::ranges::count(features, feature) > 0; }
+
   std::string model;
   std::string architecture;  // "x86-64-avx512", "x86-64-avx2", "x86-64" or "arm64-neon".
   // The instruction set levels and the extensions that it has, such as "x86-64-v3" and "avxvnni".

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ.pop("GEMMSMITH_CACHE_DIR", None)
+os.environ.pop("GEMMSMITH_BASE_CACHE_DIR", None)
 
 
 @pytest.fixture(autouse=True)

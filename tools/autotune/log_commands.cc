@@ -9,10 +9,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/import.h"
+#include "passes/autotune/encoding.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 #include "passes/autotune/scalar_intervals.h"
@@ -44,6 +46,18 @@ std::string Section(const ProblemView& view, bool all) {
   const auto slower = std::ranges::count_if(rest, &Result::has_run_time);
   return absl::StrCat(text, "  and ", slower, " slower, ", std::ssize(rest) - slower,
                       " not timed; --all lists them\n");
+}
+
+std::string Section(const proto::RewriteRace& race) {
+  Rows rows = {{"time", "form", "products", "verdict"}};
+  for (int i = 0; i < race.forms_size(); ++i) {
+    const proto::RewriteRace::Form& form = race.forms(i);
+    rows.push_back({FormatSeconds(ToSeconds(form.run_time())), form.summary(),
+                    absl::StrJoin(form.products(), ", then "),
+                    i == race.selected() ? "selected" : ""});
+  }
+  return absl::StrCat("rewrite: ", race.name(), "\n  ", race.location(), "\n",
+                      FormatTable(rows, "rlll"));
 }
 
 std::string DescribeChoice(const ProblemView& view) {
@@ -200,6 +214,9 @@ absl::Status Show(const CommandLine& line, Console& console) {
   for (const ProblemView& view : views) {
     if (line.problem != 0 && line.problem != view.number) continue;
     absl::StrAppend(&text, "\n", Section(view, line.all));
+  }
+  for (const proto::RewriteRace& race : logs.rewrites()) {
+    if (line.problem == 0) absl::StrAppend(&text, "\n", Section(race));
   }
   return PrintPlain(text);
 }

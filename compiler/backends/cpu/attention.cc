@@ -32,6 +32,7 @@ proto::CpuAttentionPlan PlanAttention(const proto::Problem& problem, int64_t blo
   plan.set_accumulator(AccumulatorType(attention));
   if (attention.has_key_limit() && attention.queries() >= kFewestQueriesToSkip) {
     plan.set_key_limit_buffer(*PositionOf(problem, "key_limit"));
+    if (attention.has_key_start()) plan.set_key_start_buffer(*PositionOf(problem, "key_start"));
   }
   plan.set_first_input_buffer(PositionOf(problem, "score input 0").value_or(0));
   *plan.mutable_batch() = PlanBatch(BuffersOf(problem));

@@ -9,14 +9,9 @@
 #include "compiler/backends/cpu/planning.h"
 #include "compiler/backends/cpu/schedules/cpu_kernel_generator.h"
 #include "ir/quantized_activations.h"
-#include "runtime/cpu/eigh/eigh.h"
-#include "runtime/cpu/routines/routines.h"
 
 namespace gemmsmith {
 namespace {
-
-// Raise the number when a change to the kernels makes the last release's timings misleading.
-constexpr char kKernelsVersion[] = "Gemmsmith kernels 1";
 
 // A task of the peak probe lasts about 10 microseconds, and the largest size keeps a thousand
 // threads busy for milliseconds.
@@ -62,7 +57,7 @@ absl::Status CheckEncoding(const proto::GemmProblem& p, const CpuInfo& cpu) {
   }
   if (!e.quantizes_a()) return absl::OkStatus();
   // Without multiply-adds of bytes, quantising A would cost accuracy and gain no speed.
-  if (std::ranges::count(cpu.features, "x86-64-v2") == 0)
+  if (!cpu.Has("x86-64-v2") && !HasDotInstructions(cpu))
     return absl::InvalidArgumentError("this processor has no kernels for quantised activations");
   if (p.b().type() == proto::I8 && has_groups_of(kActivationGroup) && e.has_scales() &&
       ParametersOf(p).size() == 1 && e.rounds_to() == proto::ELEMENT_TYPE_UNSPECIFIED) {
@@ -85,8 +80,9 @@ absl::Status Check(const proto::AttentionProblem& p) {
   GS_RETURN_IF_ERROR(CheckFloat("Q", p.q()));
   GS_RETURN_IF_ERROR(CheckFloat("K", p.k()));
   GS_RETURN_IF_ERROR(CheckFloat("V", p.v()));
-  if (p.has_key_limit() && p.key_limit().type() != proto::I32) {
-    return absl::InvalidArgumentError("key_limit must be i32");
+  if ((p.has_key_limit() && p.key_limit().type() != proto::I32) ||
+      (p.has_key_start() && p.key_start().type() != proto::I32)) {
+    return absl::InvalidArgumentError("key_limit and key_start must be i32");
   }
   return CheckFloat("O", p.o());
 }
@@ -97,18 +93,10 @@ absl::Status Check(const proto::EighProblem& p) {
       absl::StrFormat("eigh takes f32 or f64, not %s", ElementTypeName(p.type())));
 }
 
-proto::TargetDescription Describe(proto::TargetDescription description) {
-  description.add_libraries(kKernelsVersion);
-  for (const std::string& library : {OneDnnDescription().value_or(""), LapackDescription()}) {
-    if (!library.empty()) description.add_libraries(library);
-  }
-  return description;
-}
-
 class CpuBackend final : public CodegenBackend {
  public:
   CpuBackend(const std::shared_ptr<Device>& device, const CpuInfo& cpu)
-      : CodegenBackend(device, Describe(device->description())),
+      : CodegenBackend(device, device->description()),
         target_{cpu, description().parallelism()},
         machine_(CpuMachine::ForLevel(cpu.features.front())) {
 #define FAMILY(create) AddFamily(create(target_));
@@ -117,7 +105,11 @@ class CpuBackend final : public CodegenBackend {
   }
 
   Capabilities capabilities() const override {
-    return {.fused_attention = true, .any_epilogue = true, .skips_padding = true};
+    return {.fused_attention = true,
+            .any_epilogue = true,
+            .skips_padding = true,
+            .gathers_windows = true,
+            .loops_in_kernels = true};
   }
 
   absl::Status Accepts(const proto::Problem& problem) const override {
@@ -158,6 +150,7 @@ class CpuBackend final : public CodegenBackend {
                              proto::KernelModule& module) const override {
     GS_ASSIGN_OR_RETURN(*module.mutable_code(), CompileForCpu(source, machine_));
     module.add_cpu_features(machine_.Level());
+    for (const std::string& extension : ExtensionsOf(source)) module.add_cpu_features(extension);
     return absl::OkStatus();
   }
 

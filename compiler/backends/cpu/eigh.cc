@@ -66,6 +66,8 @@ class CpuEighs final : public CpuFamily {
     return routine;
   }
 
+  std::vector<std::string> Versions() const override { return VersionsWith(LapackDescription()); }
+
   std::string Summarize(const proto::Algorithm& algorithm) const override {
     const auto& x = algorithm.cpu().eigh();
     return x.method() + OnThreads(x.threads());

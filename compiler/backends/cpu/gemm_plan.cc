@@ -88,11 +88,12 @@ absl::Status CheckCodes(const proto::GemmProblem& problem, const GeneratedGemm& 
   return absl::OkStatus();
 }
 
-bool HasPairProducts(const CpuInfo& cpu) {
+proto::IntegerInstructions InstructionsFor(const GeneratedGemm& algorithm, const CpuInfo& cpu) {
+  if (algorithm.dot_instructions()) return cpu.Has("asimddp") ? proto::ARM_DOT : proto::AVX512_VNNI;
   const char* level = cpu.vector_bytes == 64   ? "x86-64-v4"
                       : cpu.vector_bytes == 32 ? "x86-64-v3"
                                                : "x86-64-v2";
-  return std::ranges::count(cpu.features, level) > 0;
+  return cpu.Has(level) ? proto::X86_PAIRS : proto::PORTABLE;
 }
 
 class LoopPlanner {
@@ -116,6 +117,8 @@ class LoopPlanner {
     blocking.set_block_depth(block_depth_);
     *plan_.mutable_buffers() = PlanBuffers(AsProblem(problem_));
     *plan_.mutable_source_a() = a_.ToProto();
+    *plan_.mutable_source_a()->mutable_row_axes() = problem_.a().row_axes();
+    *plan_.mutable_source_a()->mutable_column_axes() = problem_.a().column_axes();
     *plan_.mutable_source_b() = b_.ToProto();
     *plan_.mutable_c() = Matrix(problem_.c()).ToProto();
     *plan_.mutable_bias() = Matrix(problem_.bias()).ToProto();
@@ -155,7 +158,7 @@ class LoopPlanner {
     if (encoding.has_offsets()) in_panels(encoding.mutable_offsets());
     spec.set_groups(CeilDiv(k_, group_size_));
     spec.set_depth_tail(k_ % kCodesPerRound);
-    spec.set_has_pair_products(HasPairProducts(cpu_));
+    spec.set_instructions(InstructionsFor(algorithm_, cpu_));
     return spec;
   }
 
@@ -176,7 +179,8 @@ class LoopPlanner {
     }
     if (!MultipliesCodes(problem_)) return;
     proto::IntegerRowsKernelSpec rows;
-    *rows.mutable_a() = a_.ToProto();
+    *rows.mutable_a() = (HoldsWindows(problem_.a()) ? Matrix(a_.type, k_, 1) : a_).ToProto();
+    if (problem_.has_encoding()) rows.set_instructions(InstructionsFor(algorithm_, cpu_));
     a_ = Matrix::Padded(proto::U8, problem_.has_encoding()
                                        ? padded_depth_ / kActivationGroup * kPackedGroupBytes
                                        : 2 * padded_depth_);
@@ -193,6 +197,8 @@ class LoopPlanner {
     if (a_packing_ == GeneratedGemm::PACKED) {
       if (!MultipliesCodes(problem_)) a_ = Matrix::Padded(accumulator_, block_depth_);
       plan_.set_a_offset(Reserve(plan_, a_.Offset(down_ ? block_rows_ : tile_rows_, 0)));
+      if (MultipliesCodes(problem_) && HoldsWindows(problem_.a()))
+        plan_.set_window_offset(Reserve(plan_, k_ * ByteWidth(problem_.a().type())));
     }
     if (copies_b()) {
       b_ = dot_ ? Matrix::Padded(accumulator_, block_depth_).Transposed()
@@ -327,7 +333,8 @@ class LoopPlanner {
         tile.set_rows(rows[r]);
         tile.set_columns(columns[c]);
         if (c == 1) *tile.mutable_b() = last_b_.ToProto();
-        if (down_ && r > 0) {  // The whole tiles above it have done the prefetching.
+        // The whole tiles above it have done the prefetching, unless short sequences leave none.
+        if (down_ && r > 0 && !plan_.rows_vary()) {
           tile.clear_background_lines();
           tile.clear_background_stride();
         }
@@ -437,6 +444,14 @@ absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGe
     GS_RETURN_IF_ERROR(CheckCodes(problem, algorithm));
   if (algorithm.splits_depth() && (HasCodes(problem) || algorithm.block_depth() >= problem.k()))
     return fail("K can be split only into several blocks of floats");
+  if (HoldsWindows(problem.b()) ||
+      (HoldsWindows(problem.a()) && algorithm.a() != GeneratedGemm::PACKED)) {
+    return fail("windows must be packed, as A");
+  }
+  if (algorithm.dot_instructions() && (!MultipliesCodes(problem) || !HasDotInstructions(cpu) ||
+                                       (cpu.Has("asimddp") && !problem.has_encoding()))) {
+    return fail("this processor has no dot-product instructions for these operands");
+  }
   if (algorithm.a() == GeneratedGemm::PREPACKED) return fail("only B can be prepacked");
   if (algorithm.a() == GeneratedGemm::IN_PLACE) {
     if (problem.a().type() != accumulator) return fail("A must be packed, to widen its elements");
@@ -478,7 +493,8 @@ std::string DescribePacking(const GeneratedGemm& gemm) {
       gemm.b() == GeneratedGemm::PACKED ? " packed B" : "",
       gemm.b() == GeneratedGemm::PREPACKED ? " prepacked B" : "",
       gemm.panel_columns() > 0 ? absl::StrCat(" in panels of ", gemm.panel_columns()) : "",
-      gemm.widens_b() ? " widened" : "", gemm.non_temporal() ? " non-temporal" : "");
+      gemm.widens_b() ? " widened" : "", gemm.non_temporal() ? " non-temporal" : "",
+      gemm.dot_instructions() ? " dot instructions" : "");
 }
 
 }  // namespace gemmsmith

@@ -52,6 +52,8 @@ constexpr double kUnsharedNarrowWeight = 1.5;
 // The time of a tile that multiplies codes, over that of one in f32, as measured on Zen 3.
 constexpr double kQuantizedProducts = 0.39;
 constexpr double kExactProducts = 0.6;
+// Each does the work of two others, but the scaling of each group remains.
+constexpr double kDotInstructions = 0.75;
 
 // A tile of integers takes all of K. A block keeps this many rows even if they overflow the second
 // cache, or the weights would be read from memory too often.
@@ -129,7 +131,10 @@ class Search {
           gemm.set_walk(Walk(gemm));
           for (bool widens : {false, true}) {
             gemm.set_widens_b(widens);
-            Add(gemm, threads, list);
+            for (bool dot_instructions : {true, false}) {
+              gemm.set_dot_instructions(dot_instructions);
+              Add(gemm, threads, list);
+            }
           }
         }
       }
@@ -344,6 +349,7 @@ class Search {
     }
     if (integers_) {
       cycles *= problem_.has_encoding() ? kQuantizedProducts : kExactProducts;
+      if (gemm.dot_instructions()) cycles *= kDotInstructions;
     } else if (!dot && gemm.b() != GeneratedGemm::PACKED && b.width != width_) {
       // To widen a vector of B: in memory, or in registers for each tile.
       const double in_registers = HasCodes(problem_) ? 1.5 : 0.5;

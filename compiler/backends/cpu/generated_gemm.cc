@@ -1,4 +1,4 @@
-// GEMMs as generated register tiles under loops that block, pack and thread.
+#include "compiler/backends/cpu/generated_gemm.h"
 
 #include <array>
 #include <string>
@@ -125,23 +125,7 @@ class GeneratedGemms final : public CpuFamily {
                                           const proto::Algorithm& algorithm,
                                           KernelSources& sources) const override {
     if (!problem.has_gemm()) return WrongKindOfProblem();
-    const GeneratedGemm& choice = algorithm.cpu().generated();
-    const proto::GemmProblem oriented =
-        choice.transposed() ? Transposed(problem.gemm()) : problem.gemm();
-    GS_RETURN_IF_ERROR(CheckThreads(choice.threads()));
-    GS_RETURN_IF_ERROR(CheckGemmLoops(oriented, choice, cpu_));
-    Microkernels kernels(cpu_.vector_bytes, sources);
-    proto::RoutinePlan routine;
-    proto::CpuGemmPlan& plan = *routine.mutable_cpu_gemm();
-    *plan.mutable_loops() = PlanGemmLoops(oriented, choice, cpu_, kernels);
-    PlanLastTasks(plan);
-    PlanLimits(oriented, plan);
-    std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
-    if (choice.b() == GeneratedGemm::PREPACKED) PlanPrepacking(buffers, routine);
-    *plan.mutable_batch() = PlanBatch(buffers);
-    routine.set_workspace_bytes(choice.threads() * plan.loops().scratch_bytes() +
-                                (choice.splits_depth() ? BytesOfParts(oriented, plan.loops()) : 0));
-    return routine;
+    return PlanGeneratedGemm(problem.gemm(), algorithm.cpu().generated(), cpu_, sources);
   }
 
   std::string Summarize(const proto::Algorithm& algorithm) const override {
@@ -155,6 +139,26 @@ class GeneratedGemms final : public CpuFamily {
 };
 
 }  // namespace
+
+absl::StatusOr<proto::RoutinePlan> PlanGeneratedGemm(const proto::GemmProblem& problem,
+                                                     const GeneratedGemm& choice,
+                                                     const CpuInfo& cpu, KernelSources& sources) {
+  const proto::GemmProblem oriented = choice.transposed() ? Transposed(problem) : problem;
+  GS_RETURN_IF_ERROR(CheckThreads(choice.threads()));
+  GS_RETURN_IF_ERROR(CheckGemmLoops(oriented, choice, cpu));
+  Microkernels kernels(cpu.vector_bytes, sources);
+  proto::RoutinePlan routine;
+  proto::CpuGemmPlan& plan = *routine.mutable_cpu_gemm();
+  *plan.mutable_loops() = PlanGemmLoops(oriented, choice, cpu, kernels);
+  PlanLastTasks(plan);
+  PlanLimits(oriented, plan);
+  std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
+  if (choice.b() == GeneratedGemm::PREPACKED) PlanPrepacking(buffers, routine);
+  *plan.mutable_batch() = PlanBatch(buffers);
+  routine.set_workspace_bytes(choice.threads() * plan.loops().scratch_bytes() +
+                              (choice.splits_depth() ? BytesOfParts(oriented, plan.loops()) : 0));
+  return routine;
+}
 
 std::unique_ptr<AlgorithmFamily> CreateGeneratedGemms(const CpuTarget& target) {
   return std::make_unique<GeneratedGemms>(target);

@@ -12,6 +12,7 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "runtime/cpu/cpu_info.h"
 
 namespace gemmsmith {
@@ -64,6 +65,16 @@ int CpuMachine::VectorBytes() const {
   const llvm::MCSubtargetInfo* subtarget = (*target)->getMCSubtargetInfo();
   if (subtarget->checkFeatures("+avx512f")) return 64;
   return subtarget->checkFeatures("+avx") ? 32 : 16;
+}
+
+std::set<std::string> ExtensionsOf(mlir::ModuleOp module) {
+  std::set<std::string> extensions;
+  for (auto function : module.getOps<mlir::LLVM::LLVMFuncOp>()) {
+    if (!function.getTargetFeaturesAttr()) continue;
+    for (const mlir::StringAttr feature : function.getTargetFeaturesAttr().getFeatures())
+      extensions.insert(feature == "+dotprod" ? "asimddp" : feature.str().substr(1));
+  }
+  return extensions;
 }
 
 absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine,

@@ -4,6 +4,7 @@
 #define GEMMSMITH_COMPILER_BACKENDS_CPU_OBJECT_COMPILER_H_
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct CpuMachine {
   // The width of the widest vector register: 16, 32 or 64.
   int VectorBytes() const;
 };
+
+// The extensions beyond its level that a module's functions ask for, as CpuInfo::features names
+// them.
+std::set<std::string> ExtensionsOf(mlir::ModuleOp module);
 
 enum class CodeFormat : uint8_t { kObject, kAssembly };
 

@@ -15,6 +15,7 @@ namespace {
 
 // Whether row-major BLAS takes the matrix as a transposed one, if it takes it at all.
 std::optional<bool> IsTransposed(const proto::MatrixLayout& layout, int64_t rows, int64_t columns) {
+  if (HoldsWindows(layout)) return std::nullopt;
   if (layout.column_stride() == 1 && layout.row_stride() >= columns) return false;
   if (layout.row_stride() == 1 && layout.column_stride() >= rows) return true;
   return std::nullopt;
@@ -100,6 +101,10 @@ class OneDnnGemms final : public CpuFamily {
     if (gemm.has_epilogue())
       *plan.mutable_epilogue() = Microkernels(cpu_.vector_bytes, sources).Add(gemm.epilogue());
     return routine;
+  }
+
+  std::vector<std::string> Versions() const override {
+    return VersionsWith(OneDnnDescription().value_or(""));
   }
 
   std::string Summarize(const proto::Algorithm& algorithm) const override {

@@ -27,6 +27,12 @@ ElementType AccumulatorFor(std::initializer_list<ElementType> types) {
 
 }  // namespace
 
+std::vector<std::string> CpuFamily::VersionsWith(const std::string& library) const {
+  std::vector<std::string> versions = CpuFamily::Versions();
+  if (!library.empty()) versions.push_back(library);
+  return versions;
+}
+
 proto::Problem AsProblem(proto::GemmProblem gemm) {
   proto::Problem problem;
   *problem.mutable_gemm() = std::move(gemm);
@@ -77,6 +83,10 @@ bool HasCodes(const proto::GemmProblem& problem) { return ByteWidth(problem.b().
 
 bool MultipliesCodes(const proto::GemmProblem& problem) {
   return HasCodes(problem) && (!problem.has_encoding() || problem.encoding().quantizes_a());
+}
+
+bool HasDotInstructions(const CpuInfo& cpu) {
+  return cpu.vector_bytes == 64 ? cpu.Has("avx512vnni") : cpu.Has("asimddp");
 }
 
 int BitsOfB(const proto::GemmProblem& problem) {

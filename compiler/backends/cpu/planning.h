@@ -7,9 +7,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "compiler/backends/algorithm_family.h"
 #include "ir/problem_info.h"
+#include "runtime/axes.h"
 #include "runtime/cpu/cpu_info.h"
 #include "runtime/cpu/routines/matrix.h"
 
@@ -24,7 +26,14 @@ class CpuFamily : public AlgorithmFamily {
  public:
   explicit CpuFamily(const CpuTarget& target) : cpu_(target.cpu), threads_(target.threads) {}
 
+  // A family whose own kernels change enough to make old timings misleading adds a version of its
+  // own to this one, which stands for the code that they all share.
+  std::vector<std::string> Versions() const override { return {"Gemmsmith kernels 1"}; }
+
  protected:
+  // For a family that may call a library, which is empty if that is not installed.
+  std::vector<std::string> VersionsWith(const std::string& library) const;
+
   const CpuInfo cpu_;
   const int threads_;
 };
@@ -66,6 +75,9 @@ ElementType AccumulatorType(const proto::AttentionProblem& problem);
 // Whether B is packed as codes, and whether those are multiplied as integers.
 bool HasCodes(const proto::GemmProblem& problem);
 bool MultipliesCodes(const proto::GemmProblem& problem);
+
+// Whether it has instructions that add four products of bytes to a sum, and kernels that use them.
+bool HasDotInstructions(const CpuInfo& cpu);
 
 // Of an element of B, once it is packed.
 int BitsOfB(const proto::GemmProblem& problem);

@@ -77,6 +77,9 @@ class Search : public AttentionSearch {
       const proto::Algorithm split = Rows(queries_, /*splits_keys=*/true).algorithms.front();
       list.algorithms.insert(list.algorithms.begin() + (batch_ % threads_ == 0 ? 1 : 0), split);
     }
+    // Attention decomposed: each head's scores are stored whole between its two GEMMs.
+    if (queries_ > RowsThatFit() && queries_ * keys_ * width_ <= cpu_.last_cache_bytes / threads_)
+      list.algorithms.insert(list.algorithms.begin() + 1, Rows(queries_).algorithms.front());
     if (exhaustive) list.algorithms.push_back(Rows(CeilDiv(RowsThatFit(), 2)).algorithms.front());
     return list;
   }
@@ -200,6 +203,8 @@ class RowAttentions final : public CpuFamily {
     if (choice.values().form() != GeneratedGemm::OUTER_PRODUCT || splits_keys)
       plan.clear_key_limit_buffer();
     plan.set_scores_offset(Reserve(plan, ScoresMatrix(attention).Offset(plan.block_queries(), 0)));
+    int64_t scores_bytes = 0;
+    int64_t values_bytes = 0;
     for (int64_t queries : {plan.block_queries(), attention.queries() % plan.block_queries()}) {
       if (queries == 0) continue;
       proto::RowAttentionPlan::Products& products = *plan.mutable_rows()->add_products();
@@ -207,8 +212,14 @@ class RowAttentions final : public CpuFamily {
           PlanGemmLoops(ScoresGemm(attention, queries), choice.scores(), cpu_, kernels);
       *products.mutable_values() = PlanGemmLoops(ValuesGemm(attention, queries, splits_keys),
                                                  choice.values(), cpu_, kernels);
-      products.set_scores_offset(Reserve(plan, products.scores().scratch_bytes()));
-      products.set_values_offset(Reserve(plan, products.values().scratch_bytes()));
+      scores_bytes = std::max(scores_bytes, products.scores().scratch_bytes());
+      values_bytes = std::max(values_bytes, products.values().scratch_bytes());
+    }
+    const int64_t scores_offset = Reserve(plan, scores_bytes);
+    const int64_t values_offset = Reserve(plan, values_bytes);
+    for (proto::RowAttentionPlan::Products& products : *plan.mutable_rows()->mutable_products()) {
+      products.set_scores_offset(scores_offset);
+      products.set_values_offset(values_offset);
     }
     proto::SoftmaxKernelSpec softmax;
     softmax.set_type(plan.accumulator());

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
+#include "runtime/axes.h"
 #include "runtime/device.h"
 
 namespace gemmsmith::cuda {
@@ -233,6 +234,7 @@ class CallBuilder {
 absl::StatusOr<GemmCall> DescribeCall(const proto::Problem& whole) {
   const Gemm& problem = whole.gemm();
   GS_RETURN_IF_ERROR(CheckTypes(problem));
+  if (HoldsWindows(problem.a())) return Refuse("cannot gather a convolution's windows");
   for (const int64_t size : {problem.m(), problem.n(), problem.k()}) {
     if (size < 1 || size > kLargestSize) return Refuse("needs M, N and K from 1 to ", kLargestSize);
   }

@@ -31,6 +31,13 @@ Phase Scatter(const Nest& nest) {
   });
 }
 
+Phase Scan(const Nest& nest) {
+  return EachThread(PointCount(nest.rows), [&nest](Emitter& emitter, Digits digits) {
+    digits.Bind(emitter, nest.rows);
+    emitter.EmitScan(nest);
+  });
+}
+
 // One dimension whose length is no multiple of the lanes: the last threads do one point each.
 Phase VectorsWithTail(const Nest& nest, int lanes) {
   const Node* variable = nest.rows.front();
@@ -144,6 +151,7 @@ Phase Transpose(const Nest& nest, const Transposition& transposition) {
 }  // namespace
 
 Schedule SchedulePoints(const Nest& nest) {
+  if (nest.running != nullptr) return {Scan(nest)};
   if (nest.accumulates) return {Scatter(nest)};
   const std::optional<Transposition> transposition = FindTransposition(nest);
   return {transposition ? Transpose(nest, *transposition) : Elementwise(nest)};

@@ -8,8 +8,8 @@
 
 namespace gemmsmith::gpu {
 
-// Elementwise work, transposes and scatters. Neighbouring threads write neighbouring vectors, and
-// what is contiguous along another dimension is read through tiles in shared memory.
+// Elementwise work, transposes, scans and scatters. Neighbouring threads write neighbouring
+// vectors, and what is contiguous along another dimension is read through tiles in shared memory.
 Schedule SchedulePoints(const Nest& nest);
 
 // A nest with reductions. The threads that share a row combine their parts through warp shuffles,

@@ -202,6 +202,8 @@ Tensors Convolution(PaddedGraph& graph, hlo::ConvolutionOp op, const GivenSizes&
   for (size_t d = 0; d < window.size(); ++d) {
     const auto [low, high] = MarginsOf(given, d, window[d]);
     layout[out[d + 2]] = Slide(graph, input, zero, in[d + 2], window[d], low, high);
+    // Winograd's method lets the neighbours of a window round its sum.
+    if (window[d].size > 1) graph.Mask(input, in[d + 2], 0.0);
   }
   SetMargins(op, window, "lhs_dilation");
   return graph.Keep(op, operands, layout);

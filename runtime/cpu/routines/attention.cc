@@ -89,16 +89,23 @@ Stretch AttentionRoutine::WithinSequence(Stretch queries, TrueSizes sizes, int64
   return queries;
 }
 
-int64_t AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t queries) const {
-  if (!plan_.has_key_limit_buffer()) return block.keys;
-  const char* limits = block.matrices[plan_.key_limit_buffer()];
-  int64_t needed = 1;
+Stretch AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t queries) const {
+  const Stretch all = {0, block.keys};
+  if (!plan_.has_key_limit_buffer()) return all;
+  int64_t start = plan_.has_key_start_buffer() ? block.keys : 0;
+  int64_t end = 1;
   for (int64_t query = first; query < first + queries; ++query) {
-    int32_t limit = 0;
-    std::memcpy(&limit, limits + limit_.Offset(query, 0), sizeof limit);
-    needed = std::max<int64_t>(needed, limit);
+    const auto read = [&](int buffer, const Matrix& layout) {
+      int32_t key = 0;
+      std::memcpy(&key, block.matrices[buffer] + layout.Offset(query, 0), sizeof key);
+      return int64_t{key};
+    };
+    end = std::max(end, read(plan_.key_limit_buffer(), limit_));
+    if (start > 0) start = std::min(start, read(plan_.key_start_buffer(), start_));
   }
-  if (needed >= block.keys) return block.keys;
+  end = std::min(end, block.keys);
+  start = std::clamp<int64_t>(start, 0, end - 1);
+  if (end - start == block.keys) return all;
   auto& check = *reinterpret_cast<FiniteCheck*>(block.scratch);
   if (check.keys != block.matrices[1] || check.values != block.matrices[2]) {
     check = {block.matrices[1], block.matrices[2],
@@ -106,7 +113,7 @@ int64_t AttentionRoutine::KeysNeeded(const Block& block, int64_t first, int64_t 
                  AllFinite(block.matrices[2], v_, block.keys, value_size_)};
   }
   const char* q = block.matrices[0] + q_.Offset(first, 0);
-  return check.finite && AllFinite(q, q_, queries, key_size_) ? needed : block.keys;
+  return check.finite && AllFinite(q, q_, queries, key_size_) ? Stretch{start, end - start} : all;
 }
 
 }  // namespace gemmsmith

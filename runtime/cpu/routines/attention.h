@@ -36,15 +36,15 @@ class AttentionRoutine : public Routine {
   // Where the keys are split, writes O once every part is ready.
   virtual void JoinParts(const Block& /*block*/) const {}
 
-  // How many keys, from the first, decide the results of some of the block's queries. It is all of
-  // them if skipping could hide an infinity or a NaN.
-  int64_t KeysNeeded(const Block& block, int64_t first, int64_t queries) const;
+  // The keys that decide the results of some of the block's queries. It is all of them if skipping
+  // could hide an infinity or a NaN.
+  Stretch KeysNeeded(const Block& block, int64_t first, int64_t queries) const;
 
   const proto::CpuAttentionPlan plan_;
   const proto::AttentionProblem& problem_ = plan_.problem();
   int64_t key_size_ = problem_.key_size(), value_size_ = problem_.value_size();
   Matrix q_{problem_.q()}, k_{problem_.k()}, v_{problem_.v()}, o_{problem_.o()},
-      limit_{problem_.key_limit()};
+      limit_{problem_.key_limit()}, start_{problem_.key_start()};
 
  private:
   // Those of the queries that come before their sequence's end.

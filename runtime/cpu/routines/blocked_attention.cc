@@ -44,7 +44,8 @@ class BlockedAttention final : public AttentionRoutine {
 
  private:
   struct Progress {
-    int64_t keys;  // How many the panel needs.
+    int64_t end;  // Of the keys that the panel needs.
+    int32_t start;
     bool bounded;  // Whether its scores are exponentiated as they are.
   };
   static_assert(sizeof(Progress) == kPanelProgressBytes);
@@ -87,15 +88,20 @@ class BlockedAttention final : public AttentionRoutine {
 
   void RunBlock(const Block& block) const override {
     const int64_t panels = CeilDiv(block.queries, width_);
+    const int64_t tile = blocked_.blocking().tile_rows();
+    int64_t start = block.keys;
     int64_t needed = 0;
     for (int64_t index = 0; index < panels; ++index) {
       const Panel panel = PanelOf(block, index);
-      const int64_t keys =
-          RoundUp(KeysNeeded(block, panel.first, panel.queries), blocked_.blocking().tile_rows());
-      panel.progress.keys = std::min(block.keys, keys);
-      needed = std::max(needed, panel.progress.keys);
+      const Stretch keys = KeysNeeded(block, panel.first, panel.queries);
+      panel.progress.start = static_cast<int32_t>(keys.first / tile * tile);
+      panel.progress.end = std::min(block.keys, RoundUp(keys.end(), tile));
+      start = std::min<int64_t>(start, panel.progress.start);
+      needed = std::max(needed, panel.progress.end);
     }
-    for (int64_t key = 0; key < needed; key += block_keys_) {
+    // The blocks of keys are the same for any queries, so that the bits do not depend on the
+    // threads.
+    for (int64_t key = start / block_keys_ * block_keys_; key < needed; key += block_keys_) {
       const char* k = block.matrices[1] + k_.Offset(key, 0);
       const char* v = block.matrices[2] + v_.Offset(key, 0);
       if (blocked_.blocking().pack_keys_and_values()) {
@@ -107,10 +113,13 @@ class BlockedAttention final : public AttentionRoutine {
       }
       for (int64_t index = 0; index < panels; ++index) {
         const Panel panel = PanelOf(block, index);
-        if (key >= panel.progress.keys) continue;
-        if (key == 0) Start(block, panel);
-        Attend(block, panel, key, k, v);
-        if (key + block_keys_ >= panel.progress.keys) Finish(block, panel);
+        const int64_t first = std::max<int64_t>(key, panel.progress.start);
+        const int64_t end = std::min(key + block_keys_, panel.progress.end);
+        if (first >= end) continue;
+        if (first == panel.progress.start) Start(block, panel);
+        Attend(block, panel, {first, end - first}, k + read_k_.Offset(first - key, 0),
+               v + read_v_.Offset(first - key, 0));
+        if (end == panel.progress.end) Finish(block, panel);
       }
     }
   }
@@ -158,9 +167,9 @@ class BlockedAttention final : public AttentionRoutine {
     std::fill_n(panel.state + 2 * width_, width_, 1);
   }
 
-  void Attend(const Block& block, const Panel& panel, int64_t key, const char* k,
+  void Attend(const Block& block, const Panel& panel, const Stretch& keys, const char* k,
               const char* v) const {
-    const int64_t count = std::min(block_keys_, panel.progress.keys - key);
+    const auto [key, count] = keys;
     char* scores = block.scratch + plan_.scores_offset();
     const int64_t next = key + count < block.keys ? key + count : key;
     const char* next_k = block.matrices[1] + k_.Offset(next, 0);
@@ -173,7 +182,7 @@ class BlockedAttention final : public AttentionRoutine {
       softmax_(scores, count, panel.state);
     }
     values_.Run(v, scores, Bytes(panel.o), value_size_, count, next_v, panel.state + 2 * width_,
-                /*adds=*/key > 0);
+                /*adds=*/key > panel.progress.start);
   }
 
   void ApplyScoreFunction(const Block& block, const Panel& panel, int64_t key, int64_t count,

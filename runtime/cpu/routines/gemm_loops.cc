@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
+
+#include "runtime/axes.h"
 
 namespace gemmsmith {
 namespace {
@@ -12,15 +15,13 @@ using proto::GeneratedGemm;
 // The part of an operand that a thread's scratch memory holds.
 struct PackedPart {
   const char* source = nullptr;
+  int64_t first = 0;  // Its first element's number, where windows overlap so that no address tells.
   int64_t extent = 0;
   int64_t depth = 0;
 
   // Records that `part` is wanted. Returns true if it is not there yet, and must be packed.
-  bool Update(const PackedPart& part) {
-    if (source == part.source && extent == part.extent && depth == part.depth) return false;
-    *this = part;
-    return true;
-  }
+  bool Update(const PackedPart& part) { return std::exchange(*this, part) != part; }
+  bool operator==(const PackedPart&) const = default;
 };
 
 struct PackedParts {
@@ -110,7 +111,7 @@ class GemmLoops::BlockRun {
         arguments_(loops.arguments_) {
     if (plan_.background_round_bytes() == 0) return;
     int64_t tiles = 0;
-    for (const Stretch& run : rows) tiles += run.count / blocking_.tile_rows();
+    for (const Stretch& run : rows) tiles += CeilDiv(run.count, blocking_.tile_rows());
     arguments_.background_round_step = std::min(
         CeilDiv(plan_.background_round_bytes(), std::max<int64_t>(tiles, 1)), kCacheLineBytes);
   }
@@ -185,10 +186,15 @@ class GemmLoops::BlockRun {
     };
     if (blocking_.a() == GeneratedGemm::IN_PLACE) return source(rows[0]);
     char* copy = scratch_ + plan_.a_offset();
-    if (!packed().a.Update({source(rows[0]), rows.back().end() - rows[0].first, arguments_.depth}))
+    const bool gathers = HoldsWindows(plan_.source_a());
+    if (!packed().a.Update({gathers ? matrices_[0] : source(rows[0]),
+                            gathers ? rows[0].first * plan_.k() + k_ : 0,
+                            rows.back().end() - rows[0].first, arguments_.depth}))
       return copy;
     for (char* to = copy; const Stretch& run : rows) {
-      if (loops_.pack_a_) {
+      if (gathers) {
+        PackWindows(run, to);
+      } else if (loops_.pack_a_) {
         loops_.pack_a_(source(run), to, run.count);
       } else {
         CopyMatrix(source(run), loops_.source_a_, to, loops_.a_, run.count, arguments_.depth);
@@ -196,6 +202,32 @@ class GemmLoops::BlockRun {
       to += loops_.a_.Offset(run.count, 0);
     }
     return copy;
+  }
+
+  void PackWindows(const Stretch& rows, char* to) const {
+    if (!loops_.pack_a_) return GatherWindows(rows, to, loops_.a_);
+    char* window = scratch_ + plan_.window_offset();
+    for (int64_t row = 0; row < rows.count; ++row) {
+      GatherWindows({rows.first + row, 1}, window, Matrix(loops_.source_a_.type, plan_.k(), 1));
+      loops_.pack_a_(window, to + loops_.a_.Offset(row, 0), 1);
+    }
+  }
+
+  // Within the last axis of the rows and that of the columns, windows are a plain matrix.
+  void GatherWindows(const Stretch& rows, char* to, const Matrix& target) const {
+    const StridedAxes& positions = plan_.source_a().row_axes();
+    const StridedAxes& taps = plan_.source_a().column_axes();
+    const Matrix& source = loops_.source_a_;
+    const int64_t end = k_ + arguments_.depth;
+    for (int64_t row = rows.first, count = 0; row < rows.end(); row += count) {
+      count = RunAlong(positions, row, rows.end());
+      const char* from = matrices_[0] + OffsetAlong(positions, 0, row) * source.width;
+      for (int64_t k = k_, depth = 0; k < end; k += depth) {
+        depth = RunAlong(taps, k, end);
+        CopyMatrix(from + OffsetAlong(taps, 0, k) * source.width, source,
+                   to + target.Offset(row - rows.first, k - k_), target, count, depth);
+      }
+    }
   }
 
   void PointAtParameters(int64_t column, TileArguments& call) const {
@@ -214,7 +246,8 @@ class GemmLoops::BlockRun {
     if (!loops_.copies_b()) return source;
     char* copy = scratch_ + plan_.b_offset();
     // The items of a batch may share their codes and not their parameters.
-    if (!packed().b.Update({source, part.columns, arguments_.depth}) && loops_.parameters_.empty())
+    if (!packed().b.Update({source, 0, part.columns, arguments_.depth}) &&
+        loops_.parameters_.empty())
       return copy;
     if (loops_.widen_codes_) {
       TileArguments call = arguments_;
@@ -298,9 +331,9 @@ class GemmLoops::BlockRun {
                      : l.tile_kernels_[strip.rows][extent < tile];
     };
     call.tiles = length == tile ? 1 : length / tile;
-    tiles_above_ += call.tiles;
     if (call.tiles > 0) kernel(tile)(&call);
     const int64_t rest = length - call.tiles * tile;
+    tiles_above_ += call.tiles + (rest > 0 ? 1 : 0);
     if (rest == 0) return;
     for (TileCursor* cursor : {&call.a, &call.b, &call.c, &call.bias, &call.out, &call.background,
                                &call.parameters[0], &call.parameters[1], &call.parameters[2]}) {
@@ -334,7 +367,7 @@ class GemmLoops::BlockRun {
   char* sums_ = scratch_ + plan_.sums_offset();  // Unless they are in D.
   TileArguments arguments_;
   int64_t k_ = 0;            // Where the current block of K starts.
-  int64_t tiles_above_ = 0;  // Going down, the whole tiles that are done in these columns.
+  int64_t tiles_above_ = 0;  // Going down, the tiles that are done in these columns.
 };
 
 void GemmLoops::RunBlock(std::span<char* const> matrices, const Rectangle& block,
@@ -358,8 +391,13 @@ void GemmLoops::JoinParts(std::span<char* const> matrices, const Rectangle& bloc
       add(total + part * part_bytes(), total, block.columns);
     }
   }
+  FinishSums(matrices, block, parts, scratch);
+}
+
+void GemmLoops::FinishSums(std::span<char* const> matrices, const Rectangle& block, char* sums,
+                           char* scratch) const {
   const Stretch rows = {block.row, block.rows};
-  BlockRun(*this, matrices, block, {&rows, 1}, scratch).FinishSums(parts);
+  BlockRun(*this, matrices, block, {&rows, 1}, scratch).FinishSums(sums);
 }
 
 void GemmLoops::Run(std::span<char* const> matrices, int64_t columns, int64_t depth,

@@ -44,6 +44,9 @@ class GemmLoops {
   // Adds them all up, and finishes the block of D.
   void JoinParts(std::span<char* const> matrices, const Rectangle& block, char* parts,
                  char* scratch) const;
+  // Only the latter, from sums in the layout of one part.
+  void FinishSums(std::span<char* const> matrices, const Rectangle& block, char* sums,
+                  char* scratch) const;
   int64_t part_count() const { return CeilDiv(plan_.k(), blocking_.block_depth()); }
   int64_t part_bytes() const { return sums_.Offset(blocking_.block_rows(), 0); }
 

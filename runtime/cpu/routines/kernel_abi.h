@@ -76,6 +76,23 @@ using RowSoftmaxKernel = void (*)(void* scores, int64_t row_stride, int64_t rows
 using PanelKernel = void (*)(void* matrix, void* panel, const void* factors, void* squares);
 inline constexpr int kPanelKernelLeastColumns = 4;
 
+// The sides of a patch of results of Winograd's method, of its filter, and of their transforms.
+inline constexpr int kPatchSide = 4;
+inline constexpr int kFilterSide = 3;
+inline constexpr int kTransformSide = kPatchSide + kFilterSide - 1;
+inline constexpr int kTransformPoints = kTransformSide * kTransformSide;
+
+// Transforms a square of vectors, and then the square of those that follow them, and so on. Element
+// (i, j) of the first lies at `rows[i] + columns[j]`.
+struct WinogradArguments {
+  const char* rows[kTransformSide] = {};
+  int64_t columns[kTransformSide] = {};
+  void* out = nullptr;
+  int64_t vectors = 0;
+  int64_t not_finite = 0;  // The transform of the results sets it if one of them is not.
+};
+using WinogradKernel = void (*)(WinogradArguments*);
+
 // Strides count elements. `in` and `out` may be the same memory.
 using ElementwiseKernel = void (*)(const void* in, int64_t in_row_stride, void* out,
                                    int64_t out_row_stride, int64_t rows, int64_t columns,

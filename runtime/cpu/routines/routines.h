@@ -12,6 +12,7 @@
 namespace gemmsmith {
 
 std::unique_ptr<Routine> LoadGemm(const proto::CpuGemmPlan& plan, Symbols& symbols);
+std::unique_ptr<Routine> LoadWinograd(const proto::WinogradPlan& plan, Symbols& symbols);
 absl::StatusOr<std::unique_ptr<Routine>> LoadOneDnn(const proto::OneDnnPlan& plan,
                                                     Symbols& symbols);
 std::unique_ptr<Routine> LoadBlockedAttention(const proto::CpuAttentionPlan& plan,

@@ -37,10 +37,17 @@ class RowAttention final : public AttentionRoutine {
   }
 
   void RunBlock(const Block& block) const override {
-    const Products& products = products_[block.queries == plan_.block_queries() ? 0 : 1];
+    if (block.queries == plan_.block_queries()) return Attend(block, products_[0]);
+    // The last, shorter block lays out the same scratch memory in its own way.
+    ResetScratch(block.scratch);
+    Attend(block, products_[1]);
+    ResetScratch(block.scratch);
+  }
+
+  void Attend(const Block& block, const Products& products) const {
     const proto::GemmLoopsPlan& sizes = products.plan.scores();
     const int64_t key = block.key_block * block_keys_;
-    const int64_t needed = block_keys_ == 0 ? KeysNeeded(block, block.first, block.queries)
+    const int64_t needed = block_keys_ == 0 ? KeysNeeded(block, block.first, block.queries).end()
                                             : std::min(block.keys - key, block_keys_);
     const int64_t columns =
         std::min(problem_.keys() - key, RoundUp(needed, sizes.blocking().tile_columns()));

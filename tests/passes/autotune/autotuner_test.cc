@@ -17,6 +17,7 @@
 #include "gtest/gtest.h"
 #include "passes/autotune/encoding.h"
 #include "passes/autotune/results.h"
+#include "passes/autotune/rewrite_race.h"
 #include "tests/passes/autotune/fake_device.h"
 
 namespace gemmsmith {
@@ -49,6 +50,7 @@ class AutotunerTest : public testing::Test {
     warnings_.clear();
     device_.runs = 0;
     device_.present = with_device;
+    outcome_ = {};
     const auto configs = Autotune(sites_, device_, options_, nullptr, outcome_);
     configs_ = configs.value_or(std::vector<proto::GemmBackendConfig>());
     return configs.status();
@@ -205,6 +207,62 @@ TEST_F(AutotunerTest, WarmCacheTimesNothingAndNeedsNoDevice) {
   device_.identity.clear_model();
   EXPECT_THAT(Picks(/*with_device=*/false), Each("fast"));
   EXPECT_THAT(warnings_, IsEmpty());
+}
+
+TEST_F(AutotunerTest, ABaseCacheIsReadBeneathTheOtherAndNeverWritten) {
+  const TuningSite other = {FakeGemm(8, 4, 4), "model.mlir:5:3"};
+  options_.cache_dir = Path("fleet");
+  Picks();
+  sites_.push_back(other);
+  device_.candidates[2].seconds = {1e-4};
+  options_ = {.cache_dir = Path("own"), .base_cache_dir = Path("fleet")};
+  EXPECT_THAT(Picks(), ElementsAre("fast", "fast", "fast", "fast", "slow"));
+  EXPECT_EQ(CacheFiles().size(), 1);
+
+  options_.exhaustive = true;
+  Picks();
+  options_.exhaustive = false;
+  EXPECT_THAT(Picks(), Each("slow"));
+  EXPECT_EQ(device_.runs, 0);
+  options_ = {.level = 0, .base_cache_dir = Path("fleet")};
+  EXPECT_THAT(Picks(), ElementsAre("fast", "fast", "fast", "fast", "default"));
+}
+
+TEST_F(AutotunerTest, AnEntryOutlivesAnUpgradeThatLeavesItsOwnFamilyAlone) {
+  options_.cache_dir = Path("cache");
+  device_.identity.add_libraries("kernels 1");
+  device_.versions = {"kernels 1"};
+  Picks();
+  device_.identity.set_libraries(0, "fakeBLAS 2.0");
+  Picks();
+  EXPECT_EQ(outcome_.cache_hits, 3);
+  EXPECT_THAT(warnings_, IsEmpty());
+  device_.identity.set_libraries(1, "kernels 2");
+  device_.versions = {"kernels 2"};
+  Picks();
+  EXPECT_EQ(outcome_.gemms_tuned, 3);
+}
+
+// Every product takes equally long, so the form with fewer is faster.
+TEST_F(AutotunerTest, ARewritesFirstFormStandsUnlessAnotherIsMeasuredToBeFaster) {
+  const RewriteForm one = {"one", {FakeGemm(2, 4, 4)}}, other = {"other", {FakeGemm(3, 4, 4)}};
+  const RewriteForm two = {"two", {FakeGemm(4, 4, 4), FakeGemm(5, 4, 4)}};
+  const auto race = [&](const std::vector<RewriteForm>& forms) {
+    outcome_ = {};
+    device_.runs = 0;
+    return CreateRewriteRacer(device_, options_, outcome_)("a rewrite", "model.mlir:1:3", forms);
+  };
+  options_.level = 0;
+  EXPECT_EQ(race({two, one}), 0);
+  EXPECT_EQ(device_.runs, 0);
+  options_ = {.cache_dir = Path("cache")};
+  EXPECT_EQ(race({other, one}), 0);
+  EXPECT_EQ(race({two, one}), 1);
+  EXPECT_THAT(outcome_.logs.rewrites(0).forms(0).products(),
+              ElementsAre("gemm f32 4x4x4 NN", "gemm f32 5x4x4 NN"));
+  options_.level = 0;
+  EXPECT_EQ(race({two, one}), 1);
+  EXPECT_EQ(device_.runs, 0);
 }
 
 TEST_F(AutotunerTest, AnUncheckedEntryDoesNotServeLevelFour) {

@@ -74,6 +74,9 @@ class FakeDevice : public Device, public Backend {
     return {std::shared_ptr<Device>(), present ? const_cast<FakeDevice*>(this) : nullptr};
   }
   std::string Summarize(const proto::Algorithm& algorithm) const override;
+  std::vector<std::string> VersionsOf(const proto::Algorithm& algorithm) const override {
+    return versions.empty() ? Backend::VersionsOf(algorithm) : versions;
+  }
 
   std::string name() const override { return "fake"; }
   bool shares_host_memory() const override { return false; }
@@ -85,6 +88,7 @@ class FakeDevice : public Device, public Backend {
 
   std::vector<FakeCandidate> candidates;
   proto::TargetDescription identity;
+  std::vector<std::string> versions;  // That the candidates rest on, unless it is all of them.
   bool present = true;
   // What a problem's epilogue computes, if it has one.
   std::function<double(double)> epilogue;

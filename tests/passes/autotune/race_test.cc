@@ -101,6 +101,17 @@ INSTANTIATE_TEST_SUITE_P(
     }),
     [](const auto& info) { return info.param.name; });
 
+TEST(Race, ATieGoesToAFarSmallerWorkspace) {
+  const auto winner = [](int64_t first_bytes, double second_seconds) {
+    FakeDevice device({{"first", {1e-3}, Fault::kNone, first_bytes},
+                       {"second", {second_seconds}, Fault::kNone, 1 << 20}});
+    return Race(device).winner;
+  };
+  EXPECT_EQ(winner(4 << 20, 1.001e-3), 1);
+  EXPECT_EQ(winner(4 << 20, 1.5e-3), 0);
+  EXPECT_EQ(winner((1 << 20) + 4096, 1e-3), 0);
+}
+
 TEST(Race, ToleranceAdmitsRoundingAndNoDroppedTerm) {
   for (const ElementType type : {proto::F16, proto::BF16, proto::F32, proto::F64}) {
     for (const int64_t k : {1, 64, 3072, 20000}) {

@@ -111,22 +111,37 @@ class CodeLoops : TileCode {
     });
   }
 
+  Val Call(const char* intrinsic, mlir::Type result, mlir::ValueRange operands) {
+    return code_.Wrap(mlir::LLVM::CallIntrinsicOp::create(code_.builder(), code_.location(), result,
+                                                          code_.builder().getStringAttr(intrinsic),
+                                                          operands)
+                          .getResult(0));
+  }
+
+  // Adds each lane's products of bytes, or of 16-bit integers, to its 32-bit sum.
+  Val AddDotProducts(Val a, Val b, Val sum) {
+    const bool arm = spec_.instructions() == proto::ARM_DOT;
+    mlir::cast<mlir::LLVM::LLVMFuncOp>(code_.function())
+        .setTargetFeaturesAttr(mlir::LLVM::TargetFeaturesAttr::get(
+            type_.getContext(), arm ? "+dotprod" : "+avx512vnni"));
+    return Call(arm             ? "llvm.aarch64.neon.sdot"
+                : a.bits() == 8 ? "llvm.x86.avx512.vpdpbusd.512"
+                                : "llvm.x86.avx512.vpdpwssd.512",
+                sum.value().getType(), {sum.value(), b.value(), a.value()});
+  }
+
   // Multiplies lane by lane into integers twice as wide, and adds neighbours. Bytes of `b` are
   // unsigned.
   Val PairProducts(Val b, Val a) {
     const mlir::Type wide = code_.Int(2 * a.bits());
     const bool bytes = a.bits() == 8;
-    if (spec_.has_pair_products()) {
+    if (spec_.instructions() == proto::X86_PAIRS) {
       const char* name =
           lanes_ == 4   ? (bytes ? "llvm.x86.ssse3.pmadd.ub.sw.128" : "llvm.x86.sse2.pmadd.wd")
           : lanes_ == 8 ? (bytes ? "llvm.x86.avx2.pmadd.ub.sw" : "llvm.x86.avx2.pmadd.wd")
           : bytes       ? "llvm.x86.avx512.pmaddubs.w.512"
                         : "llvm.x86.avx512.pmaddw.d.512";
-      return code_.Wrap(mlir::LLVM::CallIntrinsicOp::create(
-                            code_.builder(), code_.location(),
-                            mlir::VectorType::get(a.lanes() / 2, wide),
-                            code_.builder().getStringAttr(name), {b.value(), a.value()})
-                            .getResult(0));
+      return Call(name, mlir::VectorType::get(a.lanes() / 2, wide), {b.value(), a.value()});
     }
     const Val products = Cast(b, wide, /*is_signed=*/!bytes) * Cast(a, wide);
     llvm::SmallVector<int> even, odd;
@@ -136,9 +151,10 @@ class CodeLoops : TileCode {
 
   // Integer sums may be reassociated, and LLVM would put them off until it has to spill the
   // products. An empty piece of assembly is an obstacle that costs nothing.
-  Val AddPairProducts(Val a, Val b, Val sum) {
+  Val AddProducts(Val a, Val b, Val sum) {
+    if (has_dots_) return AddDotProducts(a, b, sum);
     sum = sum + PairProducts(b, a);
-    if (!spec_.has_pair_products()) return sum;
+    if (spec_.instructions() == proto::PORTABLE) return sum;
     return code_.Wrap(mlir::LLVM::InlineAsmOp::create(
                           code_.builder(), code_.location(), sum.value().getType(), sum.value(), "",
                           "=v,0", /*has_side_effects=*/true, /*is_align_stack=*/false,
@@ -164,12 +180,13 @@ class CodeLoops : TileCode {
           return (step % 4 == 0 ? pairs & 0xFF : pairs >> 8) - bias_;
         };
         Accumulate(sums, holds_a_, read_a, read_b,
-                   [&](Val a, Val b, Val sum) { return AddPairProducts(a, b, sum); });
+                   [&](Val a, Val b, Val sum) { return AddProducts(a, b, sum); });
       }
     });
   }
 
-  // A group's sums wrap around on the way, and end within 16 bits.
+  // Without dot-product instructions, a group has two sums for each lane. They wrap around on the
+  // way, and end within 16 bits.
   void MultiplyQuantized(const std::vector<Cell>& sums) {
     const Val groups =
         (Integer(offsetof(TileArguments, depth)) + (kActivationGroup - 1)) / kActivationGroup;
@@ -177,17 +194,20 @@ class CodeLoops : TileCode {
       StartRound();
       const Val a = Bytes(a_, group * kPackedGroupBytes);
       const Val b = RowOfB(group * kActivationGroup);
-      std::vector<Cell> halves;
+      std::vector<Cell> parts;
       for (int i = 0; i < std::ssize(sums); ++i)
-        halves.emplace_back(WordOfA(a, i / vectors_, kActivationGroup, 16));
+        parts.emplace_back(WordOfA(a, i / vectors_, kActivationGroup, has_dots_ ? 32 : 16));
       for (int step = 0; step < kActivationGroup; step += 4) {
         const auto read_a = [&](int row) { return WordOfA(a, row, step, 8); };
         const auto read_b = [&](int vector) {
           const Val words = Words(b, step, vector);
-          return Regroup(bits_ == 8 ? words : (words >> step % 8) & 0x0F0F0F0F, 8);
+          if (bits_ == 4) return Regroup((words >> step % 8) & 0x0F0F0F0F, 8);
+          // Arm multiplies signed bytes, so these lose their bias.
+          return spec_.instructions() == proto::ARM_DOT ? Regroup(words, 8) ^ -128
+                                                        : Regroup(words, 8);
         };
-        Accumulate(halves, holds_a_, read_a, read_b,
-                   [&](Val x, Val y, Val sum) { return AddPairProducts(x, y, sum); });
+        Accumulate(parts, holds_a_, read_a, read_b,
+                   [&](Val x, Val y, Val sum) { return AddProducts(x, y, sum); });
       }
       const Val ones = Widen(code_.Constant(code_.Int(16), 1), 2 * lanes_);
       std::vector<Val> scales;
@@ -197,7 +217,8 @@ class CodeLoops : TileCode {
         const Val step =
             code_.Load(type_, Bytes(a, row * spec_.a().row_stride() + kActivationGroup + 4));
         for (int v = 0, i = row * vectors_; v < vectors_; ++v, ++i) {
-          const Val sum = Cast(PairProducts(halves[i].Get(), ones), type_);
+          const Val sum =
+              Cast(has_dots_ ? parts[i].Get() : PairProducts(parts[i].Get(), ones), type_);
           sums[i].Set(MultiplyAdd(sum, scales_last_ ? step : step * scales[v], sums[i].Get()));
         }
         EndStep();
@@ -211,6 +232,7 @@ class CodeLoops : TileCode {
   const int bits_ = encoding_.bits();
   const int bias_ = spec_.b().type() == proto::U8 ? 0 : 1 << (bits_ - 1);
   const int64_t panel_ = spec_.b().row_stride();
+  const bool has_dots_ = spec_.instructions() >= proto::AVX512_VNNI;
   const bool holds_a_ = spec_.rows() < vectors_;
   const bool rounds_ = encoding_.rounds_to() != proto::ELEMENT_TYPE_UNSPECIFIED;
   // Whether a column's one scale can wait for its sum.

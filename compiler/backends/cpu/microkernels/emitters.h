@@ -4,6 +4,7 @@
 #ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_MICROKERNELS_EMITTERS_H_
 #define GEMMSMITH_COMPILER_BACKENDS_CPU_MICROKERNELS_EMITTERS_H_
 
+#include "absl/status/status.h"
 #include "compiler/codegen/code.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "proto/cpu_kernel.pb.h"
@@ -21,6 +22,13 @@ void EmitSoftmaxKernel(mlir::ModuleOp module, llvm::StringRef name,
 
 void EmitPanelKernel(mlir::ModuleOp module, llvm::StringRef name,
                      const proto::PanelKernelSpec& spec, int vector_bytes);
+
+void EmitWinogradKernel(mlir::ModuleOp module, llvm::StringRef name,
+                        const proto::WinogradKernelSpec& spec, int vector_bytes);
+
+// Fails if the epilogue does not parse.
+absl::Status EmitDirectKernel(mlir::ModuleOp module, llvm::StringRef name,
+                              const proto::DirectKernelSpec& spec, int vector_bytes);
 
 void EmitPeakKernel(mlir::ModuleOp module, llvm::StringRef name, const proto::PeakKernelSpec& spec,
                     int vector_bytes);

@@ -25,9 +25,22 @@ Val Abs(Val x) { return Intrinsic("llvm.fabs", {x}); }
 
 Val Largest(Val x) { return Fold(x, 1, Max); }
 
+// What takes the bias of B's codes out of the sums. Only the lowest 16 bits of `codes` count.
+Val Correction(Val codes, const proto::IntegerRowsKernelSpec& spec) {
+  Code& code = codes.code();
+  const bool unbiased = spec.instructions() == proto::ARM_DOT && spec.code_bits() == 8;
+  const int factor = unbiased ? 0 : -(1 << (spec.code_bits() - 1));
+  if (spec.instructions() >= proto::AVX512_VNNI)
+    return Cast(Cast(Fold(codes, 1, operator+), code.Int(16)), code.Int(32)) * factor;
+  const Val sums = Fold(codes, 4, operator+);
+  const Val halves = Cast((sums + Swap(sums, 1)) * factor, code.Int(16));
+  return Shuffle(halves, halves, {0, 2});
+}
+
 // As ir/quantized_activations.h says. The group is first scaled to 1, so that no square is lost.
-void QuantizeGroup(Val x, int code_bits, Val to) {
+void QuantizeGroup(Val x, const proto::IntegerRowsKernelSpec& spec, Val to) {
   Code& code = x.code();
+  const int code_bits = spec.code_bits();
   // As integers, NaNs are greater than infinities.
   const Val least = Bitcast(code.Constant(code.F32(), FLT_MIN), code.Int(32));
   const Val bits = Largest(Bitcast(Abs(x), code.Int(32)));
@@ -42,11 +55,8 @@ void QuantizeGroup(Val x, int code_bits, Val to) {
   }
   const Val factor = kLargestActivationCode / reach;
   const Val codes = Bitcast(unit * factor + kRounder, code.Int(32));
-  const Val sums = Fold(codes, 4, operator+);
-  const Val corrections = Cast((sums + Swap(sums, 1)) * -(1 << (code_bits - 1)), code.Int(16));
   code.Store(Cast(codes, code.Int(8)), to);
-  code.Store(Shuffle(corrections, corrections, {0, 2}),
-             code.Address(to, code.Int(8), kActivationGroup));
+  code.Store(Correction(codes, spec), code.Address(to, code.Int(8), kActivationGroup));
   code.Store(largest / factor + (largest - largest),
              code.Address(to, code.Int(8), kActivationGroup + 4));
 }
@@ -76,7 +86,7 @@ void EmitIntegerRowsKernel(mlir::ModuleOp module, llvm::StringRef name,
       Val x = ReadLanes(from, a.type(), a.column_stride(), count, lanes, vector_bytes == 64);
       if (x.lanes() == 1)
         x = Select(code.LaneNumbers(code.Int(32), lanes) < count, Widen(x, lanes), 0);
-      quantizes ? QuantizeGroup(x, spec.code_bits(), to) : WidenRound(x, a.type() != proto::U8, to);
+      quantizes ? QuantizeGroup(x, spec, to) : WidenRound(x, a.type() != proto::U8, to);
     };
     code.For(0, spec.depth() / lanes, 1, [&](Val part) { pack(part, lanes); });
     if (spec.depth() % lanes > 0)

@@ -13,14 +13,15 @@ namespace gemmsmith {
 template <typename Spec, typename Emit>
 std::string Microkernels::Add(const std::string& name, const Spec& spec, Emit emit) {
   std::string symbol = name + "_" + Fingerprint(spec.SerializeAsString(), vector_bytes_);
-  sources_.push_back({symbol, [=, bytes = vector_bytes_](const mlir::ModuleOp& module) {
-                        if constexpr (std::is_same_v<Spec, proto::ScalarFunction>) {
-                          return emit(module, symbol, spec, bytes);
-                        } else {
-                          emit(module, symbol, spec, bytes);
-                          return absl::OkStatus();
-                        }
-                      }});
+  sources_.push_back(
+      {symbol, [=, bytes = vector_bytes_](const mlir::ModuleOp& module) {
+         if constexpr (!std::is_void_v<decltype(emit(module, symbol, spec, bytes))>) {
+           return emit(module, symbol, spec, bytes);
+         } else {
+           emit(module, symbol, spec, bytes);
+           return absl::OkStatus();
+         }
+       }});
   return symbol;
 }
 
@@ -41,6 +42,14 @@ std::string Microkernels::Add(const proto::SoftmaxKernelSpec& softmax) {
 
 std::string Microkernels::Add(const proto::PanelKernelSpec& panel) {
   return Add("panel", panel, EmitPanelKernel);
+}
+
+std::string Microkernels::Add(const proto::WinogradKernelSpec& transform) {
+  return Add("winograd", transform, EmitWinogradKernel);
+}
+
+std::string Microkernels::Add(const proto::DirectKernelSpec& direct) {
+  return Add("direct", direct, EmitDirectKernel);
 }
 
 std::string Microkernels::Add(const proto::PeakKernelSpec& peak) {

@@ -15,8 +15,9 @@ namespace gemmsmith {
 // The steps along K in a round of a tile that reads codes, unless A is quantised.
 inline constexpr int kCodesPerRound = 8;
 
-// A group of quantised activations is packed as its codes; then, for each half, the i16 that takes
-// the bias of B's codes out of its sum; and then its step, in f32.
+// A group of quantised activations is packed as its codes; then what takes the bias of B's codes
+// out of its sum, which is an i32 for dot-product instructions and otherwise an i16 for each half;
+// and then its step, in f32.
 inline constexpr int kPackedGroupBytes = 40;
 
 class Microkernels {
@@ -31,6 +32,8 @@ class Microkernels {
   std::string Add(const proto::IntegerRowsKernelSpec& rows);
   std::string Add(const proto::SoftmaxKernelSpec& softmax);
   std::string Add(const proto::PanelKernelSpec& panel);
+  std::string Add(const proto::WinogradKernelSpec& transform);
+  std::string Add(const proto::DirectKernelSpec& direct);
   std::string Add(const proto::PeakKernelSpec& peak);
 
   proto::ElementwisePlan Add(proto::ScalarFunction function);

@@ -9,8 +9,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cpu/schedules/loops.h"
+#include "compiler/backends/cpu/schedules/small_loop.h"
 #include "compiler/backends/cpu/schedules/task_grid.h"
 #include "compiler/codegen/llvm_module.h"
+#include "ir/small_loops.h"
 
 namespace gemmsmith {
 namespace {
@@ -28,14 +30,17 @@ class CpuKernelGenerator final : public KernelGenerator {
   absl::StatusOr<proto::FusionKernel> Add(FusionOp fusion) override {
     std::string key = FusionKey(fusion);
     if (auto known = kernels_.find(key); known != kernels_.end()) return known->second;
-    GS_ASSIGN_OR_RETURN(const std::vector<Nest> nests, PlanFusion(fusion));
+    std::vector<Nest> nests;
+    if (!LoopOf(fusion)) {
+      GS_ASSIGN_OR_RETURN(nests, PlanFusion(fusion));
+    }
     if (!module_) {
       LoadCodeDialects(*fusion.getContext());
       module_ = mlir::ModuleOp::create(mlir::UnknownLoc::get(fusion.getContext()));
     }
-    proto::FusionKernel& kernel = kernels_[std::move(key)];
-    if (!nests.empty()) EmitKernel(fusion, nests, kernel);
-    return kernel;
+    proto::FusionKernel kernel;
+    if (!nests.empty() || LoopOf(fusion)) GS_RETURN_IF_ERROR(EmitKernel(fusion, nests, kernel));
+    return kernels_[std::move(key)] = kernel;
   }
 
   absl::StatusOr<std::vector<proto::KernelModule>> Finish() override {
@@ -64,8 +69,10 @@ class CpuKernelGenerator final : public KernelGenerator {
   }
 
  private:
-  // One function runs all the nests, whose tasks are numbered one after the other.
-  void EmitKernel(FusionOp fusion, const std::vector<Nest>& nests, proto::FusionKernel& kernel) {
+  // One function runs all the nests, whose tasks are numbered one after the other. A loop is one
+  // task.
+  absl::Status EmitKernel(FusionOp fusion, const std::vector<Nest>& nests,
+                          proto::FusionKernel& kernel) {
     const int64_t buffer_count = fusion.getNumOperands() + fusion.getNumResults();
     proto::KernelLaunch& launch = *kernel.add_launches();
     launch.set_symbol(FusionSymbol(fusion));
@@ -80,6 +87,10 @@ class CpuKernelGenerator final : public KernelGenerator {
     Workspace workspace(code.Address(code.argument(0), pointer, buffer_count));
     int64_t tasks = 0;
     double cycles = 0;
+    if (LoopOf(fusion)) {
+      GS_RETURN_IF_ERROR(EmitSmallLoop(code, workspace, fusion, buffers, vector_bytes_));
+      tasks = 1;
+    }
     for (const Nest& nest : nests) {
       const Schedule schedule = ChooseSchedule(nest, vector_bytes_);
       Emitter emitter(code, buffers);
@@ -94,6 +105,7 @@ class CpuKernelGenerator final : public KernelGenerator {
     launch.set_tasks(tasks);
     launch.set_task_cost(std::llround(std::clamp(cycles / static_cast<double>(tasks), 1.0, 1e15)));
     kernel.set_scratch_bytes(workspace.scratch_bytes());
+    return absl::OkStatus();
   }
 
   const CpuMachine machine_;

@@ -83,7 +83,7 @@ class TaskEmitter {
     const size_t remaining = schedule_.loops.size() - level;
     if (remaining == 0) return EmitRow();
     // Hoisting would run a row's reductions serially, or a scatter's reads outside their guard.
-    if (schedule_.column_lanes == 1 && !nest_.accumulates) emitter_.Hoist(roots_);
+    if (schedule_.column_lanes == 1 && !nest_.accumulates && !nest_.running) emitter_.Hoist(roots_);
     if (remaining == 2 && !schedule_.transposed.empty()) {
       return ForSteps(level, [&](Val across, int) {
         ForSteps(level + 1, [&](Val along, int) { EmitTile(across, along); });
@@ -96,6 +96,7 @@ class TaskEmitter {
   }
 
   void EmitRow() {
+    if (nest_.running) return emitter_.EmitScan(nest_);
     if (nest_.ordering) return EmitOrderedRow(emitter_, workspace_, nest_, schedule_.column_lanes);
     if (schedule_.column_lanes > 1) {
       return EmitReducedRow(emitter_, workspace_, nest_, schedule_.column_lanes);

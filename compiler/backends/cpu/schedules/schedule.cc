@@ -40,6 +40,16 @@ int BodyCost(const Nodes& roots, const Node* variable) {
   return cost;
 }
 
+// Of each of the reduction's results.
+int CombiningCost(const Reduction& reduction) {
+  int cost = 0;
+  Walk(reduction.combined, [&](const Node* node) {
+    cost += CostOf(node);
+    return true;
+  });
+  return cost / static_cast<int>(reduction.results.size());
+}
+
 // The instructions that the nest takes with `lanes` along `variable`, which may be null.
 double NestCost(const Nest& nest, const Node* variable, int lanes) {
   const Nodes roots = nest.Roots();
@@ -73,7 +83,8 @@ double NestCost(const Nest& nest, const Node* variable, int lanes) {
     if (const Reduction* reduction = node->reduction) {
       const VariableSet folded = VariablesOf(reduction->variables);
       const bool folds_lanes = variable != nullptr && (folded & variable->variables) != 0;
-      cost += trips(node->variables | folded) * (lanes == 1 ? kLatencyCost : 2);
+      cost += trips(node->variables | folded) *
+              std::max(lanes == 1 ? kLatencyCost : 2, CombiningCost(*reduction) - 1);
       if (folds_lanes) cost += trips(node->variables) * kLatencyCost * std::log2(lanes);
     }
     return true;
@@ -87,7 +98,7 @@ double NestCost(const Nest& nest, const Node* variable, int lanes) {
 // Sets up tiles if the innermost loop would otherwise gather.
 bool ScheduleTranspose(const Nest& nest, int register_lanes, Schedule& schedule) {
   const Nodes roots = nest.Roots();
-  if (nest.rows.size() < 2 || nest.accumulates || !nest.reductions.empty()) return false;
+  if (nest.rows.size() < 2 || nest.accumulates || !nest.columns.empty()) return false;
   const Node* along = nest.rows.back();
   const int side = LanesFor(along->extent, std::min(register_lanes, 8));
   if (side < 4 || !CanVectorize(roots, along)) return false;

@@ -24,12 +24,12 @@ constexpr char kSubtractEpilogue[] = R"(
     return %1 : tensor<OUT>
   })";
 
-proto::Problem RandomGemm(Dice& dice) {
-  const auto size = [&] { return dice.OneIn(4) ? dice.Between(1, 4) : dice.Between(5, 75); };
+proto::Problem RandomGemm(Dice& dice, int64_t most = 75, int64_t most_items = 3) {
+  const auto size = [&] { return dice.OneIn(4) ? dice.Between(1, 4) : dice.Between(5, most); };
   const int64_t m = size(), n = size(), k = size();
   proto::Problem problem = DenseGemm(m, n, k);
   proto::GemmProblem& gemm = *problem.mutable_gemm();
-  gemm.set_batch(0, dice.Between(1, 3));
+  gemm.set_batch(0, dice.Between(1, most_items));
   const ElementType usual =
       dice.Among({proto::F32, proto::F32, proto::F16, proto::BF16, proto::F64});
   const ElementType sum = usual == proto::F64 ? proto::F64 : proto::F32;
@@ -184,6 +184,22 @@ TEST(Gemm, SumsThatThreadsShareAreExact) {
     split.set_threads(3);
     GemmCase(problem, dice).Check(backend, algorithm);
   }
+}
+
+TEST(Gemm, DirectKernelsAreExactWhicheverWayTheirVectorsRun) {
+  std::set<int> directions;
+  for (int seed = 0; seed < 60; ++seed) {
+    Dice dice(seed);
+    const Backend& backend = CpuBackend(3, SmallCpu(16 << seed % 3, 32));
+    const proto::Problem problem = RandomGemm(dice, /*most=*/9, /*most_items=*/40);
+    std::vector<proto::Algorithm> all = *backend.Candidates(problem, /*exhaustive=*/true);
+    std::erase_if(all, [](const proto::Algorithm& x) { return !x.cpu().has_direct(); });
+    if (all.empty()) continue;
+    const proto::Algorithm& algorithm = all[dice.Between(0, std::ssize(all) - 1)];
+    directions.insert(algorithm.cpu().direct().vectors_along());
+    GemmCase(problem, dice).Check(backend, algorithm);
+  }
+  EXPECT_EQ(directions.size(), proto::DirectGemm::Direction_ARRAYSIZE);
 }
 
 TEST(Gemm, EveryCandidateIsExactAndKeepsNaNs) {

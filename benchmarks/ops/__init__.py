@@ -1,0 +1,1 @@
+"""A suite of single ops and small graphs."""
