@@ -1,5 +1,6 @@
 """Scans and loops give XLA's answers, and cost what their work does."""
 
+import functools
 import random
 
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from harness import stats
-from jax_model import DEVICES, check, normal
+from harness import results, stats
+from jax_model import DEVICES, check, normal, write
 
 IN_ONE_KERNEL = "gemmsmith.most_trips"
 
@@ -48,7 +49,12 @@ def test_a_scan_keeps_the_order_of_its_operands(device, padding):
     def recurrence(*x):
         return lax.reduce_window(x, (1.0, 0.0), compose, (300,), (1,), [padding])
 
-    check(recurrence, 1 + normal(300) / 50, normal(300), flags=[f"--device={device}"])
+    arrays = 1 + normal(300) / 50, normal(300)
+    steps = np.stack(arrays, 1).astype(np.float64)
+    windows = (steps[max(i - padding[0], 0) : i + padding[1] + 1] for i in range(300))
+    expected = np.array([functools.reduce(compose, window) for window in windows]).T
+    actual = results(*write(recurrence, *arrays), f"--device={device}")
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 def _swap_and_branch(x):

@@ -32,6 +32,8 @@ PASSES = [
     "skip-padding",
     "encode-weights",
     "form-integer-gemms",
+    "unroll-layers",
+    "fuse-small-loops",
     "gemm-algorithm-picker",
 ]
 BEAM_STEP = [*model("torch_bart_beam_step_sdpa"), "--context=arg57"]
