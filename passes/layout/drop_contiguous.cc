@@ -19,6 +19,10 @@ constexpr llvm::StringLiteral kName = "drop-contiguous";
 // Real chains of views have under ten. The bound keeps the pass linear.
 constexpr int kLongestChain = 64;
 
+// A weight that is this many times smaller than the product is cheaper to pack on every run than
+// the product is to copy.
+constexpr int64_t kNegligibleWeight = 64;
+
 // What must not get worse when a product reads or writes strides.
 struct Extents {
   explicit Extents(const proto::Problem& problem) {
@@ -32,17 +36,20 @@ struct Extents {
     smaller = std::min(problem.gemm().m(), problem.gemm().n());
     larger = std::max(problem.gemm().m(), problem.gemm().n());
     packs_b = problem.gemm().b().constant();
+    needs_packed_b = packs_b && problem.gemm().n() > 1 &&
+                     problem.gemm().k() * kNegligibleWeight > problem.gemm().m();
   }
 
   bool Keeps(const Extents& before, int64_t enough) const {
     return smaller >= std::min(before.smaller, enough) &&
-           larger >= std::min(before.larger, enough) && packs_b >= before.packs_b &&
+           larger >= std::min(before.larger, enough) && packs_b >= before.needs_packed_b &&
            strided_inputs <= before.strided_inputs;
   }
 
   int64_t smaller = 0;
   int64_t larger = 0;
   bool packs_b = false;
+  bool needs_packed_b = false;
   int64_t strided_inputs = 0;
 };
 

@@ -107,6 +107,17 @@ def test_a_range_ends_where_a_table_does() -> None:
     assert_right(run_saved(arrays), add_positions, arrays)
 
 
+@pytest.mark.parametrize("length", [2, 3, 7])
+def test_many_short_sequences_in_long_rows(length: int) -> None:
+    def layer(x: Any, w: Any, bias: Any) -> Any:
+        return jnp.tanh(x @ w / 4 + bias + x[..., :200])
+
+    export(layer, "b, s, 700", "700, 200", "200")
+    arrays = uniform(length, (11, length, 700), (700, 200), (200,))
+    flags = "--shape=x=b,s,700", "--range=b=9:16", "--range=s=2:8", "--autotune-level=0"
+    assert_right(results("m.mlir", *flags, *save_arguments(arrays, [1, 2])), layer, arrays)
+
+
 def test_a_varying_update_writes_only_its_true_rows() -> None:
     def append(cache: Any, new: Any, at: Any) -> Any:
         cache = lax.dynamic_update_slice(cache, new, (at.astype(jnp.int32), 0))

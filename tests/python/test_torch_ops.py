@@ -96,6 +96,11 @@ SHAPES: Cases = {
     "slices": lambda t: (t.x[:, -2:, ::3], t.x[-1], t.x[..., 1], t.x[:, 5:], *t.x.chunk(3, -1)),
     "joins": lambda t: (torch.cat([t.x, t.y[None], t.x[:0]]), torch.stack([t.n, t.d], -1)),
     "repeats": lambda t: (t.y.repeat(2, 1, 3), t.x.repeat_interleave(2, dim=1), t.y.roll(1, 1)),
+    "pads_from_edges": lambda t: [
+        F.pad(t.x[None], amounts, mode=mode)
+        for mode in ("reflect", "replicate")
+        for amounts in ((1, 2, 0, 1), (-1, 2, 1, -1), (2, -2, 1, 0, 1, 1))
+    ],
     "pads": lambda t: (F.pad(t.x, (1, -1, 0, 2), value=3), F.pad(t.x, (2, 1), mode="reflect")),
     "fills": lambda t: (
         torch.arange(1, 2, 0.25),

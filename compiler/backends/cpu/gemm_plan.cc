@@ -180,12 +180,16 @@ class LoopPlanner {
     if (!MultipliesCodes(problem_)) return;
     proto::IntegerRowsKernelSpec rows;
     *rows.mutable_a() = (HoldsWindows(problem_.a()) ? Matrix(a_.type, k_, 1) : a_).ToProto();
-    if (problem_.has_encoding()) rows.set_instructions(InstructionsFor(algorithm_, cpu_));
-    a_ = Matrix::Padded(proto::U8, problem_.has_encoding()
-                                       ? padded_depth_ / kActivationGroup * kPackedGroupBytes
-                                       : 2 * padded_depth_);
+    rows.set_instructions(InstructionsFor(algorithm_, cpu_));
+    if (problem_.has_encoding()) {
+      a_ = Matrix::Padded(proto::U8, padded_depth_ / kActivationGroup * kPackedGroupBytes);
+    } else if (algorithm_.dot_instructions() && a_.width == 1) {
+      a_ = Matrix::Padded(a_.type, kRowSumBytes + padded_depth_);
+    } else {
+      a_ = Matrix::Padded(proto::I16, padded_depth_);
+    }
     rows.set_depth(k_);
-    rows.set_packed_row_bytes(a_.row_stride);
+    rows.set_packed_row_bytes(a_.Offset(1, 0));
     rows.set_code_bits(codes.bits());
     codes.set_a_kernel(kernels_.Add(rows));
   }
@@ -313,7 +317,11 @@ class LoopPlanner {
     if (problem_.has_c()) *spec.mutable_c() = plan_.c();
     if (problem_.has_bias()) *spec.mutable_bias() = plan_.bias();
     *spec.mutable_out() = sums_.ToProto();
-    spec.set_accumulates(block_depth_ < k_);
+    if (plan_.rows_vary() && down_ && b_packing_ == GeneratedGemm::PREPACKED && !copies_b() &&
+        !has_codes_ && tile_columns_ <= panel_columns()) {
+      plan_.set_slice_depth(cpu_.l1_bytes / 2 / PanelBytes(kStepsPerRound) * kStepsPerRound);
+    }
+    spec.set_accumulates(block_depth_ < k_ || plan_.slice_depth() > 0);
     spec.set_scales(problem_.alpha() != 1);
     spec.set_b_padded(!dot_ && b_packing_ != GeneratedGemm::IN_PLACE);
     if (tile_columns_ > panel_columns())

@@ -34,6 +34,9 @@ constexpr double kBytesPerCycle = 6;
 constexpr int64_t kStreams = 4;
 constexpr double kStreamStartBytes = 1200;
 
+// To start on each run of neighbouring elements, as windows are gathered.
+constexpr double kCyclesPerRun = 12;
+
 // Factors on a tile's time. They only rank the candidates, which the picker then times.
 // Dot products load both operands a vector at a time, which tells once either is read again.
 constexpr double kRereadDotProducts = 1.2;
@@ -205,6 +208,10 @@ class Search {
     gemm.set_block_columns(gemm.tile_columns());
     gemm.set_block_depth(std::min(RoundUp(CeilDiv(k_, parts), lanes_),
                                   std::max(gemm.block_depth(), kLeastSplitDepth)));
+    // Every part keeps its sums until the last is done.
+    const int64_t sums =
+        CeilDiv(k_, gemm.block_depth()) * tiles * gemm.tile_rows() * gemm.tile_columns();
+    if (sums * width_ > gemm.threads() * cpu_.l2_bytes) return std::nullopt;
     gemm.set_splits_depth(true);
     return gemm;
   }
@@ -225,9 +232,6 @@ class Search {
     if (!CheckGemmLoops(problem_, gemm, cpu_).ok()) return;
     const double cycles = Cycles(gemm);
     gemm.set_threads(UsefulThreads(cycles, threads));
-    // No cache could keep a weight of this size. For a smaller one, the race decides.
-    const int64_t b_bytes = batch_ * n_ * k_ * BitsOfB(problem_) / 8;
-    gemm.set_non_temporal(ReadsOnce(gemm) && b_bytes > cpu_.last_cache_bytes);
     const std::vector<GeneratedGemm> variants = WideTiles(gemm);
     double least = StreamingTime(gemm);
     for (const GeneratedGemm& variant : variants) least = std::min(least, StreamingTime(variant));
@@ -298,10 +302,10 @@ class Search {
   GeneratedGemm::Walk Walk(const GeneratedGemm& gemm) const {
     if (m_ <= gemm.tile_rows()) return GeneratedGemm::ACROSS;
     if (n_ <= gemm.tile_columns() || HasCodes(problem_)) return GeneratedGemm::DOWN;
-    if (gemm.b() == GeneratedGemm::PACKED) return GeneratedGemm::ACROSS;
-    // A small B stays in cache, and A and D are then read and written once, row by row.
-    const bool small_b = n_ * k_ * width_ <= cpu_.l2_bytes / 2 && n_ <= m_;
-    return small_b ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
+    // The smaller operand stays in cache if it fits, and the other and D then pass only once.
+    if (std::min(m_, n_) * k_ * width_ <= cpu_.l2_bytes / 2)
+      return n_ <= m_ ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
+    return gemm.b() == GeneratedGemm::PACKED ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
   }
 
   // Each block of K costs a pass over the sums, so it is as deep as the cache allows.
@@ -376,6 +380,8 @@ class Search {
     }
 
     if (gemm.a() == GeneratedGemm::PACKED) cycles += 50 + m * k * CopyCycles(a) * (1 + n / 512);
+    if (const auto& taps = problem_.a().column_axes(); !taps.empty())
+      cycles += m * k / static_cast<double>(taps.rbegin()->size()) * kCyclesPerRun;
     if (gemm.b() == GeneratedGemm::PACKED) {
       cycles += 50 + n * k * CopyCycles(dot ? b.Transposed() : b) * (1 + m / 512);
     }
@@ -404,12 +410,13 @@ class CandidateList {
   void AddLikely() {
     const EstimatedGemm& best = ranked_.front();
     const std::vector<EstimatedGemm> rivals = Rivals(/*ratio=*/1.35, /*most=*/5);
-    Add(best);
     if (const auto split = searches_[best.algorithm.transposed()].WithSplitDepth(best.algorithm))
       *list_.emplace_back().mutable_cpu()->mutable_generated() = *split;
+    Add(best);
     if (searches_[best.algorithm.transposed()].ReadsOnce(best.algorithm)) {
+      // Never the default: it gains a little on Zen 3, and can lose 60% on Ice Lake.
       EstimatedGemm other = best;
-      other.algorithm.set_non_temporal(!best.algorithm.non_temporal());
+      other.algorithm.set_non_temporal(true);
       Add(other);
     }
     if (best.cycles < 20 * kCyclesPerThread * threads_) Add(WithOtherThreads(best));

@@ -21,7 +21,8 @@ aten = torch.ops.aten
 _KEPT_WHOLE = (
     "addmv baddbmm dot index_add index_copy index_fill linalg_vector_norm linear matmul mv "
     "native_group_norm _native_batch_norm_legit_no_training scaled_dot_product_attention "
-    "_scaled_dot_product_flash_attention_for_cpu"
+    "_scaled_dot_product_flash_attention_for_cpu reflection_pad1d reflection_pad2d "
+    "reflection_pad3d replication_pad1d replication_pad2d replication_pad3d"
 )
 _LINEAR = [aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d]
 

@@ -117,6 +117,34 @@ def _constant_pad(out: Result, x: Value, amounts: list[int], value: Scalar) -> V
     return _pad(x, value, {x.rank - 1 - i: (low, high, 0) for i, (low, high) in pairs})
 
 
+def _pad_from_edges(x: Value, amounts: list[int], reflects: bool) -> Value:
+    """Every part is cut from `x` itself, so that one kernel can write them all."""
+    if not amounts:
+        return x
+    *inner, low, high = amounts
+    dim = x.rank - len(amounts) // 2
+    size = x.shape[dim]
+    parts = [x]
+    for place, count, edge in ((0, low, 0), (2, high, size - 1)):
+        if count > 0 and reflects:
+            inside = x.narrow(dim, edge - count if place else 1, count)
+            parts.insert(place, inside.apply("reverse", dimensions=array([dim])))
+        elif count > 0:
+            parts.insert(place, x.narrow(dim, edge, 1).expand(x.resized(dim, count)))
+    padded = concatenate([_pad_from_edges(part, inner, reflects) for part in parts], dim)
+    return padded.narrow(dim, max(-low, 0), size + low + high)
+
+
+@lowers("reflection_pad1d reflection_pad2d reflection_pad3d")
+def _reflection_pad(out: Result, x: Value, amounts: list[int]) -> Value:
+    return _pad_from_edges(x, amounts, reflects=True)
+
+
+@lowers("replication_pad1d replication_pad2d replication_pad3d")
+def _replication_pad(out: Result, x: Value, amounts: list[int]) -> Value:
+    return _pad_from_edges(x, amounts, reflects=False)
+
+
 @lowers("repeat")
 def _repeat(out: Result, x: Value, counts: list[int]) -> Value:
     sizes = (1,) * (len(counts) - x.rank) + x.shape

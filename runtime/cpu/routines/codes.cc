@@ -1,6 +1,7 @@
 #include "runtime/cpu/routines/codes.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace gemmsmith {
@@ -22,6 +23,30 @@ template <int kBits>
   }
 }
 
+// The same for four dense rows of bytes, in whole vectors. Returns the columns that it has done.
+int64_t InterleaveRows(const uint8_t* from, int64_t row_stride, int64_t columns, uint8_t bias,
+                       char* to) {
+  using Bytes = uint8_t __attribute__((vector_size(8)));
+  // No processor foresees reads so far apart. This many rows take about the last cache's latency.
+  constexpr int64_t kRowsAhead = 32;
+  for (int row = 0; row < 4; ++row) __builtin_prefetch(from + (row + kRowsAhead) * row_stride);
+  int64_t column = 0;
+  for (; column + 8 <= columns; column += 8) {
+    const auto pairs = [&](int row) {
+      Bytes x, y;
+      std::memcpy(&x, from + row * row_stride + column, sizeof x);
+      std::memcpy(&y, from + (row + 1) * row_stride + column, sizeof y);
+      return __builtin_shufflevector(x, y, 0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15);
+    };
+    using Pairs = uint16_t __attribute__((vector_size(16)));
+    const auto x = std::bit_cast<Pairs>(pairs(0) ^ bias), y = std::bit_cast<Pairs>(pairs(2) ^ bias);
+    const Pairs words[] = {__builtin_shufflevector(x, y, 0, 8, 1, 9, 2, 10, 3, 11),
+                           __builtin_shufflevector(x, y, 4, 12, 5, 13, 6, 14, 7, 15)};
+    std::memcpy(to + 4 * column, words, sizeof words);
+  }
+  return column;
+}
+
 template <int kBits>
 void PackPanel(const uint8_t* from, const Matrix& source, char* to, const CodePanels& panels,
                int64_t rows, int64_t columns) {
@@ -34,6 +59,10 @@ void PackPanel(const uint8_t* from, const Matrix& source, char* to, const CodePa
       PackWords<kBits>(in, source.row_stride, source.column_stride, rows - row, columns, bias, out);
     } else if (source.row_stride == 1) {
       PackWords<kBits>(in, 1, source.column_stride, kPerWord, columns, bias, out);
+    } else if (kBits == 8 && source.column_stride == 1) {
+      const int64_t done = InterleaveRows(in, source.row_stride, columns, bias, out);
+      PackWords<kBits>(in + done, source.row_stride, 1, kPerWord, columns - done, bias,
+                       out + 4 * done);
     } else {
       PackWords<kBits>(in, source.row_stride, source.column_stride, kPerWord, columns, bias, out);
     }

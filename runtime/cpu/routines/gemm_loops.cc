@@ -143,26 +143,48 @@ class GemmLoops::BlockRun {
     loops_.down_ ? WalkDown() : WalkAcross();
   }
 
+  // Over two thirds of a tile, the arithmetic hides the second cache.
+  bool HasShortRuns() const {
+    int64_t count = 0;
+    for (const Stretch& run : rows_) count += run.count;
+    return rows_.size() > 2 && 3 * count <= 2 * std::ssize(rows_) * blocking_.tile_rows();
+  }
+
   void WalkDown() {
-    const char* first_a = ReadyA(rows_);
-    const bool skips_gaps = blocking_.a() == GeneratedGemm::PACKED;
+    const char* a = ReadyA(rows_);
     const int64_t end = block_.column + block_.columns;
+    const bool slices = plan_.slice_depth() > 0 && arguments_.depth > 0 && HasShortRuns();
     for (int64_t column = block_.column; column < end; column += blocking_.tile_columns()) {
-      const int64_t columns = std::min<int64_t>(blocking_.tile_columns(), end - column);
-      const char* b = ReadyB({.column = column, .columns = columns});
-      tiles_above_ = 0;
-      int64_t above = 0;
-      for (const Stretch& run : rows_) {
-        const Rectangle strip = {run.first, column, run.count, columns};
-        Multiply(first_a + loops_.a_.Offset(skips_gaps ? above : run.first - block_.row, 0), b,
-                 strip);
-        above += run.count;
-        if (arguments_.finish && !loops_.dot_) Finish(strip);
-      }
+      const Stretch columns = {column, std::min<int64_t>(blocking_.tile_columns(), end - column)};
+      const char* b = ReadyB({.column = column, .columns = columns.count});
+      if (plan_.background() == GemmLoopsPlan::NEXT_PANEL_OF_B) unfetched_ = NextPanel(columns);
+      slices ? MultiplyInSlices(a, b, columns) : MultiplyRuns(a, b, columns);
     }
     // A strip of dot products is narrower than a vector.
     if (!arguments_.finish || !loops_.dot_) return;
     for (const Stretch& run : rows_) Finish({run.first, block_.column, run.count, block_.columns});
+  }
+
+  void MultiplyRuns(const char* a, const char* b, const Stretch& columns) {
+    const bool skips_gaps = blocking_.a() == GeneratedGemm::PACKED;
+    int64_t above = 0;
+    for (const Stretch& run : rows_) {
+      const Rectangle strip = {run.first, columns.first, run.count, columns.count};
+      Multiply(a + loops_.a_.Offset(skips_gaps ? above : run.first - block_.row, 0), b, strip);
+      above += run.count;
+      if (arguments_.finish && !loops_.dot_) Finish(strip);
+    }
+  }
+
+  void MultiplyInSlices(const char* a, const char* b, const Stretch& columns) {
+    const TileArguments whole = arguments_;
+    for (int64_t k = 0; k < whole.depth; k += plan_.slice_depth()) {
+      arguments_.depth = std::min(plan_.slice_depth(), whole.depth - k);
+      arguments_.accumulate = whole.accumulate || k > 0;
+      arguments_.finish = whole.finish && k + arguments_.depth == whole.depth;
+      MultiplyRuns(a + loops_.a_.Offset(0, k), b + loops_.PanelBytes(k), columns);
+    }
+    arguments_ = whole;
   }
 
   void WalkAcross() {
@@ -285,8 +307,8 @@ class GemmLoops::BlockRun {
   }
 
   // After a block's last panel comes, most likely, the block to its right.
-  const char* NextPanel(const Rectangle& strip) const {
-    const int64_t column = strip.column + strip.columns;
+  const char* NextPanel(const Stretch& columns) const {
+    const int64_t column = columns.end();
     if (column < block_.column + block_.columns) return Prepacked(k_, column);
     if (!arguments_.finish) return Prepacked(k_ + arguments_.depth, block_.column);
     return Prepacked(0, column < plan_.n() ? column : 0);
@@ -317,7 +339,8 @@ class GemmLoops::BlockRun {
     }
     if (plan_.background() == GemmLoopsPlan::NEXT_PANEL_OF_B) {
       const int64_t step = call.depth / l.round_depth_ * call.background_round_step;
-      call.background = {NextPanel(strip) + tiles_above_ * step, step};
+      call.background = {unfetched_, step};
+      unfetched_ += CeilDiv(strip.rows, blocking_.tile_rows()) * step;
     } else if (plan_.background() == GemmLoopsPlan::NEXT_ROWS_OF_A) {
       call.background.first = a + l.a_.Offset(blocking_.tile_rows(), 0);
     } else if (plan_.background() == GemmLoopsPlan::LATER_IN_B) {
@@ -333,7 +356,6 @@ class GemmLoops::BlockRun {
     call.tiles = length == tile ? 1 : length / tile;
     if (call.tiles > 0) kernel(tile)(&call);
     const int64_t rest = length - call.tiles * tile;
-    tiles_above_ += call.tiles + (rest > 0 ? 1 : 0);
     if (rest == 0) return;
     for (TileCursor* cursor : {&call.a, &call.b, &call.c, &call.bias, &call.out, &call.background,
                                &call.parameters[0], &call.parameters[1], &call.parameters[2]}) {
@@ -366,8 +388,8 @@ class GemmLoops::BlockRun {
   char* scratch_;
   char* sums_ = scratch_ + plan_.sums_offset();  // Unless they are in D.
   TileArguments arguments_;
-  int64_t k_ = 0;            // Where the current block of K starts.
-  int64_t tiles_above_ = 0;  // Going down, the tiles that are done in these columns.
+  int64_t k_ = 0;                    // Where the current block of K starts.
+  const char* unfetched_ = nullptr;  // Going down, what the next tile prefetches of the next panel.
 };
 
 void GemmLoops::RunBlock(std::span<char* const> matrices, const Rectangle& block,

@@ -23,6 +23,25 @@ func.func @gemm_writes_strides(%p: tensor<3x5x7xf32>, %v: tensor<3x7x4xf32>) -> 
   return %t : tensor<5x3x4xf32>
 }
 
+// CHECK-LABEL: case small_weight_changes_sides:
+// CHECK: the product writes this layout itself
+// CHECK-NOT: gemmsmith.contiguous
+// CHECK: return
+func.func @small_weight_changes_sides(%x: tensor<300x4xf32>, %w: tensor<4x70xf32> {gemmsmith.stage = "weight"}) -> tensor<70x300xf32> {
+  %o = stablehlo.dot %x, %w : (tensor<300x4xf32>, tensor<4x70xf32>) -> tensor<300x70xf32>
+  %t = stablehlo.transpose %o, dims = [1, 0] : (tensor<300x70xf32>) -> tensor<70x300xf32>
+  return %t : tensor<70x300xf32>
+}
+
+// CHECK-LABEL: case large_weight_stays_packed:
+// CHECK: kept a copy
+// CHECK: gemmsmith.contiguous
+func.func @large_weight_stays_packed(%x: tensor<300x5xf32>, %w: tensor<5x70xf32> {gemmsmith.stage = "weight"}) -> tensor<70x300xf32> {
+  %o = stablehlo.dot %x, %w : (tensor<300x5xf32>, tensor<5x70xf32>) -> tensor<300x70xf32>
+  %t = stablehlo.transpose %o, dims = [1, 0] : (tensor<300x70xf32>) -> tensor<70x300xf32>
+  return %t : tensor<70x300xf32>
+}
+
 // CHECK-LABEL: case already_dense:
 // CHECK-NOT: gemmsmith.contiguous
 // CHECK: return

@@ -30,7 +30,7 @@ class CodeLoops : TileCode {
     if (encoding_.quantizes_a()) {
       MultiplyQuantized(sums);
     } else if (type_.isInteger()) {
-      MultiplyExactly(sums);
+      spec_.a().type() == proto::I16 ? MultiplyExactly(sums) : MultiplyBytesExactly(sums);
     } else {
       ForEachRowOfB([&](Val k, llvm::function_ref<Val(int)> read_b) {
         const auto read_a = [&](int row) { return code_.Load(type_, At(a_, spec_.a(), row, k)); };
@@ -118,7 +118,8 @@ class CodeLoops : TileCode {
                           .getResult(0));
   }
 
-  // Adds each lane's products of bytes, or of 16-bit integers, to its 32-bit sum.
+  // Adds each lane's products of bytes, or of 16-bit integers, to its 32-bit sum. On x86, the bytes
+  // of `b` are unsigned.
   Val AddDotProducts(Val a, Val b, Val sum) {
     const bool arm = spec_.instructions() == proto::ARM_DOT;
     mlir::cast<mlir::LLVM::LLVMFuncOp>(code_.function())
@@ -165,7 +166,8 @@ class CodeLoops : TileCode {
 
   // Four bytes of a packed row of A, in every lane.
   Val WordOfA(Val a, int row, int offset, int bits) {
-    const Val address = Bytes(a, row * spec_.a().row_stride() + offset);
+    const Val address =
+        Bytes(a, row * spec_.a().row_stride() * ByteWidth(spec_.a().type()) + offset);
     return Regroup(Widen(code_.Load(code_.Int(32), address), lanes_), bits);
   }
 
@@ -181,6 +183,28 @@ class CodeLoops : TileCode {
         };
         Accumulate(sums, holds_a_, read_a, read_b,
                    [&](Val a, Val b, Val sum) { return AddProducts(a, b, sum); });
+      }
+    });
+  }
+
+  // One factor must be signed and the other not, so B's bytes change their bias to suit A's. The
+  // sum of A's row takes that bias out again.
+  void MultiplyBytesExactly(const std::vector<Cell>& sums) {
+    const bool unsigned_a = spec_.a().type() == proto::U8;
+    for (int i = 0; i < std::ssize(sums); ++i)
+      sums[i].Set(WordOfA(a_, i / vectors_, 0, 32) * ((unsigned_a ? 128 : 0) - bias_));
+    code_.For(0, Integer(offsetof(TileArguments, depth)), kCodesPerRound, [&](Val k) {
+      StartRound();
+      for (int step = 0; step < kCodesPerRound; step += 4) {
+        const auto read_a = [&](int row) {
+          return WordOfA(Bytes(a_, k), row, kRowSumBytes + step, 8);
+        };
+        const auto read_b = [&](int vector) {
+          return Regroup(Words(RowOfB(k), step, vector), 8) ^ (unsigned_a ? -128 : 0);
+        };
+        Accumulate(sums, holds_a_, read_a, read_b, [&](Val a, Val b, Val sum) {
+          return unsigned_a ? AddDotProducts(b, a, sum) : AddDotProducts(a, b, sum);
+        });
       }
     });
   }

@@ -75,22 +75,30 @@ void EmitIntegerRowsKernel(mlir::ModuleOp module, llvm::StringRef name,
   Code code(module, name, {pointer, pointer, mlir::IntegerType::get(module.getContext(), 64)});
   const proto::MatrixLayout& a = spec.a();
   const bool quantizes = IsFloat(a.type());
+  const bool widens =
+      !quantizes && (a.type() == proto::I16 || spec.instructions() != proto::AVX512_VNNI);
+  const bool is_signed = a.type() != proto::U8;
   const int lanes = quantizes ? kActivationGroup : kCodesPerRound;
+  const int part_bytes = quantizes ? kPackedGroupBytes : widens ? 2 * lanes : lanes;
   code.For(0, code.argument(2), 1, [&](Val row) {
+    const Val packed = code.Address(code.argument(1), code.Int(8), row * spec.packed_row_bytes());
+    const Cell sums(Widen(code.Constant(code.Int(32), 0), lanes));
     const auto pack = [&](Val part, int count) {
       const Val element = row * a.row_stride() + part * (lanes * a.column_stride());
       const Val from = code.Address(code.argument(0), code.Int(8), element * ByteWidth(a.type()));
-      const Val to = code.Address(
-          code.argument(1), code.Int(8),
-          row * spec.packed_row_bytes() + part * (quantizes ? kPackedGroupBytes : 2 * lanes));
+      const Val to = code.Address(packed, code.Int(8), part * part_bytes);
       Val x = ReadLanes(from, a.type(), a.column_stride(), count, lanes, vector_bytes == 64);
       if (x.lanes() == 1)
         x = Select(code.LaneNumbers(code.Int(32), lanes) < count, Widen(x, lanes), 0);
-      quantizes ? QuantizeGroup(x, spec, to) : WidenRound(x, a.type() != proto::U8, to);
+      if (quantizes) return QuantizeGroup(x, spec, to);
+      if (widens) return WidenRound(x, is_signed, to);
+      code.Store(x, code.Address(to, code.Int(8), kRowSumBytes));
+      sums.Set(sums.Get() + Cast(x, code.Int(32), is_signed));
     };
     code.For(0, spec.depth() / lanes, 1, [&](Val part) { pack(part, lanes); });
     if (spec.depth() % lanes > 0)
       pack(code.I64(spec.depth() / lanes), static_cast<int>(spec.depth() % lanes));
+    if (!quantizes && !widens) code.Store(Fold(sums.Get(), 1, operator+), packed);
   });
 }
 

@@ -20,6 +20,9 @@ inline constexpr int kCodesPerRound = 8;
 // and then its step, in f32.
 inline constexpr int kPackedGroupBytes = 40;
 
+// For exact products, dot-product instructions take a row's bytes as they are, after their sum.
+inline constexpr int kRowSumBytes = 4;
+
 class Microkernels {
  public:
   Microkernels(int vector_bytes, KernelSources& sources)

@@ -1,6 +1,7 @@
 // Sort and top-k. Both work out the order of a row's positions, and then store its elements once.
 
 #include <limits>
+#include <vector>
 
 #include "compiler/backends/cpu/schedules/loops.h"
 #include "compiler/codegen/storage.h"
@@ -10,6 +11,10 @@ namespace {
 
 // An ascending row moves the whole list for each element, which beyond this is slower than sorting.
 constexpr int64_t kLongestList = 128;
+
+// Each step of a merge waits for the comparison before it, so several run side by side. More than
+// these would not fit the registers.
+constexpr int kMergesAtOnce = 3;
 
 struct Array {
   Val Get(Val index) const { return start.code().Load(element, Address(index)); }
@@ -128,23 +133,34 @@ class OrderEmitter {
       const Val width = code_.I64(1) << round;
       const Array from = {orders.Address((round & 1) * length_), orders.element};
       const Array to = {orders.Address((~round & 1) * length_), orders.element};
-      code_.For(0, length_, width * 2, [&](Val begin) {
-        const Val middle = Min(begin + width, length_);
-        const Val end = Min(middle + width, length_);
-        const Cell left(begin);
-        const Cell right(middle);
-        code_.For(begin, end, 1, [&](Val i) {
-          const Val a = Cast(from.Get(Min(left.Get(), middle - 1)), code_.Int(64));
-          const Val b = Cast(from.Get(Min(right.Get(), end - 1)), code_.Int(64));
-          const Val takes_b = (left.Get() >= middle) | ((right.Get() < end) & Before(b, a));
-          to.Set(i, Select(takes_b, b, a));
-          const Val taken = Cast(takes_b, code_.Int(64), /*is_signed=*/false);
-          left.Set(left.Get() + 1 - taken);
-          right.Set(right.Get() + taken);
-        });
+      const Val group = width * (2 * kMergesAtOnce);
+      const Val grouped = length_ / group * group;
+      code_.For(0, grouped, group,
+                [&](Val begin) { Merge(from, to, begin, width, width * 2, kMergesAtOnce); });
+      code_.For(grouped, length_, width * 2, [&](Val begin) {
+        Merge(from, to, begin, Min(width, length_ - begin), Min(width * 2, length_ - begin), 1);
       });
     });
     return {orders.Address(rounds % 2 * length_), orders.element};
+  }
+
+  // Merges `count` neighbouring pairs of runs. A pair has `size` elements, of which its first run
+  // has `width`.
+  void Merge(const Array& from, const Array& to, Val begin, Val width, Val size, int count) {
+    std::vector<Cell> taken;  // From the second run.
+    for (int pair = 0; pair < count; ++pair) taken.emplace_back(code_.I64(0));
+    code_.For(0, size, 1, [&](Val i) {
+      for (int pair = 0; pair < count; ++pair) {
+        const Val first = begin + size * pair;
+        const Val left = i - taken[pair].Get();
+        const Val right = width + taken[pair].Get();
+        const Val a = Cast(from.Get(first + left), code_.Int(64));
+        const Val b = Cast(from.Get(first + Min(right, size - 1)), code_.Int(64));
+        const Val takes_b = (left >= width) | ((right < size) & Before(b, a));
+        to.Set(first + i, Select(takes_b, b, a));
+        taken[pair].Set(taken[pair].Get() + Cast(takes_b, code_.Int(64), /*is_signed=*/false));
+      }
+    });
   }
 
   Emitter& emitter_;
