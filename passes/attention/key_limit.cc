@@ -87,7 +87,8 @@ KeyRange KeptKeys(AttentionOp attention, GraphBuilder& builder) {
     return builder.Apply(kSelect, {keeps_any, most, builder.Splat(TypeOf(most), count)});
   };
   const auto indices = mlir::RankedTensorType::get(sizes.Shape(all), builder.getI32Type());
-  const Value index = builder.Create<stablehlo::IotaOp>(indices, std::ssize(rows));
+  const Value positions = builder.Create<stablehlo::IotaOp>(indices.clone(sizes.Shape(keys)), 0);
+  const Value index = builder.Arrange({positions, keys}, all, sizes);
   const Value end = reach(builder.Apply(kAdd, {index, builder.Splat(indices, 1.0)}));
   const Value from_end = reach(builder.Apply(kSubtract, {builder.Splat(indices, count), index}));
   const Value start = builder.Apply(kSubtract, {builder.Splat(TypeOf(end), count), from_end});

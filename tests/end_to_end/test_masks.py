@@ -49,10 +49,12 @@ def test_a_nan_outside_the_window_comes_out_as_written(operand):
     check(attention(MASKS["window"]), *arrays, np.int32(0))
 
 
+@pytest.mark.parametrize("fixed", [False, True])
 @pytest.mark.parametrize("name", MASKS)
-def test_a_long_mask_is_not_stored(name):
+def test_a_long_mask_is_not_stored(name, fixed):
     x = jax.ShapeDtypeStruct((1, 32768, 16), np.float32)
-    Path("model.mlir").write_text(jax.jit(attention(MASKS[name])).lower(x, x, x, 0).as_text())
+    function = jax.jit(attention(MASKS[name]), static_argnums=[3] * fixed)
+    Path("model.mlir").write_text(function.lower(x, x, x, 0).as_text())
     counts = stats("model.mlir")
     assert counts["arena_bytes"] + counts["prepared_weight_bytes"] < 16 << 20
 
