@@ -250,6 +250,19 @@ def test_weights_mapped_from_a_checkpoint_are_packed_and_watched(tmp_path):
     assert_close(compiled(x), module(x))
 
 
+@pytest.mark.parametrize("holder", [None, torch.Tensor.contiguous, np.from_dlpack])
+def test_a_buffer_that_views_a_checkpoint_is_a_weight_unless_its_base_is_held(tmp_path, holder):
+    module, x = nn.BatchNorm1d(16).eval(), torch.randn(4, 16)
+    save_file({"mean": torch.randn(16)}, tmp_path / "weights")
+    module.running_mean = load_file(tmp_path / "weights")["mean"][...]
+    held = holder(module.running_mean._base) if holder else module.running_mean
+    compiled = gemmsmith.from_torch(module, x, **CPU)
+    roles = {a.name: a.role for a in compiled.models[0].arguments}
+    assert roles["running_mean"] == ("call" if holder else "weight")
+    held += 1
+    assert_close(compiled(x), module(x))
+
+
 def test_hooks_globals_and_methods(monkeypatch):
     module, ids = Network(), torch.arange(4)
     compiled = gemmsmith.from_torch(module, ids, **CPU)

@@ -10,7 +10,9 @@ import contextlib
 import functools
 import gc
 import itertools
+import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -54,16 +56,31 @@ def count_users(storage: torch.UntypedStorage) -> int:
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1 - len(_readers(storage))
 
 
-def _may_be_exported(tensor: Tensor) -> bool:
-    """A DLPack export, which can be written at any time, holds its tensor from C++."""
-    return not tensor.requires_grad and tensor._use_count() > 1
+def _references_to_base(view: Tensor) -> tuple[int, int] | None:
+    """From C++ and from Python."""
+    base = view._base
+    return None if base is None else (base._use_count(), sys.getrefcount(base))
+
+
+def _has_other_users(tensor: Tensor) -> bool:
+    """Loaders leave buffers as views of tensors that nothing else holds, which do not count."""
+    with torch.inference_mode(False):
+        lone_view = torch.empty(1, device="cpu")[...]
+    owns_base = _references_to_base(tensor) == _references_to_base(lone_view)
+    return count_users(tensor.untyped_storage()) > 1 + owns_base
+
+
+def _may_be_exported(tensor: Tensor, views: int) -> bool:
+    """A DLPack export, which can be written at any time, holds its tensor from C++, as views do."""
+    return not tensor.requires_grad and tensor._use_count() > 1 + views
 
 
 def _exported_storages(tensors: Sequence[Tensor]) -> set[int]:
     """Searches the heap for exported aliases, unless the tensors have no aliases at all."""
     if any(count_users(tensor.untyped_storage()) > 1 for tensor in tensors):
         tensors = [each for each in gc.get_objects() if type(each) in (Tensor, torch.nn.Parameter)]
-    held = (t for t in tensors if _may_be_exported(t) and torch._C._has_storage(t))
+    views = Counter(id(view._base) for view in {id(t): t for t in tensors}.values())
+    held = (t for t in tensors if _may_be_exported(t, views[id(t)]) and torch._C._has_storage(t))
     return {t.untyped_storage()._cdata for t in held if t not in _readers(t.untyped_storage())}
 
 
@@ -105,7 +122,7 @@ def _start(
 ) -> bool:
     storage = tensor.untyped_storage()
     # A storage stops being resizable when NumPy gets a view of it, and a foreign one never is.
-    shared = not storage.resizable() and count_users(storage) > 1
+    shared = not storage.resizable() and _has_other_users(tensor)
     if tensor.numel() == 0 or shared or storage._cdata in exported:
         return False
     if _mark(tensor):
