@@ -77,7 +77,8 @@ def prepare(workload: Workload, engines: Sequence[str], options: argparse.Namesp
     if not options.reuse_inductor:
         shutil.rmtree(folder / "inductor", ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
-    for part in ["stablehlo", *(e for e in engines if e in ("onnxruntime", "ctranslate2"))]:
+    parts = {"onnxruntime": "onnx", "openvino": "onnx", "ctranslate2": "ctranslate2"}
+    for part in ["stablehlo", *(parts[engine] for engine in engines if engine in parts)]:
         stamp = folder / f"{part}.done"
         if not stamp.exists() or stamp.read_text() != recipe(part):
             words = ["benchmarks.prepare", str(folder), workload.name, options.weight_args, part]

@@ -4,6 +4,7 @@ As in a server, a model is ready before its inputs come.
 """
 
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -157,6 +158,36 @@ def _onnxruntime(setup: Setup) -> Engine:
     return Engine(bind, version("onnxruntime"), started)
 
 
+def import_openvino() -> Callable[[Path, int], Any]:
+    """Gives what compiles an ONNX file for some threads, as an inference request."""
+    # It reports each import unless this package is missing.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    def compile_file(path: Path, threads: int) -> Any:
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "PERFORMANCE_HINT": "LATENCY",
+        }
+        return openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+
+    return compile_file
+
+
+def _openvino(setup: Setup) -> Engine:
+    compile_file = import_openvino()
+    started = time.perf_counter()
+    request = compile_file(setup.folder / "model.onnx", setup.threads)
+
+    def bind(inputs: list[Array]) -> Call:
+        names = [used.any_name for used in request.model_inputs]
+        feed = {x: inputs[int(x.removeprefix("input"))] for x in names}
+        return lambda: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+    return Engine(bind, version("openvino"), started)
+
+
 def _ctranslate2(setup: Setup) -> Engine:
     import ctranslate2
 
@@ -193,5 +224,6 @@ SET_UP: dict[str, Callable[[Setup], Engine]] = {
     "torch": _torch,
     "torch.compile": lambda setup: _torch(setup, compiled=True),
     "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
     "ctranslate2": _ctranslate2,
 }

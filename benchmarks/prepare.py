@@ -114,7 +114,7 @@ def main(folder: Path, name: str, weight_args: str, part: str) -> None:
     case = cases.build(name)
     writers = {
         "stablehlo": _write_stablehlo,
-        "onnxruntime": _write_onnx,
+        "onnx": _write_onnx,
         "ctranslate2": _write_ctranslate2,
     }
     writers[part](folder, case)

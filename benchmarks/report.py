@@ -18,7 +18,7 @@ LABELS = {
     "openvino": "OpenVINO",
     "llama.cpp": "llama.cpp",
 }
-_COLOURS = ("#d1495b", "#00798c", "#edae49", "#8d6a9f", "#66a182", "#9aa0a6")
+_COLOURS = ("#d1495b", "#00798c", "#edae49", "#8d6a9f", "#66a182", "#30638e", "#9aa0a6")
 
 
 @dataclass
@@ -146,7 +146,7 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
     rows = [row for row in rows if row.timed()]
     columns = max(min(len(rows), 3), 1)
     lines = max(-(-len(rows) // columns), 1)
-    figure = Figure(figsize=(3.9 * columns, 0.4 + 1.45 * lines), layout="constrained")
+    figure = Figure(figsize=(3.9 * columns, 0.4 + 1.6 * lines), layout="constrained")
     for index, row in enumerate(rows):
         axes, timed = figure.add_subplot(lines, columns, index + 1), row.timed()
         lengths = [m.seconds for m in timed.values()]
@@ -156,7 +156,7 @@ def draw(rows: Sequence[Row], machine: str, path: Path) -> None:
         if (peer := row.fastest_peer()) and "gemmsmith" in timed:
             labels[0] += f"  ({times(timed[peer].seconds / lengths[0])})"
         axes.bar_label(bars, labels, padding=3)
-        axes.set(xticks=[], xlim=(0, 1.5 * max(lengths)), ylim=(4.5, -0.5))
+        axes.set(xticks=[], xlim=(0, 1.5 * max(lengths)), ylim=(5.5, -0.5))
         axes.set_title(row.title, loc="left", x=-0.3, fontsize=9, fontweight="bold")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 # Ours and XLA run the same StableHLO file. The others run the PyTorch module, or its ONNX export.
-ENGINES = ("gemmsmith", "xla", "torch", "torch.compile", "onnxruntime", "ctranslate2")
+ENGINES = ("gemmsmith", "xla", "torch", "torch.compile", "onnxruntime", "openvino", "ctranslate2")
 # It searches in its own way, so it is timed but never counts as the fastest peer.
 INFORMATIONAL = "ctranslate2"
 
@@ -29,7 +29,7 @@ GENERATED_LENGTH = 16
 class Workload:
     name: str
     title: str
-    engines: tuple[str, ...] = ENGINES[:5]
+    engines: tuple[str, ...] = ENGINES[:6]
 
 
 WORKLOADS = (
@@ -55,5 +55,5 @@ def find(name: str) -> Workload | None:
         if workload.name == name:
             return workload
     if sized := re.fullmatch(r"(bert|eigh)_[1-9]\d*x[1-9]\d*", name):
-        return Workload(name, name, engines=ENGINES[: 5 if sized[1] == "bert" else 3])
+        return Workload(name, name, engines=ENGINES[: 6 if sized[1] == "bert" else 3])
     return None

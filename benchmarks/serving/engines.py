@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import worker
-from benchmarks.engines import Array, Call, forget_caches
+from benchmarks.engines import Array, Call, forget_caches, import_openvino
 from benchmarks.serving.jobs import JOBS, Job, Request, answer, comparable, model_class
 
 Answer = Callable[[Request], Any]
@@ -74,18 +74,10 @@ def _onnxruntime(job: Job, folder: Path, threads: int) -> Load:
 
 
 def _openvino(job: Job, folder: Path, threads: int) -> Load:
-    # It reports each import unless this package is missing.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
+    compile_file = import_openvino()
 
     def load() -> Answer:
-        settings = {
-            "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",
-            "PERFORMANCE_HINT": "LATENCY",
-        }
-        model = openvino.Core().compile_model(folder / file_of("openvino", job), "CPU", settings)
-        runner = model.create_infer_request()
+        runner = compile_file(folder / file_of("openvino", job), threads)
         return lambda request: runner.infer(request)[0]
 
     return load
