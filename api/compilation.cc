@@ -78,7 +78,9 @@ absl::Status Start(const std::string& path, const gemmsmith_options* options,
                    absl::FunctionRef<absl::StatusOr<Compilation>(const CompileOptions&)> import) {
   GS_ASSIGN_OR_RETURN(const CompileFlags settings, ReadOptions(options));
   FileUses files = FilesOfCompile(path, settings.compile);
-  for (const std::string& weights : settings.weights_files) files.Reads("weights", weights);
+  for (const std::string& weights : settings.weights_files) {
+    for (const std::string& file : FilesOfCheckpoint(weights)) files.Reads("weights", file);
+  }
   GS_RETURN_IF_ERROR(files.Check());
   GS_ASSIGN_OR_RETURN(Compilation started, import(settings.compile));
   GS_RETURN_IF_ERROR(DeclareWeights(settings.weights_files, started));

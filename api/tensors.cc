@@ -185,6 +185,7 @@ absl::StatusOr<StoredArguments> StoredArguments::Open(const Signature& signature
         stored.unused_keys.push_back(key);
         continue;
       }
+      GS_RETURN_IF_ERROR(tensor.refusal);
       if (const absl::Status status = signature.Check(*argument, tensor.spec); !status.ok()) {
         return absl::InvalidArgumentError(absl::StrCat(path, ": ", status.message()));
       }

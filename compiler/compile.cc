@@ -484,9 +484,14 @@ absl::StatusOr<std::string> Compilation::Serialize(std::span<Compilation> others
   return SerializeExecutable(*lowered);
 }
 
-absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments) {
+absl::StatusOr<std::vector<Tensor>> Compilation::Evaluate(std::span<const Tensor> arguments,
+                                                          std::vector<Eigenpairs>* eighs) {
   GS_ASSIGN_OR_RETURN(const auto graph, state_->Original(arguments));
-  return EvaluateFunction(EntryFunction(*graph), {arguments.data(), arguments.size()});
+  return EvaluateFunction(EntryFunction(*graph), {arguments.data(), arguments.size()},
+                          [&](mlir::Operation* op, llvm::ArrayRef<Tensor> results) {
+                            if (eighs != nullptr && mlir::isa<EighOp>(op))
+                              eighs->push_back({results[0], results[1]});
+                          });
 }
 
 absl::StatusOr<QuantizationError> Compilation::MeasureQuantization(

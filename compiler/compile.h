@@ -76,6 +76,11 @@ struct CompileOptions {
 FileUses FilesOfCompile(const std::string& path, const CompileOptions& options);
 
 // One model on its way through the compiler, for one thread at a time.
+struct Eigenpairs {
+  Tensor vectors;  // As columns.
+  Tensor values;
+};
+
 class Compilation {
  public:
   // Both import the model and choose the device. `path` may be "-". `name` stands in messages.
@@ -127,7 +132,9 @@ class Compilation {
   absl::StatusOr<std::string> Serialize(std::span<Compilation> others = {});
 
   // The reference evaluator's results for the graph as it was read, given every argument.
-  absl::StatusOr<std::vector<Tensor>> Evaluate(std::span<const Tensor> arguments);
+  // `eighs` gets the decompositions that it makes on the way.
+  absl::StatusOr<std::vector<Tensor>> Evaluate(std::span<const Tensor> arguments,
+                                               std::vector<Eigenpairs>* eighs = nullptr);
 
   // What --quantize costs on these arguments. It compiles the graph again, and runs it for each
   // layer.

@@ -119,6 +119,7 @@ absl::Status Inputs::AddSafetensors(const std::string& path, bool are_weights, C
       unused_.push_back({key, tensor.spec, are_weights});
       continue;
     }
+    GS_RETURN_IF_ERROR(tensor.refusal);
     if (!found.insert(*argument).second) {
       return absl::InvalidArgumentError(
           absl::StrFormat("%s: %s is there both by position and by name; remove one", path,

@@ -194,14 +194,16 @@ absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& in
   std::iota(all.begin(), all.end(), 0);
   console.Progress("evaluating the original graph");
   GS_ASSIGN_OR_RETURN(const std::vector<Tensor> arguments, inputs.Get(all));
-  GS_ASSIGN_OR_RETURN(std::vector<Tensor> expected, compilation.Evaluate(arguments));
+  std::vector<Eigenpairs> eighs;
+  GS_ASSIGN_OR_RETURN(std::vector<Tensor> expected, compilation.Evaluate(arguments, &eighs));
   if (!flags.run_flags.donate.empty()) GS_RETURN_IF_ERROR(Detach(expected));
   if (flags.compile.quantize.bits != 0)
     return PrepareQuantizedCheck(flags, arguments, std::move(expected), compilation, console);
   GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, compilation.ResultsFromEigenvectors());
   const VerifyOptions options = {.tolerance = flags.verify_tolerance.value_or(DefaultTolerance(
                                      compilation.signature(), flags.compile.fast_math)),
-                                 .free_column_signs = free_signs};
+                                 .free_column_signs = free_signs,
+                                 .eighs = eighs};
   return [expected = std::move(expected), options, &console](std::span<const Tensor> actual) {
     GS_ASSIGN_OR_RETURN(const double error, CompareResults(actual, expected, options));
     std::string note = absl::StrFormat(

@@ -115,8 +115,13 @@ absl::StatusOr<Profile> TimeOps(const Caller& caller) {
 }  // namespace
 
 void RunFlags::AddFilesTo(FileUses& files) const {
-  for (const std::string& path : inputs.weights_files) files.Reads("weights", path);
-  for (const std::string& path : inputs.inputs_files) files.Reads("inputs", path);
+  const auto reads = [&](const char* what, const std::vector<std::string>& checkpoints) {
+    for (const std::string& checkpoint : checkpoints) {
+      for (const std::string& path : FilesOfCheckpoint(checkpoint)) files.Reads(what, path);
+    }
+  };
+  reads("weights", inputs.weights_files);
+  reads("inputs", inputs.inputs_files);
   for (const auto& [key, path] : inputs.npy_files) files.Reads("inputs", path);
   files.Writes("outputs", outputs_file);
   files.Writes("trace", trace_file);

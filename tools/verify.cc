@@ -107,8 +107,60 @@ absl::StatusOr<Tensor> AlignColumns(const Tensor& actual, const Tensor& expected
   return aligned;
 }
 
-absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected, double tolerance,
-                               bool free_column_signs) {
+// With the reference's E and L, the matrix is A = E L E^T. So M = E^T V gives the residual
+// A V - V L = E (L M - M L). Returns the larger of its norm over A's, and V's distance from
+// orthonormal.
+double ResidualOf(const Tensor& vectors, const Eigenpairs& reference, int64_t matrix) {
+  const int64_t n = vectors.spec().shape.back();
+  long double residual = 0, size = 0, skew = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    const long double value = reference.values.Get(matrix * n + i);
+    size += value * value;
+    for (int64_t j = 0; j < n; ++j) {
+      double overlap = 0, product = i == j ? -1 : 0;
+      for (int64_t row = matrix * n * n; row < (matrix + 1) * n * n; row += n) {
+        overlap += reference.vectors.Get(row + i) * vectors.Get(row + j);
+        product += vectors.Get(row + i) * vectors.Get(row + j);
+      }
+      residual += std::pow(overlap * (value - reference.values.Get(matrix * n + j)), 2);
+      skew += product * product;
+    }
+  }
+  return static_cast<double>(std::sqrt(std::max(skew / n, residual == 0 ? 0 : residual / size)));
+}
+
+absl::StatusOr<double> CompareEigenvectors(const Tensor& actual, const Eigenpairs& reference,
+                                           double tolerance) {
+  const int64_t n = actual.spec().shape.back();
+  double worst = 0;
+  for (int64_t matrix = 0; matrix * n * n < actual.spec().elements(); ++matrix) {
+    const double residual = ResidualOf(actual, reference, matrix);
+    if (!(residual <= tolerance)) {
+      return absl::DataLossError(
+          absl::StrFormat("the eigenvectors of matrix %d have a relative residual of %.2e, with a "
+                          "tolerance of %.2e",
+                          matrix, residual, tolerance));
+    }
+    worst = std::max(worst, residual);
+  }
+  return worst;
+}
+
+// NaNs are unequal, so a decomposition that has any is compared element by element.
+const Eigenpairs* FindEigh(const Tensor& vectors, const std::vector<Eigenpairs>& eighs) {
+  const auto found = std::ranges::find_if(eighs, [&](const Eigenpairs& eigh) {
+    int64_t equal = 0;
+    const int64_t count = vectors.spec().elements();
+    if (eigh.vectors.spec() != vectors.spec()) return false;
+    while (equal < count && eigh.vectors.Get(equal) == vectors.Get(equal)) ++equal;
+    return equal == count;
+  });
+  return found == eighs.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected,
+                               const VerifyOptions& options, bool from_eigenvectors) {
+  const double tolerance = options.tolerance;
   const TensorSpec& spec = expected.spec();
   if (actual.spec() != spec) {
     return absl::DataLossError(
@@ -119,7 +171,9 @@ absl::StatusOr<double> Compare(const Tensor& actual, const Tensor& expected, dou
     return 0.0;
   }
   const size_t rank = spec.shape.size();
-  if (free_column_signs && rank >= 2 && spec.shape[rank - 2] > 1) {
+  if (from_eigenvectors && rank >= 2 && spec.shape[rank - 2] > 1) {
+    if (const Eigenpairs* reference = FindEigh(expected, options.eighs))
+      return CompareEigenvectors(actual, *reference, tolerance);
     GS_ASSIGN_OR_RETURN(const Tensor aligned, AlignColumns(actual, expected));
     return CompareByNorm(aligned, expected, tolerance);
   }
@@ -150,8 +204,7 @@ absl::StatusOr<double> CompareResults(std::span<const Tensor> actual,
   double largest = 0;
   for (size_t r = 0; r < actual.size(); ++r) {
     const bool free_signs = std::ranges::count(options.free_column_signs, static_cast<int>(r)) > 0;
-    const absl::StatusOr<double> error =
-        Compare(actual[r], expected[r], options.tolerance, free_signs);
+    const absl::StatusOr<double> error = Compare(actual[r], expected[r], options, free_signs);
     if (!error.ok()) {
       return absl::DataLossError(absl::StrCat(
           ResultKey(r), " differs from the original graph's: ", error.status().message()));

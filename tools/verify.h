@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "compiler/compile.h"
 #include "runtime/signature.h"
 #include "runtime/tensor.h"
 
@@ -18,6 +19,9 @@ struct VerifyOptions {
   double tolerance = 0;
   // The results in which a column may be negated, as an eigenvector's may.
   std::vector<int> free_column_signs = {};
+  // The reference's. A result that should be the vectors of one of these may be any orthonormal
+  // basis with a small residual, since the vectors of equal eigenvalues are not unique.
+  std::vector<Eigenpairs> eighs = {};
 };
 
 // Suits a whole model, whose precision is that of its narrowest floating-point argument or result.

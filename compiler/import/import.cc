@@ -10,6 +10,7 @@
 #include "compiler/import/errors.h"
 #include "compiler/import/limits.h"
 #include "compiler/import/narrow_types.h"
+#include "compiler/import/other_dialects.h"
 #include "compiler/import/padding/formulas.h"
 #include "compiler/import/refine.h"
 #include "compiler/import/refusals.h"
@@ -92,6 +93,7 @@ absl::StatusOr<Module> Parse(mlir::MLIRContext& context, StringRef text, StringR
   for (Operation& op : llvm::make_early_inc_range(*module->getBody())) {
     if (op.getName().getStringRef() == "sdy.mesh" && op.use_empty()) op.erase();
   }
+  RenameToStablehlo(*module);
   if (text.contains("i4") || text.contains("!quant.")) ExpandNarrowTypes(*module);
   return module;
 }
@@ -306,6 +308,7 @@ std::unique_ptr<mlir::MLIRContext> CreateContext() {
   context->loadDialect<mlir::func::FuncDialect, stablehlo::StablehloDialect, stablehlo::ChloDialect,
                        GemmsmithDialect, mlir::quant::QuantDialect>();
   LoadShardingDialect(*context);
+  LoadOtherDialects(*context);
   // Any op that is left unregistered is refused, by a message better than the parser's.
   context->allowUnregisteredDialects();
   context->printOpOnDiagnostic(false);

@@ -16,6 +16,10 @@ inline constexpr int kMaxNesting = 200;
 // short file could describe a type that no memory can print.
 inline constexpr int64_t kMaxAliasBytes = int64_t{64} << 20;
 
+// Bytecode is read by way of text, of which it may make `kMaxAliasBytes` and this much for each of
+// its own bytes. A constant takes 2 at each of a few steps, and an op of 10 bytes about 200.
+inline constexpr int64_t kMaxTextPerByte = 64;
+
 // In the text, and once every call has been inlined.
 inline constexpr int64_t kMaxOps = 1'000'000;
 

@@ -38,11 +38,7 @@ constexpr const char* kOutside = "compute it outside the model, and pass the res
 
 const char* RemedyForOp(StringRef name) {
   const auto [dialect, op] = name.split('.');
-  if (dialect == "vhlo") {
-    return "this is a portable artifact in text. Convert it with `stablehlo-opt "
-           "--vhlo-to-version=target=current --vhlo-legalize-to-stablehlo`";
-  }
-  if (dialect == "mhlo") return "convert the file with `mlir-hlo-opt --hlo-legalize-to-stablehlo`";
+  if (dialect == "vhlo") return "this is a portable artifact in text. Give its binary form";
   if (dialect == "shape") return kSymbolicShapes;
   if (dialect == "sdy") return kOneDevice;
   if (dialect == "quant") return kUniformTypes;
@@ -209,7 +205,6 @@ std::string RefuseCustomCall(StringRef target) {
       target == "tpu_custom_call") {
     remedy = "it is a hand-written kernel. Export the plain version, as with implementation='xla'";
   }
-  if (target == "ApproxTopK") remedy = "use jax.lax.top_k in place of approx_max_k";
   return ("unsupported custom call @" + target + ": " + remedy).str();
 }
 

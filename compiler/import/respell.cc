@@ -331,6 +331,8 @@ class Respeller {
       auto config = op_->getAttrOfType<mlir::StringAttr>("backend_config");
       if (!Has(1, 2)) return failure();
       return Replace(Eigh(!config || !config.getValue().starts_with("0")));
+    } else if (target == "ApproxTopK") {
+      return ExactTopK();
     } else if (target == "mhlo.topk") {
       mlir::IntegerAttr largest = Setting("largest");
       if (Setting("k") && (!largest || !largest.getValue().isZero())) {
@@ -340,6 +342,39 @@ class Respeller {
       return Rename(("chlo." + target).str(), op_->getOperands());
     }
     return op_->emitError(RefuseCustomCall(target));
+  }
+
+  // The operands are the inputs and then their initial values. Any recall is met by the exact
+  // answer.
+  LogicalResult ExactTopK() {
+    const unsigned count = std::max(op_->getNumResults(), 1U);
+    auto called = Required<mlir::ArrayAttr>("called_computations");
+    if (!called || !Has(2 * count, count)) return failure();
+    auto comparator =
+        called.size() == 1 ? mlir::dyn_cast<mlir::FlatSymbolRefAttr>(called[0]) : nullptr;
+    const mlir::IntegerAttr along = Setting("reduction_dim");
+    const mlir::ValueRange inputs = op_->getOperands().take_front(count);
+    const int64_t rank = ResultType().getRank();
+    if (!comparator || !along || along.getValue().uge(rank) ||
+        llvm::any_of(inputs, [&](Value input) { return RankOf(input) != rank; })) {
+      return op_->emitOpError(
+          "needs a comparator, a reduction_dim, and inputs of its results' rank");
+    }
+    auto sort = hlo::SortOp::create(builder_, inputs.getTypes(), inputs,
+                                    static_cast<int64_t>(along.getValue().getZExtValue()),
+                                    /*is_stable=*/true);
+    mlir::Block* body = builder_.createBlock(&sort.getComparator());
+    for (unsigned i = 0; i < 2 * count; ++i)
+      body->addArgument(mlir::RankedTensorType::get({}, ElementOf(inputs[i / 2])), op_->getLoc());
+    const mlir::Type truth = mlir::RankedTensorType::get({}, builder_.getI1Type());
+    hlo::ReturnOp::create(
+        builder_,
+        mlir::func::CallOp::create(builder_, comparator, truth, body->getArguments()).getResults());
+    builder_.setInsertionPoint(op_);
+    return Replace(llvm::map_to_vector(sort.getResults(), [&](Value sorted) -> Value {
+      return hlo::SliceOp::create(builder_, sorted, Dimensions(rank, 0), ResultType().getShape(),
+                                  Dimensions(rank, 1));
+    }));
   }
 
   Values Eigh(bool lower) {
@@ -445,8 +480,27 @@ LogicalResult ChloToConstant(Operation* op) {
   return MakeDense(constant);
 }
 
+// Older exporters give a custom call one result, a tuple.
+void UnpackResult(Operation* call) {
+  auto tuple = call->getNumResults() == 1
+                   ? mlir::dyn_cast<mlir::TupleType>(call->getResult(0).getType())
+                   : nullptr;
+  if (!tuple || call->getNumRegions() != 0) return;
+  mlir::OpBuilder builder(call);
+  mlir::OperationState state(call->getLoc(), call->getName(), call->getOperands(), tuple.getTypes(),
+                             call->getAttrs());
+  state.propertiesAttr = call->getPropertiesAsAttribute();
+  call->replaceAllUsesWith(
+      hlo::TupleOp::create(builder, call->getLoc(), tuple, builder.create(state)->getResults()));
+  call->erase();
+}
+
 LogicalResult Prepare(Operation* op) {
   const StringRef name = op->getName().getStringRef();
+  if (name == "stablehlo.custom_call") {
+    UnpackResult(op);
+    return success();
+  }
   if (name == "stablehlo.if") return IfToCase(op);
   if (name == "chlo.constant") return ChloToConstant(op);
   if (auto constant = mlir::dyn_cast<hlo::ConstantOp>(op)) return MakeDense(constant);

@@ -1,5 +1,6 @@
 // Enough of Shardy's syntax to skip it. A sharding says where a value lives, never what it is.
 
+#include "compiler/import/other_dialects.h"
 #include "compiler/import/respell.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/OpImplementation.h"
@@ -71,7 +72,7 @@ class ShardingDialect : public mlir::Dialect {
     if (name == "sdy.sharding_constraint" || name == "sdy.reshard") {
       return ParseOpHook(ParseConstraint);
     }
-    return std::nullopt;
+    return HookOfOtherDialect(name, getContext());
   }
 };
 

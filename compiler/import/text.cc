@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "compiler/import/bytecode/bytecode.h"
 #include "compiler/import/limits.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -18,24 +19,18 @@ namespace {
 
 using llvm::StringRef;
 
-absl::Status Refuse(StringRef name, const char* what) {
+absl::Status Refuse(StringRef name, absl::string_view what) {
   return absl::InvalidArgumentError(absl::StrCat("'", name.str(), "' ", what));
 }
 
 absl::Status CheckFormat(StringRef bytes, StringRef name) {
-  constexpr StringRef kBytecode = "ML\xEFR";
-  if (bytes.starts_with(kBytecode) && bytes.take_front(32).contains("StableHLO_v")) {
-    return Refuse(name,
-                  "is a StableHLO portable artifact, and only text is read. Convert it with "
-                  "`stablehlo-translate --deserialize FILE -o model.mlir`, or in Python save "
-                  "str(jaxlib.mlir.dialects.stablehlo.deserialize_portable_artifact("
-                  "jax.interpreters.mlir.make_ir_context(), open(FILE, 'rb').read()))");
-  }
-  if (bytes.starts_with(kBytecode)) {
-    return Refuse(name,
-                  "is MLIR bytecode, and only text is read. Convert it with `stablehlo-opt FILE -o "
-                  "model.mlir`, or in Python save str(jaxlib.mlir.ir.Module.parse(open(FILE, "
-                  "'rb').read(), jax.interpreters.mlir.make_ir_context()))");
+  // An ONNX file is a protobuf that starts with a small version number.
+  const bool is_onnx = bytes.size() > 2 && bytes[0] == '\x08' && bytes[1] > 0 && bytes[1] < ' ';
+  if (is_onnx || bytes.starts_with("GGUF")) {
+    return Refuse(
+        name, absl::StrCat("is ", is_onnx ? "an ONNX" : "a GGUF",
+                           " file, and only StableHLO is read. Load the model that it was "
+                           "made from in PyTorch, and use gemmsmith.optimize or gemmsmith.export"));
   }
   if (bytes.ltrim().starts_with("HloModule")) {
     return Refuse(name,
@@ -43,11 +38,6 @@ absl::Status CheckFormat(StringRef bytes, StringRef name) {
                   "jax.jit(f).lower(*args).as_text(), without dialect='hlo' or .compile()");
   }
   if (!bytes.contains('\0')) return absl::OkStatus();
-  if (!bytes.starts_with("PK") && bytes.contains(kBytecode)) {
-    return Refuse(name,
-                  "is a serialised jax.export.Exported, and only text is read. In Python, save "
-                  "jax.export.deserialize(bytearray(open(FILE, 'rb').read())).mlir_module()");
-  }
   if (bytes.substr(8).starts_with("{\"") || bytes.starts_with("\x93NUMPY")) {
     return Refuse(name, "holds tensors, not a model. Give it as the weights or the inputs of one");
   }
@@ -350,6 +340,9 @@ class Scanner {
 }  // namespace
 
 absl::StatusOr<ModelText> PrepareText(std::string bytes, StringRef name) {
+  if (const std::optional<StringRef> binary = bytecode::Find(bytes)) {
+    GS_ASSIGN_OR_RETURN(bytes, bytecode::ToText(*binary, name));
+  }
   ModelText model = {.text = std::move(bytes)};
   GS_RETURN_IF_ERROR(DecodeToUtf8(model.text, name));
   GS_RETURN_IF_ERROR(CheckFormat(model.text, name));

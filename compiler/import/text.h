@@ -24,7 +24,8 @@ struct ModelText {
   std::map<Place, std::string> argument_names;
 };
 
-// Refuses other formats, and text that is past a limit which MLIR's parser does not have.
+// Takes bytecode too. Refuses other formats, and text that is past a limit which MLIR's parser does
+// not have.
 absl::StatusOr<ModelText> PrepareText(std::string bytes, llvm::StringRef name);
 
 }  // namespace gemmsmith

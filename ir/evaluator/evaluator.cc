@@ -43,12 +43,15 @@ absl::Status CheckGiven(mlir::TypeRange types, llvm::ArrayRef<Tensor> given) {
 // Runs blocks, control flow and tuples, and leaves every other op to Compute.
 class Interpreter {
  public:
+  explicit Interpreter(Observer observer = nullptr) : observer_(observer) {}
+
   Results Run(mlir::Block& block, llvm::ArrayRef<Tensor> arguments) {
     Bind(block.getArguments(), arguments);
     const LastUses& last_uses = LastUsesIn(block);
     for (Operation& op : block.without_terminator()) {
       GS_ASSIGN_OR_RETURN(const std::vector<Tensor> operands, OperandsOf(&op));
       GS_ASSIGN_OR_RETURN(const std::vector<Tensor> results, Run(&op, operands));
+      if (observer_) observer_(&op, results);
       Bind(op.getResults(), results);
       if (const auto dead = last_uses.find(&op); dead != last_uses.end()) {
         for (Value value : dead->second) values_.erase(value);
@@ -154,6 +157,7 @@ class Interpreter {
     return absl::OkStatus();
   }
 
+  Observer observer_;
   llvm::DenseMap<Value, std::vector<Tensor>> values_;
   std::map<mlir::Block*, LastUses> last_uses_;
   mlir::SymbolTableCollection symbols_;
@@ -163,8 +167,11 @@ class Interpreter {
 }  // namespace evaluator
 
 absl::StatusOr<std::vector<Tensor>> EvaluateFunction(mlir::func::FuncOp function,
-                                                     llvm::ArrayRef<Tensor> arguments) {
-  return EvaluateRegion(function.getBody(), arguments);
+                                                     llvm::ArrayRef<Tensor> arguments,
+                                                     Observer observer) {
+  if (function.isExternal()) return evaluator::CannotEvaluate(function);
+  GS_RETURN_IF_ERROR(evaluator::CheckGiven(function.getArgumentTypes(), arguments));
+  return evaluator::Interpreter(observer).Run(function.front(), arguments);
 }
 
 absl::StatusOr<std::vector<Tensor>> EvaluateRegion(mlir::Region& region,

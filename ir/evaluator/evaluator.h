@@ -17,8 +17,12 @@
 
 namespace gemmsmith {
 
+// Is shown each op's results.
+using Observer = llvm::function_ref<void(mlir::Operation*, llvm::ArrayRef<Tensor>)>;
+
 absl::StatusOr<std::vector<Tensor>> EvaluateFunction(mlir::func::FuncOp function,
-                                                     llvm::ArrayRef<Tensor> arguments);
+                                                     llvm::ArrayRef<Tensor> arguments,
+                                                     Observer observer = nullptr);
 
 // Returns the operands of the terminator. The region may use no value from outside it.
 absl::StatusOr<std::vector<Tensor>> EvaluateRegion(mlir::Region& region,

@@ -37,7 +37,8 @@ ParseResult parseWindow(OpAsmParser& parser, DenseI64ArrayAttr& strides,
   return parser.parseCommaSeparatedList(Delimiter::Braces, [&]() -> ParseResult {
     const llvm::SMLoc start = parser.getCurrentLocation();
     llvm::StringRef field;
-    if (parser.parseKeyword(&field) || parser.parseEqual()) return failure();
+    if (failed(parser.parseOptionalKeyword(&field))) return success();  // After a trailing comma.
+    if (parser.parseEqual()) return failure();
     if (field == "stride") return parser.parseCustomAttributeWithFallback(strides);
     if (field == "pad") return ParsePadding(parser, padding);
     if (field == "lhs_dilate") return parser.parseCustomAttributeWithFallback(lhs_dilation);

@@ -56,6 +56,23 @@ ParseResult ParseConvLayout(mlir::AsmParser& parser, llvm::StringRef letters, In
   return success();
 }
 
+// `input_batch_dimension = 0, ...`, in any order. A list that is left out is empty.
+ParseResult ParseRawConvLayouts(mlir::AsmParser& parser, std::array<Integers, 3>& layouts) {
+  const llvm::SMLoc start = parser.getCurrentLocation();
+  layouts.fill({0, 0});
+  const auto parse_field = [&]() -> ParseResult {
+    llvm::StringRef name;
+    if (parser.parseKeyword(&name) || parser.parseEqual()) return failure();
+    const bool of_kernel = name.consume_front("kernel_");
+    Integers& layout = layouts[of_kernel ? 1 : name.consume_front("input_") ? 0 : 2];
+    if (name.ends_with("spatial_dimensions")) return ParseList(parser, layout);
+    return parser.parseInteger(layout[name.contains(of_kernel ? "input" : "batch") ? 0 : 1]);
+  };
+  if (parser.parseCommaSeparatedList(parse_field)) return failure();
+  if (llvm::all_of(layouts, IsConvLayout)) return success();
+  return parser.emitError(start, "expected each dimension of each tensor once");
+}
+
 void PrintConvLayout(mlir::AsmPrinter& printer, llvm::StringRef letters,
                      llvm::ArrayRef<int64_t> positions) {
   llvm::SmallVector<std::string> names(positions.size());
@@ -82,7 +99,9 @@ mlir::Operation* AppliedOp(ReduceOp reduce) {
 
 ParseResult BuildAppliedBody(OpAsmParser& parser, mlir::OperationState& state, llvm::StringRef name,
                              mlir::FunctionType signature) {
-  auto registered = mlir::RegisteredOperationName::lookup(name, parser.getContext());
+  // MHLO has the same syntax.
+  const std::string own = (name.starts_with("mhlo.") ? "stable" + name.drop_front() : name).str();
+  auto registered = mlir::RegisteredOperationName::lookup(own, parser.getContext());
   if (!registered || signature.getNumInputs() != 2) {
     return parser.emitError(parser.getNameLoc())
            << "cannot apply '" << name << "'; it needs one input and a binary elementwise op";
@@ -115,6 +134,12 @@ ParseResult ParseReducer(OpAsmParser& parser, mlir::OperationState& state) {
 }
 
 }  // namespace
+
+bool IsConvLayout(llvm::ArrayRef<int64_t> positions) {
+  Integers sorted(positions);
+  llvm::sort(sorted);
+  return llvm::equal(sorted, llvm::seq(std::ssize(sorted)));
+}
 
 mlir::FailureOr<Integers> ParseIntegers(mlir::AsmParser& parser) {
   Integers values;
@@ -307,12 +332,13 @@ void printDotPrecision(OpAsmPrinter& printer, mlir::Operation*, mlir::ArrayAttr 
 }
 
 ParseResult parseConvDimensions(mlir::AsmParser& parser, ConvDimensionNumbersAttr& numbers) {
-  Integers input;
-  Integers kernel;
-  Integers output;
-  if (ParseConvLayout(parser, "bf", input) || parser.parseKeyword("x") ||
-      ParseConvLayout(parser, "io", kernel) || parser.parseArrow() ||
-      ParseConvLayout(parser, "bf", output)) {
+  std::array<Integers, 3> layouts;
+  auto& [input, kernel, output] = layouts;
+  if (succeeded(parser.parseOptionalKeyword("raw"))) {
+    if (ParseRawConvLayouts(parser, layouts)) return failure();
+  } else if (ParseConvLayout(parser, "bf", input) || parser.parseKeyword("x") ||
+             ParseConvLayout(parser, "io", kernel) || parser.parseArrow() ||
+             ParseConvLayout(parser, "bf", output)) {
     return failure();
   }
   numbers = ConvDimensionNumbersAttr::get(parser.getContext(), input, kernel, output);

@@ -1,4 +1,4 @@
-"""The gemmsmith command, and the launchers of the tools that the wheel holds."""
+"""The gemmsmith command."""
 
 import argparse
 import importlib
@@ -22,23 +22,6 @@ examples:
   gemmsmith export google/flan-t5-small -o flan --generate
   gemmsmith export my_model.py:build -o mine
 """
-
-
-def _launch(name: str) -> NoReturn:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin" / name, [name, *sys.argv[1:]])
-
-
-def opt_tool() -> NoReturn:
-    _launch("opt-tool")
-
-
-def run_tool() -> NoReturn:
-    _launch("run-tool")
-
-
-def autotune_tool() -> NoReturn:
-    _launch("autotune-tool")
 
 
 def _from_function(source: str, name: str) -> gemmsmith.Exported:

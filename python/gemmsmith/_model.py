@@ -168,7 +168,11 @@ class _Program:
 
     def bind(self, weights: Weights, copy: bool) -> _native.Model:
         if paths := weight_files(weights):
-            self.sources |= {Path(path).absolute(): "weights" for path in paths}
+            for path in map(Path, paths):
+                is_one = path.is_file() and not path.name.endswith(".index.json")
+                folder = path if path.is_dir() else path.parent
+                files = [path] if is_one else folder.glob("*.safetensors*")
+                self.sources |= {file.absolute(): "weights" for file in files}
             return self.executable.bind_weight_files(paths, copy)
         arrays = weight_arrays(self.arguments, weights)
         values = [importable(array, info) for info, array in arrays.items()]

@@ -34,6 +34,7 @@ struct Entry {
   TensorSpec spec;
   int64_t begin = 0;
   int64_t end = 0;
+  absl::Status refusal = absl::OkStatus();
 };
 
 std::optional<std::vector<int64_t>> SizeList(const Json& object, const char* key) {
@@ -62,8 +63,13 @@ absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& object) {
   ElementType type = proto::I1;
   proto::ElementType_Parse(spelling, &type);
   if (ByteWidth(type) == 0 || spelling != TypeName(type)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the type ", Quote(spelling), " is not supported; convert it to F32, F16 or BF16"));
+    return Entry{
+        name,
+        {},
+        offsets->front(),
+        offsets->back(),
+        absl::InvalidArgumentError(absl::StrCat(
+            "the type ", Quote(spelling), " is not supported; convert it to F32, F16 or BF16"))};
   }
   return Entry{name, {type, *shape}, offsets->front(), offsets->back()};
 }
@@ -116,7 +122,7 @@ absl::Status CheckEntry(const Entry& entry, int64_t previous_end, int64_t data_b
         absl::StrFormat("it ends at byte %d of the data, which has only %d; the file is cut short",
                         entry.end, data_bytes));
   }
-  return CheckSize(entry.spec, entry.end - entry.begin);
+  return entry.refusal.ok() ? CheckSize(entry.spec, entry.end - entry.begin) : absl::OkStatus();
 }
 
 std::string HeaderEntry(const std::string& name, const TensorSpec& spec, int64_t offset) {
@@ -140,17 +146,14 @@ absl::StatusOr<StoredTensors> ParseSafetensors(const InputFile& file, const std:
     const std::string place = absl::StrCat(name, ": tensor ", Quote(entry.name));
     const absl::Status status = CheckEntry(entry, end, file.size() - start);
     if (!status.ok()) return ErrorAt(place, status);
-    tensors.emplace(entry.name, StoredTensor{entry.spec, file, start + entry.begin, place});
+    tensors.emplace(entry.name, StoredTensor{entry.spec, file, start + entry.begin, place,
+                                             entry.refusal.ok() ? entry.refusal
+                                                                : ErrorAt(place, entry.refusal)});
     end = entry.end;
   }
   if (start + end == file.size()) return tensors;
   return absl::InvalidArgumentError(
       absl::StrCat(name, ": its last ", file.size() - start - end, " bytes belong to no tensor"));
-}
-
-absl::StatusOr<StoredTensors> OpenSafetensors(const std::string& path, FileAccess access) {
-  GS_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path, access));
-  return ParseSafetensors(file, path);
 }
 
 absl::Status AppendSafetensors(PendingFile& file, const NamedTensors& tensors) {

@@ -42,6 +42,7 @@ uint64_t ReadLittleEndian(absl::string_view bytes) {
 }
 
 absl::StatusOr<Tensor> StoredTensor::Read() const {
+  GS_RETURN_IF_ERROR(refusal);
   GS_ASSIGN_OR_RETURN(std::shared_ptr<void> data,
                       file.Read(offset, spec.bytes(), ByteWidth(spec.type)));
   const std::span bytes(static_cast<const uint8_t*>(data.get()), spec.bytes());

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/file.h"
@@ -24,15 +25,19 @@ struct StoredTensor {
   TensorSpec spec;
   InputFile file;
   int64_t offset = 0;
-  std::string place;  // For errors, such as "w.safetensors: tensor 'w'".
+  std::string place;                        // For errors, such as "w.safetensors: tensor 'w'".
+  absl::Status refusal = absl::OkStatus();  // Of a type that matters only if the tensor is used.
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 using NamedTensors = std::map<std::string, Tensor>;
 
 // Reads the header, and checks every size and offset. `name` stands for the file in errors.
-absl::StatusOr<StoredTensors> OpenSafetensors(const std::string& path, FileAccess access);
 absl::StatusOr<StoredTensors> ParseSafetensors(const InputFile& file, const std::string& name);
+
+// The same for a checkpoint: a file, an index of several, or a folder that holds either.
+absl::StatusOr<StoredTensors> OpenSafetensors(const std::string& path, FileAccess access);
+std::vector<std::string> FilesOfCheckpoint(const std::string& path);
 
 // Nothing if there is no such key.
 inline std::optional<absl::StatusOr<Tensor>> ReadIfPresent(const StoredTensors& tensors,

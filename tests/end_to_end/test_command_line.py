@@ -100,6 +100,15 @@ def test_verification_frees_only_the_signs_of_eigenvectors() -> None:
     assert "the columns of result1\n" in opt_tool("-", "--verify", stdin=text).stderr
 
 
+def test_verification_takes_any_basis_for_a_repeated_eigenvalue() -> None:
+    x = np.add.outer(np.arange(8), np.arange(8)).astype(np.float32)  # Its rank is 2.
+    Path("eigh.mlir").write_text(jax.jit(lambda x: jax.numpy.linalg.eigh(x)[1]).lower(x).as_text())
+    np.save("rank_two.npy", x)
+    opt_tool("eigh.mlir", "--input=arg0=rank_two.npy", "--verify")
+    strict = opt_tool("eigh.mlir", "--input=arg0=rank_two.npy", "--verify=1e-9", status=1)
+    assert "have a relative residual of" in strict.stderr
+
+
 def test_reads_booleans_in_hexadecimal_as_bits_or_as_bytes() -> None:
     mask = np.tri(11, dtype=bool)
     for packed in (np.packbits(mask, bitorder="little"), mask):

@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -147,3 +148,22 @@ def test_an_older_executable_runs_after_the_command_that_its_refusal_names() -> 
     run("opt-tool --upgrade old.gsx -o old.gsx")
     run(line)
     np.testing.assert_array_equal(load_results("out")[0], [[14, 1], [32, 0]])
+
+
+def test_a_checkpoint_may_be_a_folder_or_an_index() -> None:
+    Path("saved").mkdir()
+    assert "has none of model.safetensors" in run(f"{OPT} --weights=saved", status=1)
+    save_file({"w": W, "unused": np.zeros(3, ml_dtypes.float8_e4m3fn)}, "saved/1.safetensors")
+    save_file({"b": ROW}, "saved/2.safetensors")
+    index = Path("saved/model.safetensors.index.json")
+    index.write_text('{"weight_map": {"w": "1.safetensors", "b": "2.safetensors"}}')
+    for line in (f"{OPT} --weights=saved", f"{RUN} --weights={index}"):
+        run(f"{line} --inputs=in --outputs=out")
+        np.testing.assert_array_equal(load_results("out")[0], ROW @ W + ROW)
+        assert "would destroy" in run(f"{line} --inputs=in --outputs=saved/2.safetensors", status=2)
+    save_file({"b": ROW.astype(ml_dtypes.float8_e4m3fn)}, "saved/2.safetensors")
+    assert "tensor 'b': the type 'F8_E4M3'" in run(f"{OPT} --weights=saved", status=1)
+    save_file({"w": W}, "saved/2.safetensors")
+    assert "is in another shard too" in run(f"{OPT} --weights=saved", status=1)
+    index.write_text('{"weight_map": {"w": "../weights"}}')
+    assert "a file beside it" in run(f"{OPT} --weights=saved", status=1)

@@ -85,6 +85,11 @@ void FuzzModel(StringRef bytes) {
   Require(evaluated.ok() || absl::IsResourceExhausted(evaluated), evaluated.ToString());
 }
 
+// The same, for inputs that are mutated as bytes and not as words.
+void FuzzBytecode(StringRef bytes) {
+  if (bytes.contains("ML\xEFR")) FuzzModel(bytes);
+}
+
 // A config that is read must be read again once it has been written.
 void FuzzBackendConfig(StringRef bytes) {
   const std::unique_ptr<mlir::MLIRContext> context = CreateContext();
@@ -176,12 +181,13 @@ std::string MutateToken(StringRef text, std::minstd_rand& random) {
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
   for (llvm::StringRef word : llvm::ArrayRef(*words, *count)) {
     if (word == "--target=model") gemmsmith::target = gemmsmith::FuzzModel;
+    if (word == "--target=bytecode") gemmsmith::target = gemmsmith::FuzzBytecode;
     if (word == "--target=backend_config") gemmsmith::target = gemmsmith::FuzzBackendConfig;
     if (word == "--target=safetensors") gemmsmith::target = gemmsmith::FuzzSafetensors;
     if (word == "--target=npy") gemmsmith::target = gemmsmith::FuzzNpy;
   }
   gemmsmith::Require(gemmsmith::target != nullptr,
-                     "give --target=model, backend_config, safetensors or npy");
+                     "give --target=model, bytecode, backend_config, safetensors or npy");
   return 0;
 }
 
@@ -193,7 +199,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
                                           unsigned seed) {
   std::minstd_rand random(seed);
-  if (random() % 3 == 0) return LLVMFuzzerMutate(data, size, max_size);
+  if (random() % 3 == 0 || gemmsmith::target == gemmsmith::FuzzBytecode)
+    return LLVMFuzzerMutate(data, size, max_size);
   std::string text = gemmsmith::MutateToken(llvm::toStringRef(llvm::ArrayRef(data, size)), random);
   // A tensor file's header follows its length, so that must change with it.
   if (gemmsmith::target == gemmsmith::FuzzSafetensors && std::min(text.size(), size) > 8) {

@@ -3,8 +3,8 @@
 #
 # usage: tests/fuzz/run.sh [SECONDS [TARGET...]]
 #
-# The targets are model, backend_config, safetensors and npy. Each runs for SECONDS, 600 unless
-# given. Corpora, logs and failing inputs stay in .cache/fuzz, and the next run goes on from them.
+# The targets are model, bytecode, backend_config, safetensors and npy. Each runs for SECONDS, 600
+# unless given. Corpora, logs and failing inputs stay in .cache/fuzz, and the next run goes on from them.
 set -euo pipefail
 
 cd "$(dirname "$(readlink -f "$0")")/../.."
@@ -14,7 +14,7 @@ if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then
   exit 2
 fi
 targets=("${@:2}")
-((${#targets[@]} > 0)) || targets=(model backend_config safetensors npy)
+((${#targets[@]} > 0)) || targets=(model bytecode backend_config safetensors npy)
 
 checks=address,undefined
 "${BAZEL:-bazel}" build --show_result=0 --platform_suffix=fuzz --symlink_prefix=.cache/fuzz/bazel- \

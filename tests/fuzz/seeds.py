@@ -75,6 +75,7 @@ def npy() -> list[bytes]:
 def main() -> None:
     seeds = {
         "model": models(),
+        "bytecode": [path.read_bytes() for path in TESTS.glob("compiler/import/samples/*")],
         "backend_config": backend_configs(),
         "safetensors": safetensors(),
         "npy": npy(),

@@ -129,3 +129,17 @@ for turn in range(6):
     print(os.waitpid(child, 0)[1], end="")
 """
     assert run(script, work) == "000000"
+
+
+def test_the_launchers_do_not_import_numpy() -> None:
+    script = "import sys, gemmsmith_launchers as x; assert 'numpy' not in sys.modules; x.opt_tool()"
+    assert b"--autotune-level" in subprocess.check_output([sys.executable, "-c", script, "--help"])
+
+
+def test_exported_files_follow_the_umask(tmp_path) -> None:
+    script = f"""
+os.umask(0o027)
+gemmsmith.Exported("", {{"w": ones}}, {{}}).save({str(tmp_path)!r})
+"""
+    run(script, "call")
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o640}

@@ -302,10 +302,11 @@ class Search {
   GeneratedGemm::Walk Walk(const GeneratedGemm& gemm) const {
     if (m_ <= gemm.tile_rows()) return GeneratedGemm::ACROSS;
     if (n_ <= gemm.tile_columns() || HasCodes(problem_)) return GeneratedGemm::DOWN;
-    // The smaller operand stays in cache if it fits, and the other and D then pass only once.
-    if (std::min(m_, n_) * k_ * width_ <= cpu_.l2_bytes / 2)
-      return n_ <= m_ ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
-    return gemm.b() == GeneratedGemm::PACKED ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
+    // A small operand stays in cache, and the other and D then pass once: across, row by row.
+    const auto small = [&](int64_t side) { return side * k_ * width_ <= cpu_.l2_bytes / 2; };
+    const bool across =
+        gemm.b() == GeneratedGemm::PACKED ? small(n_) || !small(m_) : small(n_) && n_ <= m_;
+    return across ? GeneratedGemm::ACROSS : GeneratedGemm::DOWN;
   }
 
   // Each block of K costs a pass over the sums, so it is as deep as the cache allows.

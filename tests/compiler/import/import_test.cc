@@ -107,9 +107,10 @@ func.func @main(%a: tensor<f32> {tf.aliasing_output = 0 : i32} loc(#early),
 TEST(TextTest, NamesOtherFormatsAndTheWayOut) {
   using namespace std::string_literals;
   const std::vector<std::pair<std::string, std::string>> files = {
-      {"ML\xEFR\rMLIR22.0.0git\0"s, "is MLIR bytecode"},
-      {"ML\xEFR\rStableHLO_v1.13.4\0"s, "deserialize_portable_artifact"},
-      {"0\0\0\0\0\0*\0ML\xEFR\rStableHLO_v1.13.4"s, "jax.export.deserialize"},
+      {"ML\xEFR\rMLIR22.0.0git\0"s, "is cut short or damaged"},
+      {"ML\xEFR\x21StableHLO_v9.0.0\0"s, "has a newer version"},
+      {"\x08\x0A\x12\x07pytorch\0"s, "is an ONNX file"},
+      {"GGUF\x03\0\0\0"s, "is a GGUF file"},
       {"HloModule jit_f, entry_computation_layout={}", "without dialect='hlo'"},
       {"\x02\0\0\0\0\0\0\0{\"a\":"s, "holds tensors"},
       {"PK\x03\x04\0\0"s, "is a binary file"},
@@ -153,6 +154,60 @@ TEST(SyntaxTest, CustomCallsMayStandForChloOps) {
       ": ($F) -> ($F, tensor<2x3xi32>)");
   EXPECT_THAT(Import(top), HasSubstr("chlo.top_k(%arg0, k = 3)"));
   EXPECT_THAT(Import(absl::StrReplaceAll(top, {{"true", "false"}})), HasSubstr("unsupported"));
+}
+
+TEST(SyntaxTest, OtherSpellingsAreTheSameOps) {
+  constexpr char kConvolution[] =
+      "%image = stablehlo.reshape %f : ($F) -> tensor<1x3x2xf32>\n"
+      "%k = stablehlo.reshape %f : ($F) -> tensor<3x2x1xf32>\n"
+      "%0 = stablehlo.convolution(%image, %k) dim_numbers = ";
+  constexpr char kGroups[] =
+      " {batch_group_count = 1, feature_group_count = 1} "
+      ": (tensor<1x3x2xf32>, tensor<3x2x1xf32>) -> tensor<1x1x1xf32>";
+  const std::string usual =
+      StrCat(kConvolution, "[b, 0, f]x[0, i, o]->[b, 0, f], window = {}", kGroups);
+  const std::string constant = "%0 = stablehlo.constant dense<[1, 2]> : tensor<2xi64>";
+  const std::string sum =
+      "%z = stablehlo.constant dense<0.0> : tensor<f32>\n%0 = stablehlo.reduce(%f init: %z) "
+      "applies stablehlo.add across dimensions = [0, 1] : ($F, tensor<f32>) -> tensor<f32>";
+  const std::vector<std::pair<std::string, std::string>> pairs = {
+      {"%0 = mhlo.add %f, %f : $F", "%0 = stablehlo.add %f, %f : $F"},
+      {"%0 = mhlo.erf %f : $F", "%0 = chlo.erf %f : $F -> $F"},
+      {"%0 = \"mhlo.reverse\"(%f) <{dimensions = dense<1> : tensor<1xi64>}> : ($F) -> $F",
+       "%0 = stablehlo.reverse %f, dims = [1] : $F"},
+      {"%0 = \"mhlo.compare\"(%f, %f) {comparison_direction = #mhlo<comparison_direction GT>} "
+       ": ($F, $F) -> tensor<2x3xi1>",
+       "%0 = stablehlo.compare GT, %f, %f : ($F, $F) -> tensor<2x3xi1>"},
+      {absl::StrReplaceAll(sum, {{"stablehlo", "mhlo"}}), sum},
+      {absl::StrReplaceAll(constant, {{"stablehlo", "arith"}}), constant},
+      {absl::StrReplaceAll(constant, {{"stablehlo", "sdy"}}), constant},
+      {absl::StrReplaceAll(usual, {{"{}", "{stride = [1], }"}}), usual},
+      {StrCat(kConvolution,
+              "raw input_batch_dimension = 0, input_feature_dimension = 2, "
+              "input_spatial_dimensions = [1], "
+              "kernel_input_feature_dimension = 1, kernel_output_feature_dimension = 2, "
+              "kernel_spatial_dimensions = [0], output_batch_dimension = 0, "
+              "output_feature_dimension = 2, "
+              "output_spatial_dimensions = [1], window = {}",
+              kGroups),
+       usual}};
+  for (const auto& [other, plain] : pairs) {
+    EXPECT_THAT(Import(Function(plain)), StartsWith("module"));
+    EXPECT_EQ(Import(Function(other)), Import(Function(plain)));
+  }
+}
+
+TEST(BytecodeTest, NoDamagedByteDoesMoreThanFail) {
+  for (const char* name : {"layer.mlirbc", "layer_portable.mlirbc", "layer.jaxexport"}) {
+    const std::string whole = ReadModel(StrCat("tests/compiler/import/samples/", name)).value();
+    ASSERT_THAT(Import(whole), AllOf(HasSubstr("dot_general"), HasSubstr("name = \"weights\"")));
+    EXPECT_THAT(Import(whole.substr(0, whole.size() / 2)), HasSubstr("damaged"));
+    for (size_t i = 0; i < whole.size(); i += 3) {
+      std::string damaged = whole;
+      damaged[i] = static_cast<char>(damaged[i] ^ 1 << i % 8);
+      EXPECT_THAT(Import(damaged), testing::AnyOf(HasSubstr("func.func"), HasSubstr("m.mlir")));
+    }
+  }
 }
 
 TEST(SyntaxTest, RealModelsSurviveBothPrintedForms) {
@@ -207,7 +262,8 @@ TEST(RefusalTest, NamesWhatIsOutOfScope) {
       {"%0 = \"stablehlo.all_reduce\"(%f) : ($F) -> $F", "one device"},
       {"%0 = \"stablehlo.select_and_scatter\"(%f) : ($F) -> $F", "forward pass"},
       {"%0 = \"stablehlo.rng_bit_generator\"(%f) : ($F) -> $F", "threefry"},
-      {"%0 = mhlo.add %f, %f : $F", "hlo-legalize-to-stablehlo"},
+      {"%0 = mhlo.add_dependency %f, %f : $F", "unknown or unsupported op"},
+      {"%0 = arith.addf %f, %f : $F", "only StableHLO and CHLO"},
       {"%0 = torch.aten.relu %f : $F", "only StableHLO and CHLO"},
       {"stablehlo.custom_call @mine(%f) : ($F) -> ()", "custom call @mine"},
       {"stablehlo.custom_call @xla_python_cpu_callback() : () -> ()", "Remove callbacks"},

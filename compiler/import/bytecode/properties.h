@@ -1,0 +1,20 @@
+// Names an op's properties, which bytecode stores as a bare list of attributes.
+
+#ifndef GEMMSMITH_COMPILER_IMPORT_BYTECODE_PROPERTIES_H_
+#define GEMMSMITH_COMPILER_IMPORT_BYTECODE_PROPERTIES_H_
+
+#include <string>
+#include <vector>
+
+#include "compiler/import/bytecode/entries.h"
+
+namespace gemmsmith::bytecode {
+
+// Each as `name = value`. Gives none for an op whose properties do not matter, or that is refused.
+std::vector<std::string> SpellProperties(llvm::StringRef dialect, llvm::StringRef op,
+                                         llvm::StringRef bytes, Entries& entries,
+                                         Progress& progress);
+
+}  // namespace gemmsmith::bytecode
+
+#endif  // GEMMSMITH_COMPILER_IMPORT_BYTECODE_PROPERTIES_H_
