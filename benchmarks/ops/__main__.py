@@ -5,6 +5,7 @@ import fnmatch
 import os
 import statistics
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -50,7 +51,7 @@ def calls_of(op: Op, options: argparse.Namespace) -> dict[str, Call]:
 
 
 def tables(measured: dict[str, dict[str, float]]) -> str:
-    ratios = {
+    ratios: dict[str, Callable[[dict[str, float]], float]] = {
         "Time over the faster peer's": lambda x: x["tuned"] / min(x[peer] for peer in PEERS),
         "Level 4's gain": lambda x: x["untuned"] / x["tuned"],
     }

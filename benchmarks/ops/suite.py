@@ -5,7 +5,7 @@ Each is built only when it is wanted, after the random generator has been seeded
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import torch
@@ -24,7 +24,7 @@ class Op:
     in_jax: Callable[..., Any] | None = None
 
 
-Input = Tensor | tuple[int, ...]  # A shape stands for normal values.
+Input: TypeAlias = Tensor | tuple[int, ...]  # A shape stands for normal values.
 
 
 def _op(function: Any, *inputs: Input, weights: Any = None, in_jax: Any = None) -> Op:

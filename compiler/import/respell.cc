@@ -49,7 +49,8 @@ class Respeller {
         .Case("stablehlo.dynamic_reshape", &Respeller::DynamicReshape)
         .Case("stablehlo.get_dimension_size", &Respeller::DimensionSize)
         .Cases({"chlo.is_inf", "chlo.is_neg_inf", "chlo.is_pos_inf"}, &Respeller::IsInfinite)
-        .Cases({"chlo.polygamma", "chlo.zeta"}, &Respeller::SpecialFunction)
+        .Cases({"chlo.digamma", "chlo.lgamma", "chlo.polygamma", "chlo.zeta"},
+               &Respeller::SpecialFunction)
         .StartsWith("chlo.broadcast_", &Respeller::Broadcasting)
         .Default(nullptr);
   }
@@ -205,7 +206,11 @@ class Respeller {
   }
 
   LogicalResult SpecialFunction() {
-    if (!HasFloats(2)) return failure();
+    const bool is_unary = Name().ends_with("lgamma") || Name().ends_with("digamma");
+    if (!HasFloats(is_unary ? 1 : 2)) return failure();
+    if (is_unary)
+      return Replace(
+          (Name().ends_with("lgamma") ? CreateLogGamma : CreateDigamma)(builder_, Operand(0)));
     return Replace(Name().ends_with("zeta") ? CreateZeta(builder_, Operand(0), Operand(1))
                                             : CreatePolygamma(builder_, Operand(0), Operand(1)));
   }

@@ -54,11 +54,39 @@ class Formulas {
 
   Value Polygamma(Value n, Value x) {
     const Value order = Op(kAdd, n, Number(1));
-    const Value size = Op(kMultiply, Gamma(order), Zeta(order, x));
+    const Value size = Op(kMultiply, Op(kExponential, PositiveLogGamma(order)), Zeta(order, x));
     const Value even = Is(Op(kRemainder, n, Number(2)), EQ, 0);
     Value result = Op(kSelect, even, Op(kNegate, size), size);
     result = Op(kSelect, Is(n, EQ, 0), Digamma(x), result);
     return Op(kSelect, Op(kAnd, IsWhole(n), Is(n, GE, 0)), result, Number(NAN));
+  }
+
+  // Below zero, digamma(x) = digamma(1 - x) - pi / tan(pi * x).
+  Value Digamma(Value x) {
+    const Value negative = Is(x, LT, 0);
+    const Value y = Op(kSelect, negative, Op(kSubtract, Number(1), x), x);
+    const Value a = Op(kAdd, y, Number(kShift));
+    Value result = Op(kSubtract, Op(kLog, a), Op(kDivide, Number(0.5), a));
+    result = Op(kSubtract, result, Series(a, [](double k) { return 1 / k; }));
+    for (int k = kShift - 1; k >= 0; --k) {
+      result = Op(kSubtract, result, Op(kDivide, Number(1), Op(kAdd, y, Number(k))));
+    }
+    const Value pi = Number(std::numbers::pi);
+    const Value angle = Op(kMultiply, pi, Op(kSubtract, x, Op(kRoundNearestEven, x)));
+    const Value reflected = Op(kSubtract, result, Op(kDivide, pi, Op(kTan, angle)));
+    return Op(kSelect, IsPole(x), Number(NAN), Op(kSelect, negative, reflected, result));
+  }
+
+  // Below zero, gamma(x) * gamma(1 - x) = pi / sin(pi * x).
+  Value LogGamma(Value x) {
+    const Value negative = Is(x, LT, 0);
+    const Value log = PositiveLogGamma(Op(kSelect, negative, Op(kSubtract, Number(1), x), x));
+    const Value pi = Number(std::numbers::pi);
+    const Value angle = Op(kMultiply, pi, Op(kSubtract, x, Op(kRoundNearestEven, x)));
+    const Value both = Op(kLog, Op(kDivide, pi, Op(kAbs, Op(kSine, angle))));
+    Value result = Op(kSelect, negative, Op(kSubtract, both, log), log);
+    result = Op(kSelect, Op(kOr, Is(x, EQ, 1), Is(x, EQ, 2)), Number(0), result);
+    return Op(kSelect, Op(kOr, IsPole(x), Is(x, EQ, INFINITY)), Number(INFINITY), result);
   }
 
  private:
@@ -111,32 +139,17 @@ class Formulas {
     return Op(kSelect, Is(power, EQ, 0), sum, Op(kAdd, sum, Op(kMultiply, power, tail)));
   }
 
-  // For x >= 1, by Stirling's series.
-  Value Gamma(Value x) {
+  // For x > 0, by Stirling's series. A large x is not moved, since the product would overflow.
+  Value PositiveLogGamma(Value x) {
     Value product = x;
     for (int k = 1; k < kShift; ++k) product = Op(kMultiply, product, Op(kAdd, x, Number(k)));
-    const Value a = Op(kAdd, x, Number(kShift));
+    const Value small = Is(x, LT, kShift);
+    const Value a = Op(kSelect, small, Op(kAdd, x, Number(kShift)), x);
     const Value series = Series(a, [](double k) { return 1 / (k * (k - 1)); });
     Value log = Op(kMultiply, Op(kSubtract, a, Number(0.5)), Op(kLog, a));
     log = Op(kAdd, log, Op(kMultiply, a, Op(kSubtract, series, Number(1))));
     log = Op(kAdd, log, Number(std::log(2 * std::numbers::pi) / 2));
-    return Op(kExponential, Op(kSubtract, log, Op(kLog, product)));
-  }
-
-  // Below zero, digamma(x) = digamma(1 - x) - pi / tan(pi * x).
-  Value Digamma(Value x) {
-    const Value negative = Is(x, LT, 0);
-    const Value y = Op(kSelect, negative, Op(kSubtract, Number(1), x), x);
-    const Value a = Op(kAdd, y, Number(kShift));
-    Value result = Op(kSubtract, Op(kLog, a), Op(kDivide, Number(0.5), a));
-    result = Op(kSubtract, result, Series(a, [](double k) { return 1 / k; }));
-    for (int k = kShift - 1; k >= 0; --k) {
-      result = Op(kSubtract, result, Op(kDivide, Number(1), Op(kAdd, y, Number(k))));
-    }
-    const Value pi = Number(std::numbers::pi);
-    const Value angle = Op(kMultiply, pi, Op(kSubtract, x, Op(kRoundNearestEven, x)));
-    const Value reflected = Op(kSubtract, result, Op(kDivide, pi, Op(kTan, angle)));
-    return Op(kSelect, IsPole(x), Number(NAN), Op(kSelect, negative, reflected, result));
+    return Op(kSelect, small, Op(kSubtract, log, Op(kLog, product)), log);
   }
 
   mlir::ImplicitLocOpBuilder& builder_;
@@ -149,6 +162,16 @@ Value CreateZeta(mlir::ImplicitLocOpBuilder& builder, Value s, Value q) {
   Formulas formulas(builder, s);
   const Value wide = formulas.Widen(s);
   return formulas.Convert(formulas.Zeta(wide, formulas.Widen(q)), ElementOf(s));
+}
+
+Value CreateLogGamma(mlir::ImplicitLocOpBuilder& builder, Value x) {
+  Formulas formulas(builder, x);
+  return formulas.Convert(formulas.LogGamma(formulas.Widen(x)), ElementOf(x));
+}
+
+Value CreateDigamma(mlir::ImplicitLocOpBuilder& builder, Value x) {
+  Formulas formulas(builder, x);
+  return formulas.Convert(formulas.Digamma(formulas.Widen(x)), ElementOf(x));
 }
 
 Value CreatePolygamma(mlir::ImplicitLocOpBuilder& builder, Value n, Value x) {

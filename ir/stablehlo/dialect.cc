@@ -121,10 +121,10 @@ std::optional<mlir::Dialect::ParseOpHook> HookFor(llvm::StringRef name) {
                  ParseWithField)
           .Case("stablehlo.optimization_barrier", ParseBarrier)
           .Case("chlo.constant", ConstantOp::parse)
-          .Cases(
-              {"stablehlo.dynamic_reshape", "stablehlo.imag", "stablehlo.real", "chlo.conj",
-               "chlo.is_inf", "chlo.is_neg_inf", "chlo.is_pos_inf", "chlo.polygamma", "chlo.zeta"},
-              ParseElementwise)
+          .Cases({"stablehlo.dynamic_reshape", "stablehlo.imag", "stablehlo.real", "chlo.conj",
+                  "chlo.is_inf", "chlo.is_neg_inf", "chlo.is_pos_inf"},
+                 ParseElementwise)
+          .Cases({"chlo.digamma", "chlo.lgamma", "chlo.polygamma", "chlo.zeta"}, ParseElementwise)
           .Cases({"stablehlo.dynamic_pad", "stablehlo.real_dynamic_slice"}, ParseElementwise)
           .Cases({"stablehlo.uniform_dequantize", "stablehlo.uniform_quantize"}, ParseElementwise)
           .StartsWith("chlo.broadcast_", ParseElementwise)

@@ -81,7 +81,7 @@ def _as_call(inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 def from_torch(
-    module: torch.nn.Module,
+    module: Callable[..., Any] | torch.export.ExportedProgram | str | os.PathLike[str],
     example_inputs: object = None,
     *,
     context: Iterable[int] = (),
@@ -90,14 +90,17 @@ def from_torch(
 ) -> Module:
     """Compiles a module for inference. The result is called as the module is.
 
+    It may also be a function, an exported program, or the path of one that has been saved.
     `example_inputs` is a tensor, a tuple of positional arguments or a mapping of keyword arguments.
     A size becomes symbolic when a second value of it comes, or at once if `dynamic_shapes` names it
     as torch.export's would. `context` lists the positional arguments that `bind` takes.
     """
     from gemmsmith._torch.frontend import Module
+    from gemmsmith._torch.sources import as_module
     from gemmsmith._torch.trace import Settings
 
-    compiled = Module(module, Settings(tuple(sorted(set(context))), dynamic_shapes), options)
+    settings = Settings(tuple(sorted(set(context))), dynamic_shapes)
+    compiled = Module(as_module(module), settings, options)
     if example_inputs is not None:
         compiled.specialize(*_as_call(example_inputs))
     return compiled

@@ -2,13 +2,11 @@
 
 import argparse
 import importlib
-import os
 import runpy
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import gemmsmith
 

@@ -164,3 +164,21 @@ def test_export_command(tmp_path: Path) -> None:
     inputs = {k: torch.from_numpy(v) for k, v in load_file(tmp_path / "inputs.safetensors").items()}
     hidden = model(*(inputs[p.name] for p in model.parameters))[0]
     assert_close(torch.from_numpy(hidden), module(**inputs).last_hidden_state)
+
+
+def test_a_function_and_an_exported_program_are_modules(tmp_path, recwarn) -> None:
+    options = {"device": "cpu", "autotune_level": 0, "cache": tmp_path / "cache"}
+    x = torch.randn(5, 4)
+    for activation in (torch.nn.Tanh(), torch.nn.ReLU()):
+        module = torch.nn.Sequential(torch.nn.Linear(4, 3), activation)
+        program = torch.export.export(module, (x,), dynamic_shapes=[{0: torch.export.Dim("n")}])
+        torch.export.save(program, tmp_path / "model.pt2")
+        for source in (lambda x, module=module: module(x), program, tmp_path / "model.pt2"):
+            compiled = gemmsmith.from_torch(source, x, **options)
+            assert [a.role for a in compiled.models[0].arguments] == ["weight", "weight", "call"]
+            for rows in (x, x[:3]):
+                torch.testing.assert_close(compiled(rows), module(rows))
+    assert not [each for each in recwarn if "Gemmsmith" in str(each.message)]
+    for source in (3, tmp_path / "absent.pt2"):
+        with pytest.raises(gemmsmith.InvalidArgumentError, match=r"\.pt2 file"):
+            gemmsmith.from_torch(source)

@@ -181,6 +181,99 @@ LAYERS: Cases = {
 }
 
 
+def relative(x):
+    """So that the tolerance means something for values of any size."""
+    return x.sign(), x.abs().log()
+
+
+def gathered(t):
+    return t.i.flatten().repeat(3, 1)
+
+
+BINARY = "add div eq fmod ge gt le lt maximum minimum mul ne remainder sub"
+SPECIAL: Cases = {
+    "bits": lambda t: [
+        f(t.special[:, None], t.special)
+        for f in (torch.copysign, torch.fmax, torch.fmin, torch.hypot)
+    ],
+    "next": lambda t: t.special[:, None].nextafter(t.special).nan_to_num(0).view(torch.int32),
+    "signs": lambda t: (t.special.signbit(), t.special.angle(), *t.special.frexp()),
+    "prims_of_one": lambda t: [
+        getattr(torch.ops.prims, name)(t.unit)
+        for name in f"{UNARY} acosh ceil floor round sign trunc".replace(
+            "erfinv", "erf_inv"
+        ).split()
+        if name != "sigmoid"
+    ],
+    "prims_of_two": lambda t: [
+        getattr(torch.ops.prims, name)(x, x.flip(0) + 1)
+        for name in BINARY.split()
+        for x in (t.v, t.n)
+    ],
+    "prims_that_move": lambda t: torch.ops.prims.cat([torch.ops.prims.rev(t.y, [1]), t.y], 0),
+    "negative_zero": lambda t: t.x.copysign(-0.0),
+    "subnormal": lambda t: (t.v.double() * 1e-310).frexp(),
+    "decimals": lambda t: ((t.x * 99).round(decimals=1), (t.x * 99).round(decimals=-1)),
+    "gamma": lambda t: [f(x) for f in (torch.lgamma, torch.digamma) for x in (t.x * 9, t.n * 1.0)],
+    "polygamma": lambda t: (t.unit.polygamma(1), t.v.polygamma(2), torch.special.zeta(3, t.unit)),
+    "bessel": lambda t: [
+        relative(getattr(torch.special, name)(t.image.double() * 20))
+        for name in ("i0", "i0e", "i1", "i1e")
+    ],
+    "erfcx": lambda t: relative(torch.special.erfcx(t.image.double() * 12 + 10)),
+    "quantile": lambda t: [
+        torch.special.ndtri(x) for x in (t.special, t.unit, t.unit.double() ** 99, 1 - t.unit**5)
+    ],
+}
+SEARCHES: Cases = {
+    "search": lambda t: (
+        torch.searchsorted(t.y.sort()[0], t.x[0], right=True),
+        torch.searchsorted(t.special, t.special, sorter=t.special.argsort()),
+        torch.bucketize(t.d, t.n, out_int32=True),
+        torch.isin(t.i, t.d),
+    ),
+    "histc": lambda t: (t.image.histc(7), t.special.histc(4, -2.5, 1.5), t.v[:1].histc(3)),
+    "ranks": lambda t: (*t.x.kthvalue(2, 1), *t.x.median(0), t.special.median(), *t.i.mode()),
+    "nans": lambda t: (t.special.nanmedian(), *t.special.cummax(0), *t.n.abs().cummin(0)),
+    "log_sums": lambda t: (t.special.logcumsumexp(0), (t.x * 99).logcumsumexp(1)),
+    "scatter_reduce": lambda t: [
+        x.scatter_reduce(1, gathered(t), x * 3, how, include_self=own)
+        for x in (t.y, (t.y * 9).long())
+        for how in ("sum", "prod", "mean", "amax", "amin")
+        for own in (False, True)
+    ],
+    "index_reduce": lambda t: t.x.index_reduce(2, t.i.flatten(), -t.x, "mean", include_self=False),
+    "masked_scatter": lambda t: (t.x.masked_scatter(t.mask, t.image), t.y.put(t.n[1:], t.v)),
+    "nonzero": lambda t: (t.mask.nonzero_static(size=7), torch.combinations(t.v)),
+    "repeats": lambda t: t.v.repeat_interleave(t.i.flatten(), output_size=5),
+    "strides": lambda t: (
+        t.image.unfold(2, 3, 2) + 1,
+        (t.x + 1).as_strided((3, 2), (2, 5), 4) * 2,
+        t.image.contiguous(memory_format=torch.channels_last).as_strided((6, 4), (1, 6)) * 2,
+    ),
+    "pools": lambda t: (
+        *F.adaptive_max_pool2d(t.image, (3, 4), return_indices=True),
+        F.adaptive_max_pool3d(t.image, (3, 9, 1)),
+        *F.max_pool2d(t.image, 3, 2, 1, return_indices=True),
+        F.avg_pool3d(t.image, 3, 2, 1, count_include_pad=False),
+        F.adaptive_avg_pool3d(t.image, (3, 2, 4)),
+    ),
+    "bags": lambda t: [
+        F.embedding_bag(
+            t.i.flatten(), t.y, t.i[0].flip(0).repeat_interleave(2), mode=mode, padding_idx=1
+        )
+        for mode in ("sum", "mean", "max")
+    ],
+    "renorm": lambda t: F.embedding(t.i, t.y.clone(), max_norm=1.5),
+    "distances": lambda t: (
+        torch.cdist(t.x, t.y, 3),
+        F.pdist(t.y),
+        t.v.addbmm(t.x.mT, t.x, beta=2),
+    ),
+    "statistics": lambda t: torch.native_layer_norm(t.x, (4,), t.v, t.v, 1e-5),
+}
+
+
 class Group(torch.nn.Module):
     def __init__(self, cases: Cases) -> None:
         super().__init__()
@@ -191,7 +284,9 @@ class Group(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("error:Gemmsmith")
-@pytest.mark.parametrize("group", ["POINTWISE", "SHAPES", "REDUCTIONS", "LAYERS"])
+@pytest.mark.parametrize(
+    "group", ["POINTWISE", "SHAPES", "REDUCTIONS", "LAYERS", "SPECIAL", "SEARCHES"]
+)
 def test_ops_match_pytorch(group: str) -> None:
     module = Group(globals()[group])
     compiled = gemmsmith.from_torch(module, device="cpu", autotune_level=0)

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from gemmsmith._errors import Error
-from gemmsmith._torch import layers, pointwise, reductions, shapes  # noqa: F401  (they register)
+from gemmsmith._torch import prims  # noqa: F401  (it registers every lowering)
 from gemmsmith._torch.decompositions import find_decomposition, whole_ops_kept
 from gemmsmith._torch.graph import Graph, Value, tensor_type
 from gemmsmith._torch.registry import Result, find_lowering
@@ -76,23 +76,29 @@ def lower(graph: Graph, node: Node, lookup: Lookup, expanding: Sequence[object] 
     tensors = [leaf for leaf in pytree.tree_leaves(expected) if leaf is not None]
     for tensor in tensors:
         check_tensor(tensor)
+    used = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
     if lowering is None:
         lowered = _lower_parts(graph, node, lookup, decomposition, expanding)
     else:
         first = tensors[0] if tensors else torch.tensor(True)
-        result = Result(graph, tuple(first.shape), first.dtype, first)
+        result = Result(graph, tuple(first.shape), first.dtype, first, node)
         lowered = lowering(result, *_bind(node, lookup))
+        # A lowering may leave out results that are seldom used.
+        if (
+            decomposition
+            and not isinstance(lowered, Value)
+            and max(used, default=-1) >= len(lowered)
+        ):
+            lowered = _lower_parts(graph, node, lookup, decomposition, expanding)
     if not tensors:
         return None
     if isinstance(expected, torch.Tensor):
         return _conform(lowered, expected)
     results = {}
-    for user in node.users:
-        if user.target is operator.getitem and user.users:
-            index = user.args[1]
-            if index >= len(lowered) or lowered[index] is None:
-                raise NotImplementedError(f"its result {index} is not supported")
-            results[index] = _conform(lowered[index], expected[index])
+    for index in used:
+        if index >= len(lowered) or lowered[index] is None:
+            raise NotImplementedError(f"its result {index} is not supported")
+        results[index] = _conform(lowered[index], expected[index])
     return results
 
 

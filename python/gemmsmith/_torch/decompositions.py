@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.export import exported_program
 from torch.export._trace import _ignore_backend_decomps
 
+from gemmsmith._torch.compositions import COMPOSITIONS
 from gemmsmith._torch.registry import find_lowering
 from gemmsmith._torch.resizing import NEAREST
 
@@ -22,8 +23,9 @@ _KEPT_WHOLE = (
     "addmv baddbmm dot index_add index_copy index_fill linalg_vector_norm linear matmul mv "
     "native_group_norm _native_batch_norm_legit_no_training scaled_dot_product_attention "
     "_scaled_dot_product_flash_attention_for_cpu reflection_pad1d reflection_pad2d "
-    "reflection_pad3d replication_pad1d replication_pad2d replication_pad3d"
+    "reflection_pad3d replication_pad1d replication_pad2d replication_pad3d unfold"
 )
+_FLASH_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 _LINEAR = [aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d]
 
 
@@ -50,8 +52,9 @@ def whole_ops_kept() -> Iterator[dict[Any, Any]]:
 
 
 def find_decomposition(op: object) -> Callable[..., Any] | None:
-    """For an op that tracing has left whole, and that has no lowering."""
-    if find_lowering(op) or not isinstance(op, torch._ops.OpOverload):
+    """For an op that tracing has left whole. It serves where a lowering does not."""
+    # PyTorch's own gives the probabilities in place of this op's second result.
+    if not isinstance(op, torch._ops.OpOverload) or op == _FLASH_ATTENTION:
         return None
     found: Callable[..., Any] | None = _OWN.get(op) or torch._decomp.decomposition_table.get(op)
     return found
@@ -133,6 +136,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
 
 
 _OWN: dict[Any, Callable[..., Any]] = {
+    **COMPOSITIONS,
     **{op.vec: functools.partial(_linear, op.default) for op in _LINEAR},
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,

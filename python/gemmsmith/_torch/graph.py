@@ -42,7 +42,7 @@ TYPE_NAMES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
-_INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def tensor_type(shape: Sequence[Size], dtype: torch.dtype) -> str:
@@ -77,7 +77,7 @@ def _literal(value: Scalar, dtype: torch.dtype) -> str:
     rounded = torch.tensor(float(value), dtype=torch.float64).to(dtype)
     if rounded.isfinite():
         return f"{rounded.item():.17e}"
-    bits = int(rounded.view(_INTEGER_OF_SIZE[dtype.itemsize]))
+    bits = int(rounded.view(INTEGER_OF_SIZE[dtype.itemsize]))
     return f"0x{bits % (1 << 8 * dtype.itemsize):X}"
 
 

@@ -127,7 +127,6 @@ def _attention(
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
 def _flash_attention(out: Result, q: Value, k: Value, v: Value, *rest: Any) -> list[Value]:
-    """PyTorch's decomposition gives the probabilities in place of the second result."""
     dropout, causal, mask, scale = rest
     return [_attention(out, q, k, v, mask, dropout, causal, scale, grouped=True)]
 
@@ -228,8 +227,8 @@ def _max_pool(
     return [_pool(x, "maximum", sizes, ceil_mode, window, stride, padding, dilation=dilation)]
 
 
-@lowers("avg_pool2d")
 def _average_pool(
+    count: int,
     out: Result,
     x: Value,
     window: list[int],
@@ -239,20 +238,24 @@ def _average_pool(
     count_padding: bool,
     divisor: int | None,
 ) -> Value:
-    x, sizes, padding = x.widened(), out.shape[-2:], _each(padding, 2)
+    x, sizes, padding = x.widened(), out.shape[-count:], _each(padding, count)
     sums = _pool(x, "add", sizes, ceil_mode, window, stride, padding)
     if divisor:
         return sums / divisor
-    counted = [n + 2 * p * count_padding for n, p in zip(x.shape[-2:], padding, strict=True)]
+    counted = [n + 2 * p * count_padding for n, p in zip(x.shape[-count:], padding, strict=True)]
     ones = x.like(1).expand(counted)
     padding = [0] if count_padding else padding
     return sums / _pool(ones, "add", sizes, ceil_mode, window, stride, padding)
 
 
-@lowers("_adaptive_avg_pool2d")
+lowers("avg_pool2d")(partial(_average_pool, 2))
+lowers("avg_pool3d")(partial(_average_pool, 3))
+
+
+@lowers("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 def _adaptive_average_pool(out: Result, x: Value, sizes: list[int]) -> Value:
     x = x.widened()
-    for dim, size in zip((x.rank - 2, x.rank - 1), sizes, strict=True):
+    for dim, size in enumerate(sizes, x.rank - len(sizes)):
         n = x.shape[dim] if known(size == 1) else int(x.shape[dim])
         bins = [x.slice(dim, i * n // size, -(-(i + 1) * n // size)) for i in range(size)]
         x = concatenate([part.mean([dim]) for part in bins], dim)

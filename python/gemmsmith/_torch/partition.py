@@ -81,15 +81,6 @@ def _left_to_pytorch(nodes: Sequence[Node]) -> set[Node]:
     return left
 
 
-def _memory_order(tensor: torch.Tensor) -> list[int]:
-    """The dimensions, from the outermost to the innermost."""
-    dims = list(range(tensor.ndim))
-    shape, strides = (list(map(sizes.typical, each)) for each in (tensor.shape, tensor.stride()))
-    if torch.empty_strided(shape, strides, device="meta").is_contiguous():
-        return dims
-    return sorted(dims, key=strides.__getitem__, reverse=True)
-
-
 def _has_dense_strides(tensor: torch.Tensor) -> bool:
     stride: sizes.Size = 1
     for size, actual in zip(tensor.shape[::-1], tensor.stride()[::-1], strict=True):
@@ -251,7 +242,7 @@ class Partitioner:
         if not (updates or escaping or graph.has_assertions):
             return
         tensors = [node.meta["val"] for node in escaping]
-        orders = list(map(_memory_order, tensors))
+        orders = list(map(sizes.memory_order, tensors))
         results = [values[node].permute(o) for node, o in zip(escaping, orders, strict=True)]
 
         position = {node: i for i, node in enumerate(self._source.graph.nodes)}

@@ -196,6 +196,28 @@ def _exp2(out: Result, x: Value) -> Value:
     return out.cast(2).apply("power", x)
 
 
+def _ignoring_nan(op: str, out: Result, a: Operand, b: Operand) -> Value:
+    x, y = _operands(out, a, b)
+    return x.is_nan().select(y, y.is_nan().select(x, x.apply(op, y)))
+
+
+lowers("prims.fmax")(partial(_ignoring_nan, "maximum"))
+lowers("prims.fmin")(partial(_ignoring_nan, "minimum"))
+
+
+@lowers("round.decimals")
+def _round_to_decimals(out: Result, x: Value, decimals: int) -> Value:
+    x, scale = x.widened(), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (x / scale).apply("round_nearest_even") * scale
+    return (x * scale).apply("round_nearest_even") / scale
+
+
+@lowers("angle")
+def _angle(out: Result, x: Value) -> Value:
+    return out.cast(0).apply("atan2", x)
+
+
 @lowers("sign")
 def _sign(out: Result, x: Value) -> Value:
     if not x.dtype.is_signed:

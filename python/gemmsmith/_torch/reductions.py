@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -153,6 +154,40 @@ def _scan(op: str, out: Result, x: Value, dim: int, *_: object) -> Value:
 
 lowers("cumsum.default")(partial(_scan, "add"))
 lowers("cumprod.default")(partial(_scan, "multiply"))
+
+
+def _running_extreme(op: str, out: Result, x: Value, dim: int) -> list[Value]:
+    """Of equal elements, PyTorch gives the last one's index."""
+    best = _scan(op, out, x, dim)
+    if x.rank == 0:
+        return [best, x.like(0)]
+    places = (best.compare("EQ", x) | x.is_nan()).select(x.graph.iota(x.shape, x.axis(dim)), 0)
+    return [best, _scan("maximum", replace(out, dtype=torch.int64), places, dim)]
+
+
+lowers("cummax.default")(partial(_running_extreme, "maximum"))
+lowers("cummin.default")(partial(_running_extreme, "minimum"))
+
+
+@lowers("logcumsumexp.default")
+def _running_log_sum(out: Result, x: Value, dim: int) -> Value:
+    def log_add(a: Value, b: Value) -> list[Value]:
+        gap = a.compare("EQ", b).select(a.like(0), (a - b).apply("abs").apply("negate"))
+        return [a.apply("maximum", b) + gap.apply("exponential").apply("log_plus_one")]
+
+    x = x.widened()
+    if known(math.prod(x.shape) <= 1):
+        return x
+    window = [int(size) if d == x.axis(dim) else 1 for d, size in enumerate(x.shape)]
+    return x.graph.emit(
+        "reduce_window",
+        [x, x.like(-math.inf)],
+        x.shape,
+        x.dtype,
+        x.graph.region([x.dtype] * 2, log_add),
+        window_dimensions=array(window),
+        padding=pairs([(size - 1, 0) for size in window]),
+    )
 
 
 def _ordered(x: Value) -> Value:

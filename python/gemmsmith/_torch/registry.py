@@ -18,6 +18,7 @@ class Result:
     shape: Shape
     dtype: torch.dtype
     example: torch.Tensor  # It has the strides and the device, but no values.
+    node: torch.fx.Node
 
     def cast(self, operand: Operand, dtype: torch.dtype | None = None) -> Value:
         if isinstance(operand, Value):
@@ -27,7 +28,7 @@ class Result:
 
 # Takes a Result, and then every argument of the op's schema, in order. What it returns is
 # converted and reshaped to what PyTorch expects. Trailing results may be left out, in which case a
-# model that uses one is refused.
+# model that uses one gets the op's decomposition, or is refused.
 Lowering = Callable[..., Value | Sequence[Value]]
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 

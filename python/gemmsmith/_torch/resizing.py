@@ -7,8 +7,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from gemmsmith._torch.graph import Value
+from gemmsmith._torch.indexing import Indices
 from gemmsmith._torch.registry import Result, lowers
-from gemmsmith._torch.shapes import Indices
 
 
 def _nearest(op: Any, out: Result, x: Value, *sizes_and_scales: object) -> Value:

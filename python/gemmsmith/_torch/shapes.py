@@ -1,18 +1,16 @@
-"""Ops that make, move and index elements."""
+"""Ops that make and move elements."""
 
-from collections.abc import Sequence
 from itertools import accumulate
 
 import torch
 
-from gemmsmith._torch.graph import Scalar, Value, array, broadcast_all, concatenate
+from gemmsmith._torch.graph import Scalar, Value, array, concatenate
 from gemmsmith._torch.pointwise import scaled
 from gemmsmith._torch.registry import Result, lowers
 from gemmsmith._torch.sizes import Size, is_static, known, same, slice_span
 
 
 @lowers("alias clone detach lift_fresh_copy _to_copy view.default _unsafe_view squeeze unsqueeze")
-@lowers("prims.convert_element_type")
 def _same_elements(out: Result, x: Value, *_: object) -> Value:
     return x
 
@@ -175,130 +173,6 @@ def _select_scatter(out: Result, x: Value, update: Value, dim: int, index: int) 
     return _slice_scatter(out, x, update, dim, first, first + 1, 1)
 
 
-class Indices:
-    """Index tensors for some dimensions of `x`. Their shape goes before the `at`th of the rest."""
-
-    def __init__(self, x: Value, indices: dict[int, Value], at: int) -> None:
-        same_type = len({index.dtype for index in indices.values()}) == 1
-        parts = broadcast_all([i if same_type else i.to(torch.int64) for i in indices.values()])
-        batch = parts[0].shape
-        rest = [size for dim, size in enumerate(x.shape) if dim not in indices]
-        self.x = x
-        self.dims = list(indices)
-        self.vectors = concatenate([part.reshape((*batch, 1)) for part in parts], len(batch))
-        self.shape = (*rest[:at], *batch, *rest[at:])
-        self.rest_dims = [*range(at), *range(at + len(batch), len(self.shape))]
-
-    def gather(self) -> Value:
-        x = self.x
-        if 0 in self.shape:
-            return x.like(0).expand(self.shape)
-        numbers = (
-            f"#stablehlo.gather<offset_dims = {self.rest_dims}, "
-            f"collapsed_slice_dims = {self.dims}, start_index_map = {self.dims}, "
-            f"index_vector_dim = {self.vectors.rank - 1}>"
-        )
-        sizes = [1 if dim in self.dims else size for dim, size in enumerate(x.shape)]
-        op, operands, attributes = "gather", [x, self.vectors], {"dimension_numbers": numbers}
-        if is_static(sizes):
-            attributes["slice_sizes"] = array(sizes)
-        else:
-            op, operands = "dynamic_gather", [*operands, x.graph.sizes(sizes)]
-        return x.graph.emit(op, operands, self.shape, x.dtype, **attributes)
-
-    def scatter(self, update: Value | Scalar, add: bool) -> Value:
-        x = self.x
-        numbers = (
-            f"#stablehlo.scatter<update_window_dims = {self.rest_dims}, "
-            f"inserted_window_dims = {self.dims}, scatter_dims_to_operand_dims = {self.dims}, "
-            f"index_vector_dim = {self.vectors.rank - 1}>"
-        )
-        update = x.like(update)
-        update = update.reshape(update.shape[max(update.rank - len(self.shape), 0) :])
-        operands = [x, self.vectors, update.expand(self.shape)]
-        region = x.graph.region([x.dtype] * 2, lambda old, new: [old + new if add else new])
-        return x.graph.emit(
-            "scatter", operands, x.shape, x.dtype, region, scatter_dimension_numbers=numbers
-        )
-
-
-def _in_range(index: Value, x: Value, dim: int, from_end: bool = False) -> Value:
-    """Ends the run unless `index` lies in a dimension of `x`, where StableHLO would clamp it."""
-    size, wide = x.shape[dim] if x.rank else 1, index.to(torch.int64)
-    valid = wide.compare("GE", -size if from_end else 0) & wide.compare("LT", size)
-    offenders = (~valid).select(wide, wide.identity_of("maximum"))
-    shown = [offenders.reduce("maximum", range(index.rank))]
-    if not is_static([size]):
-        shown.append(wide.like(size))
-    spelt = size if is_static([size]) else "{1}"
-    message = f"index {{0}} is out of range for dimension {dim}, whose size is {spelt}"
-    x.graph.require(valid, message, *shown)
-    return index
-
-
-def _subscripts(x: Value, indices: Sequence[Value | None], check: bool = True) -> Indices:
-    """As in x[:, i, j]. Negative indices count from the end."""
-    given = {dim: index for dim, index in enumerate(indices) if index is not None}
-    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
-        raise NotImplementedError("the shape depends on a mask's values; use torch.where")
-    if check and all(0 not in index.shape for index in given.values()):
-        given = {dim: _in_range(index, x, dim, from_end=True) for dim, index in given.items()}
-    wrapped = {d: i.compare("LT", 0).select(i + x.shape[d], i) for d, i in given.items()}
-    adjacent = max(given) - min(given) + 1 == len(given)
-    return Indices(x, wrapped, min(given) if adjacent else 0)
-
-
-def _along(x: Value, dim: int, index: Value) -> Indices:
-    """As torch.gather and torch.scatter read `index`."""
-    x, index = x.reshape(x.shape or (1,)), index.reshape(index.shape or (1,))
-    indices = {d: x.graph.iota(index.shape, d, index.dtype) for d in range(x.rank)}
-    return Indices(x, indices | {x.axis(dim): _in_range(index, x, x.axis(dim))}, 0)
-
-
-def _slices(x: Value, dim: int, index: Value) -> Indices:
-    """As torch.index_select reads `index`."""
-    dim = x.axis(dim)
-    return Indices(x.reshape(x.shape or (1,)), {dim: _in_range(index, x, dim)}, dim)
-
-
-@lowers("embedding")
-def _embedding(out: Result, table: Value, index: Value, *_: object) -> Value:
-    return _slices(table, 0, index).gather()
-
-
-@lowers("index_select.default")
-def _index_select(out: Result, x: Value, dim: int, index: Value) -> Value:
-    return _slices(x, dim, index).gather()
-
-
-@lowers("index_copy.default")
-def _index_copy(out: Result, x: Value, dim: int, index: Value, new: Value) -> Value:
-    return _slices(x, dim, index.reshape(index.shape or (1,))).scatter(new, add=False)
-
-
-@lowers("index_add.default")
-def _index_add(out: Result, x: Value, dim: int, index: Value, new: Value, alpha: Scalar) -> Value:
-    return _slices(x, dim, index.reshape(index.shape or (1,))).scatter(scaled(new, alpha), add=True)
-
-
-@lowers("index_fill.int_Scalar index_fill.int_Tensor")
-def _index_fill(out: Result, x: Value, dim: int, index: Value, new: Value | Scalar) -> Value:
-    return _subscripts(x.reshape(x.shape or (1,)), [*[None] * x.axis(dim), index]).scatter(
-        new, False
-    )
-
-
-@lowers("index.Tensor")
-def _index(out: Result, x: Value, indices: list[Value | None]) -> Value:
-    return _subscripts(x, indices).gather()
-
-
-@lowers("_unsafe_index")
-def _unchecked_index(out: Result, x: Value, indices: list[Value | None]) -> Value:
-    """PyTorch's decompositions use it for indices that they have computed themselves."""
-    return _subscripts(x, indices, check=False).gather()
-
-
 @lowers("_assert_async")
 def _assert(out: Result, condition: Value, message: str = "an assertion failed") -> list[Value]:
     out.graph.require(condition, message)
@@ -313,51 +187,3 @@ def _checked_while_tracing(out: Result, *_: object) -> list[Value]:
 @lowers("_assert_scalar")
 def _assert_constant(out: Result, condition: bool, message: str) -> list[Value]:
     return _assert(out, out.cast(condition), message)
-
-
-@lowers("gather.default")
-def _gather(out: Result, x: Value, dim: int, index: Value, *_: object) -> Value:
-    return _along(x, dim, index).gather()
-
-
-@lowers("index_put.default")
-def _index_put(out: Result, x: Value, indices: list[Value | None], new: Value, add: bool) -> Value:
-    *skipped, mask = indices
-    if mask is not None and mask.dtype == torch.bool and not any(skipped) and new.rank == 0:
-        mask = mask.broadcast(x.shape, range(len(skipped), len(skipped) + mask.rank))
-        return mask.select(x + new if add else x.like(new), x)
-    return _subscripts(x, indices).scatter(new, add)
-
-
-@lowers("scatter.src scatter.value")
-def _scatter(
-    out: Result, x: Value, dim: int, index: Value, new: Value | Scalar, add: bool = False
-) -> Value:
-    if isinstance(new, Value):
-        for d, size in enumerate(index.shape if new.rank else ()):
-            new = new.narrow(d, 0, size)
-    return _along(x, dim, index).scatter(new, add)
-
-
-@lowers("scatter_add.default")
-def _scatter_add(out: Result, x: Value, dim: int, index: Value, new: Value) -> Value:
-    return _scatter(out, x, dim, index, new, add=True)
-
-
-def _diagonal_of(x: Value, length: Size, offset: int, row_dim: int, column_dim: int) -> Indices:
-    steps = x.graph.iota([length], 0)
-    indices = {
-        x.axis(row_dim): steps + max(-offset, 0),
-        x.axis(column_dim): steps + max(offset, 0),
-    }
-    return Indices(x, dict(sorted(indices.items())), x.rank - 2)
-
-
-@lowers("diagonal.default")
-def _diagonal(out: Result, x: Value, *which: int) -> Value:
-    return _diagonal_of(x, out.shape[-1], *which).gather()
-
-
-@lowers("diagonal_scatter")
-def _diagonal_scatter(out: Result, x: Value, new: Value, *which: int) -> Value:
-    return _diagonal_of(x, new.shape[-1], *which).scatter(new, add=False)

@@ -77,3 +77,12 @@ def slice_span(size: Size, start: Size | None, stop: Size | None, step: Size) ->
 
     first, end = 0 if start is None else clamped(start), size if stop is None else clamped(stop)
     return plain(first), plain((end - first + step - 1) // step) if end >= first else 0
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """The dimensions, from the outermost to the innermost."""
+    dims = list(range(tensor.ndim))
+    shape, strides = (list(map(typical, each)) for each in (tensor.shape, tensor.stride()))
+    if torch.empty_strided(shape, strides, device="meta").is_contiguous():
+        return dims
+    return sorted(dims, key=strides.__getitem__, reverse=True)

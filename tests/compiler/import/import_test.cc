@@ -182,14 +182,14 @@ TEST(SyntaxTest, OtherSpellingsAreTheSameOps) {
       {absl::StrReplaceAll(constant, {{"stablehlo", "arith"}}), constant},
       {absl::StrReplaceAll(constant, {{"stablehlo", "sdy"}}), constant},
       {absl::StrReplaceAll(usual, {{"{}", "{stride = [1], }"}}), usual},
-      {StrCat(kConvolution,
-              "raw input_batch_dimension = 0, input_feature_dimension = 2, "
-              "input_spatial_dimensions = [1], "
-              "kernel_input_feature_dimension = 1, kernel_output_feature_dimension = 2, "
-              "kernel_spatial_dimensions = [0], output_batch_dimension = 0, "
-              "output_feature_dimension = 2, "
-              "output_spatial_dimensions = [1], window = {}",
-              kGroups),
+      {StrCat(usual.substr(0, usual.find("%0 =")),
+              "%0 = \"stablehlo.convolution\"(%image, %k) {dimension_numbers = #stablehlo.conv<raw "
+              "input_batch_dimension = 0, input_feature_dimension = 2, "
+              "input_spatial_dimensions = [1], kernel_input_feature_dimension = 1, "
+              "kernel_output_feature_dimension = 2, kernel_spatial_dimensions = [0], "
+              "output_batch_dimension = 0, output_feature_dimension = 2, "
+              "output_spatial_dimensions = [1]>, ",
+              &kGroups[2]),
        usual}};
   for (const auto& [other, plain] : pairs) {
     EXPECT_THAT(Import(Function(plain)), StartsWith("module"));
@@ -256,7 +256,7 @@ TEST(RefusalTest, NamesWhatIsOutOfScope) {
   ExpectErrors({
       {"%0 = stablehlo.ad %f, %f : $F", "'stablehlo.ad': check its spelling"},
       {"%0 = stablehlo.cholesky %f, lower = true : $F", "'stablehlo.cholesky': compute it outside"},
-      {"%0 = chlo.lgamma %f : $F -> $F", "'chlo.lgamma'"},
+      {"%0 = chlo.bessel_i1e %f : $F -> $F", "'chlo.bessel_i1e'"},
       {"%0 = chlo.broadcast_next_after %f, %f : ($F, $F) -> $F", "'chlo.next_after'"},
       {"%0 = stablehlo.fft %f, type = FFT, length = [3] : ($F) -> $F", "complex numbers"},
       {"%0 = \"stablehlo.all_reduce\"(%f) : ($F) -> $F", "one device"},

@@ -220,6 +220,18 @@ func.func @main(%a: tensor<8xf32>, %b: tensor<8xf32>)
 
 // -----
 
+// The logarithm of the gamma function, and its derivative.
+// GIVEN 1 -1.25 0.5 3 1e30 -2 1.0001
+// GIVES 0 1.3664318 0.5723649 0.6931472 6.807755e31 inf -5.772292e-5
+// GIVES -0.5772157 3.7141392 -1.96351 0.9227843 69.07755 nan -0.5770512
+func.func @main(%a: tensor<7xf32>) -> (tensor<7xf32>, tensor<7xf32>) {
+  %0 = chlo.lgamma %a : tensor<7xf32> -> tensor<7xf32>
+  %1 = chlo.digamma %a : tensor<7xf32> -> tensor<7xf32>
+  return %0, %1 : tensor<7xf32>, tensor<7xf32>
+}
+
+// -----
+
 // Polygamma, which is digamma at order 0.
 // GIVEN 0 0 1 2 5 0.5 0
 // GIVEN 1 -1.25 0.5 3 10 1 -2
