@@ -343,6 +343,6 @@ def test_a_call_releases_the_gil(layer: gemmsmith.Model) -> None:
 def test_the_tools_run_what_python_saved(layer: gemmsmith.Model, tmp_path: Path) -> None:
     layer.save(tmp_path / "m.gsx")
     save_file({"x": X, "w": W, "memory": MEMORY}, tmp_path / "in")
-    launch = [sys.executable, "-c", "from gemmsmith.__main__ import run_tool; run_tool()"]
+    launch = [sys.executable, "-c", "from gemmsmith_launchers import run_tool; run_tool()"]
     subprocess.run([*launch, "m.gsx", "--inputs=in", "--outputs=out"], cwd=tmp_path, check=True)
     assert_array_equal(load_file(tmp_path / "out")["result0"], Y)
