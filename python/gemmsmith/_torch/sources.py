@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ class Function(torch.nn.Module):
 
 def as_module(source: object) -> torch.nn.Module:
     if isinstance(source, str | os.PathLike):
-        if not os.path.isfile(source) or not os.fspath(source).endswith(".pt2"):
+        if not Path(source).is_file() or Path(source).suffix != ".pt2":
             raise InvalidArgumentError(
                 f"{os.fspath(source)!r} is not a .pt2 file; give one that torch.export.save wrote"
             )
