@@ -291,3 +291,15 @@ def test_ops_match_pytorch(group: str) -> None:
     module = Group(globals()[group])
     compiled = gemmsmith.from_torch(module, device="cpu", autotune_level=0)
     torch.testing.assert_close(compiled(inputs()), module(inputs()), equal_nan=True)
+
+
+def test_the_last_offset_of_embedding_bags_must_end_the_indices() -> None:
+    def bags(indices, table, offsets):
+        return F.embedding_bag(indices, table, offsets, mode="sum", include_last_offset=True)
+
+    compiled = gemmsmith.from_torch(bags, device="cpu", autotune_level=0)
+    given = torch.arange(5), torch.randn(6, 3)
+    offsets = torch.tensor([0, 2, 5])
+    torch.testing.assert_close(compiled(*given, offsets), bags(*given, offsets))
+    with pytest.raises(gemmsmith.CheckFailedError, match="last offset"):
+        compiled(*given, torch.tensor([0, 2, 4]))

@@ -187,6 +187,10 @@ def _embedding_bag(
 ) -> tuple[Tensor]:
     """The other results serve only the gradient. Padding goes to one more bag, which is dropped."""
     count = offsets.shape[0] - has_end
+    if has_end:  # Whether PyTorch reads the indices after it depends on the mode and the type.
+        torch._assert_async(
+            offsets[-1] == indices.shape[0], "the last offset is not the number of indices"
+        )
     bags = _search(offsets[:count], _positions(indices), right=True) - 1
     bags = torch.where(indices == padding, count, bags)
     rows = table.index_select(0, indices)
