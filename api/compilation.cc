@@ -43,7 +43,7 @@ absl::StatusOr<CompileFlags> ReadOptions(const gemmsmith_options* given) {
   AddCompileFlags(flags, settings);
   GS_RETURN_IF_ERROR(SetOptions(given, flags));
   settings.compile.device.note = LoggerOf(given, GEMMSMITH_NOTE);
-  settings.compile.warn = LoggerOf(given, GEMMSMITH_WARNING);
+  settings.compile.device.warn = settings.compile.warn = LoggerOf(given, GEMMSMITH_WARNING);
   if (settings.explain) settings.compile.explain = LoggerOf(given, GEMMSMITH_EXPLANATION);
   return settings;
 }

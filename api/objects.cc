@@ -133,7 +133,9 @@ gemmsmith_executable::gemmsmith_executable(gemmsmith::Executable loaded,
                                            const gemmsmith::DeviceOptions& options)
     : executable(std::move(loaded)),
       signature(executable.signature()),
-      ordinal(gemmsmith::DeviceName::Parse(options.name).value().ordinal),
+      ordinal(executable.device().name().starts_with("opencl")
+                  ? -1
+                  : gemmsmith::DeviceName::Parse(options.name).value().ordinal),
       device(executable.device().name()) {
   for (int i = 0; i < std::ssize(signature.results); ++i) {
     signature.results[i].updates = executable.UpdatedArgument(i).value_or(-1);

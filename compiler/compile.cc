@@ -85,6 +85,7 @@ absl::Status CheckOptionsForAnnotated(const CompileOptions& options, const std::
   if (names_rewrite(options.printed_passes))
     refused.emplace_back("--mlir-print-ir-before or -after");
   if (options.fast_math) refused.emplace_back("--fast-math");
+  if (options.tf32) refused.emplace_back("--tf32");
   if (options.quantize.bits != 0) refused.emplace_back("--quantize");
   if (!options.ranges.empty()) refused.emplace_back("--range");
   if (options.explain) refused.emplace_back("--explain");
@@ -114,6 +115,7 @@ struct Compilation::State {
 
   PipelineOptions Pipeline() const {
     return {.environment = {.fast_math = options.fast_math,
+                            .tf32 = options.tf32 || options.fast_math,
                             .explain = bool(options.explain),
                             .quantize = options.quantize},
             .passes = options.passes,
@@ -124,9 +126,10 @@ struct Compilation::State {
 
   absl::Status ChooseDevice() {
     if (!options.target.empty()) {
-      if (options.device.name == "cpu") {
-        return absl::InvalidArgumentError(absl::StrFormat(
-            "the target %s is a GPU, but the device is the CPU; drop one of them", options.target));
+      if (options.device.name == "cpu" || options.device.name.starts_with("opencl")) {
+        return absl::InvalidArgumentError(
+            absl::StrFormat("the target %s is a GPU, but the device is %s; drop one of them",
+                            options.target, options.device.name == "cpu" ? "the CPU" : "OpenCL's"));
       }
       GS_ASSIGN_OR_RETURN(backend, CreateAbsentCudaBackend(options.target));
       return absl::OkStatus();
@@ -134,9 +137,10 @@ struct Compilation::State {
     backend = options.backend;
     if (backend != nullptr) return absl::OkStatus();
     DeviceOptions wanted = options.device;
+    wanted.cache_dir = options.autotune.cache_dir;
     if (annotated && wanted.name == "auto") {
       GS_ASSIGN_OR_RETURN(const proto::TargetDescription recorded, ReadModuleTarget(*module));
-      if (recorded.kind() == "cpu") wanted.name = "cpu";
+      if (recorded.kind() == "cpu" || recorded.kind() == "opencl") wanted.name = recorded.kind();
     }
     GS_ASSIGN_OR_RETURN(backend, OpenBackend(wanted));
     return absl::OkStatus();
@@ -505,6 +509,7 @@ absl::StatusOr<QuantizationError> Compilation::MeasureQuantization(
   std::vector<std::string> layers;
   CompileOptions options = {.backend = state_->backend,
                             .fast_math = state_->options.fast_math,
+                            .tf32 = state_->options.tf32,
                             .quantize = state_->options.quantize,
                             .autotune = {.deterministic = true}};
   options.quantize.switched_layers = &layers;

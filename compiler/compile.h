@@ -60,6 +60,7 @@ struct CompileOptions {
   bool stop_early = false;  // After the last of `passes`. Such a model can only be printed.
   std::vector<std::string> printed_passes;  // Those that --mlir-print-ir-* name.
   bool fast_math = false;
+  bool tf32 = false;
   QuantizeOptions quantize;
   AutotuneOptions autotune;
 

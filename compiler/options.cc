@@ -145,6 +145,8 @@ void AddPassFlags(FlagSet& flags, CompileFlags& to) {
             ReadSwitch(to.compile.stop_early));
   flags.Add("--fast-math", "Allow TF32, and tanh-GELU in place of erf-GELU.",
             ReadSwitch(to.compile.fast_math));
+  flags.Add("--tf32", "Let a GPU round the factors of f32 products to TF32.",
+            ReadSwitch(to.compile.tf32));
   flags.Add("--explain", "Say what each rewrite did, and why it held back, by source line.",
             ReadSwitch(to.explain));
 }

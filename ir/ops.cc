@@ -1,5 +1,8 @@
 #include "ir/ops.h"
 
+#include <algorithm>
+#include <array>
+
 #include "ir/equation.h"
 #include "ir/types.h"
 #include "llvm/ADT/StringExtras.h"
@@ -89,7 +92,7 @@ LogicalResult VerifyScalarFunction(mlir::Operation* op, mlir::ValueRange inputs,
 
 LogicalResult VerifyEncoding(GemmOp gemm, const Equation& equation, const LabelSizes& sizes) {
   const Labels& b = equation.operands[1];
-  const Labels kept = Intersect(b, equation.result);
+  const Labels kept = Intersect(b, gemm.getGroupLabel() + equation.result);
   const auto group = static_cast<int64_t>(gemm.getGroupSize().value_or(0));
   const mlir::Type rounded = gemm.getRoundsTo().value_or(mlir::Type());
   if (!ElementOf(gemm.getRhs()).isInteger(8) || !b.starts_with(kept) || group < 1 ||
@@ -119,6 +122,30 @@ LogicalResult VerifyUnencoded(GemmOp gemm) {
       "i64");
 }
 
+LogicalResult VerifyGroupEnds(mlir::Operation* op, mlir::Value ends) {
+  const auto type = mlir::RankedTensorType::get(ShapeOf(op->getOperand(1)).take_front(),
+                                                mlir::Builder(op).getI32Type());
+  if (ends.getType() == type && RankOf(op->getOperand(0)) == 2 && RankOf(op->getOperand(1)) == 3 &&
+      RankOf(op->getResult(0)) == 2 && ElementOf(op->getOperand(0)).isFloat() &&
+      CountOf(ends) > 0 && llvm::isInt<32>(ShapeOf(op->getOperand(0))[0])) {
+    return success();
+  }
+  return op->emitOpError(
+      "needs a floating-point matrix of under 2^31 rows, a stack of matrices, and an i32 for each "
+      "of those");
+}
+
+LogicalResult VerifyMatrices(mlir::Operation* op, bool square) {
+  const mlir::RankedTensorType type = TypeOf(op->getOperand(0));
+  const llvm::ArrayRef<int64_t> shape = type.getShape();
+  if (shape.size() >= 2 && (!square || shape.back() == shape[shape.size() - 2]) &&
+      (type.getElementType().isF32() || type.getElementType().isF64())) {
+    return success();
+  }
+  return op->emitOpError() << "needs " << (square ? "square " : "")
+                           << "matrices of f32 or f64, but has " << type;
+}
+
 }  // namespace
 
 void GemmsmithDialect::initialize() {
@@ -139,9 +166,30 @@ mlir::Type AccumulatorType(mlir::Operation* op) {
              : builder.getF32Type();
 }
 
+proto::LinalgProblem LinalgProblemOf(mlir::Operation* op) {
+  const llvm::ArrayRef<int64_t> shape = ShapeOf(op->getResult(0));
+  proto::LinalgProblem problem;
+  problem.set_type(ToElementType(ElementOf(op->getResult(0))));
+  problem.set_batch(mlir::ShapedType::getNumElements(shape.drop_back(2)));
+  problem.set_rows(shape[shape.size() - 2]);
+  problem.set_columns(shape.back());
+  if (mlir::isa<LuOp>(op)) problem.set_kind(proto::LinalgProblem::LU);
+  if (auto solve = mlir::dyn_cast<TriangularSolveOp>(op)) {
+    problem.set_kind(proto::LinalgProblem::TRIANGULAR_SOLVE);
+    problem.set_lower(solve.getLower());
+    problem.set_transposed(solve.getTransposed());
+    problem.set_unit_diagonal(solve.getUnitDiagonal());
+  }
+  return problem;
+}
+
 bool IsUnused(mlir::Operation* op) {
   return op->use_empty() && !op->hasTrait<mlir::OpTrait::IsTerminator>() &&
          !op->walk([](AssertOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
+}
+
+std::string GemmOp::getGroupLabel() {
+  return getGroupEnds() ? Equation::Parse(getEquation()).operands[1].substr(0, 1) : "";
 }
 
 LogicalResult GemmOp::verify() {
@@ -149,8 +197,11 @@ LogicalResult GemmOp::verify() {
   LabelSizes sizes;
   if (failed(VerifyEquation(*this, equation, 2, sizes))) return failure();
   const Labels& a = equation.operands[0];
-  const Labels& b = equation.operands[1];
+  if (getGroupEnds() && failed(VerifyGroupEnds(*this, getGroupEnds()))) return failure();
+  const Labels b = Without(equation.operands[1], getGroupLabel());
   if (!Without(equation.result, a + b).empty() ||
+      !Intersect(getGroupLabel(), a + equation.result).empty() ||
+      (getGroupEnds() && Intersect(a, b).size() != 1) ||
       !Without(Without(a + b, equation.result), Intersect(a, b)).empty()) {
     return emitOpError("has a letter that is in only one of its three tensors");
   }
@@ -164,6 +215,17 @@ LogicalResult GemmOp::verify() {
     return failure();
   }
   return VerifyScalarFunction(*this, getInputs(), ElementOf(getResult()));
+}
+
+LogicalResult RaggedDotOp::verify() {
+  if (failed(VerifyGroupEnds(*this, getGroupEnds()))) return failure();
+  const llvm::ArrayRef<int64_t> a = ShapeOf(getLhs());
+  const llvm::ArrayRef<int64_t> b = ShapeOf(getRhs());
+  if (a[1] == b[1] && llvm::equal(ShapeOf(getResult()), std::array{a[0], b[2]}) &&
+      ElementOf(getLhs()) == ElementOf(getRhs()) && ElementOf(getResult()).isFloat()) {
+    return success();
+  }
+  return emitOpError("needs M x K and G x K x N of one floating-point type, and gives M x N");
 }
 
 LogicalResult AttentionOp::verify() {
@@ -208,15 +270,36 @@ LogicalResult TrueRowsOp::verify() {
 LogicalResult EighOp::verify() {
   const mlir::RankedTensorType type = TypeOf(getMatrices());
   const llvm::ArrayRef<int64_t> shape = type.getShape();
-  if (shape.size() < 2 || shape.back() != shape[shape.size() - 2] ||
-      !(type.getElementType().isF32() || type.getElementType().isF64())) {
-    return emitOpError() << "needs square matrices of f32 or f64, but has " << type;
-  }
+  if (failed(VerifyMatrices(*this, /*square=*/true))) return failure();
   if (getVectors().getType() != type || getValues().getType() != type.clone(shape.drop_back())) {
     return emitOpError() << "needs the results " << type << " and "
                          << type.clone(shape.drop_back());
   }
   return success();
+}
+
+LogicalResult CholeskyOp::verify() { return VerifyMatrices(*this, /*square=*/true); }
+
+LogicalResult LuOp::verify() {
+  if (failed(VerifyMatrices(*this, /*square=*/false))) return failure();
+  const mlir::RankedTensorType type = TypeOf(getMatrices());
+  const auto rows = type.clone(type.getShape().drop_back(), mlir::Builder(*this).getI32Type());
+  llvm::SmallVector<int64_t> steps(rows.getShape());
+  steps.back() = std::min(steps.back(), type.getShape().back());
+  const std::array<mlir::Type, 3> results = {type, rows.clone(steps), rows};
+  if (llvm::equal(getResultTypes(), results) && llvm::isInt<32>(rows.getShape().back()))
+    return success();
+  return emitOpError() << "needs under 2^31 rows, and the results " << mlir::TypeRange(results);
+}
+
+LogicalResult TriangularSolveOp::verify() {
+  if (failed(VerifyMatrices(*this, /*square=*/true))) return failure();
+  if (RankOf(getB()) == RankOf(getA()) && ElementOf(getB()) == ElementOf(getA()) &&
+      ShapeOf(getB()).drop_back() == ShapeOf(getA()).drop_back()) {
+    return success();
+  }
+  return emitOpError() << "needs a B with the type, the batch and the rows of " << getA().getType()
+                       << ", but has " << getB().getType();
 }
 
 LogicalResult WindowsOp::verify() {

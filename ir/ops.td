@@ -31,10 +31,13 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
     attributes and operands are then those of `Encoding` in proto/problem.proto. A parameter has
     B's other dimensions, and then one for the groups. Without it, integers are multiplied exactly,
     in i32 or i64.
+
+    With `group_ends`, it is a `ragged_dot`: B's first letter, which is in no other tensor, numbers
+    the groups.
   }];
   let arguments = (ins Static:$lhs, Static:$rhs, Optional<Static>:$c, Optional<Static>:$bias,
       Variadic<Static>:$inputs, Optional<Static>:$scales, Optional<Static>:$zero_points,
-      Optional<Static>:$offsets, StrAttr:$equation,
+      Optional<Static>:$offsets, Optional<Static>:$group_ends, StrAttr:$equation,
       DefaultValuedAttr<F64Attr, "1.0">:$alpha, DefaultValuedAttr<F64Attr, "0.0">:$beta,
       UnitAttr:$fast_math, OptionalAttr<I32Attr>:$code_bits, OptionalAttr<I64Attr>:$group_size,
       OptionalAttr<TypeAttr>:$rounds_to, UnitAttr:$quantizes_lhs, UnitAttr:$exact,
@@ -45,15 +48,32 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
     // C, the bias and the epilogue's inputs.
     mlir::OperandRange getAddends() { return getOperands().slice(2, getParametersStart() - 2); }
     // The scales, the zero points and the offsets.
-    mlir::OperandRange getParameters() { return getOperands().drop_front(getParametersStart()); }
+    mlir::OperandRange getParameters() {
+      return getOperands().drop_front(getParametersStart()).drop_back(getGroupEnds() ? 1 : 0);
+    }
+    // The letter that numbers the groups, or none.
+    std::string getGroupLabel();
     unsigned getParametersStart() { return 2 + !!getC() + !!getBias() + getInputs().size(); }
   }];
   let assemblyFormat = [{
     $equation $lhs `,` $rhs (`c` `(` $c^ `)`)? (`bias` `(` $bias^ `)`)?
     (`inputs` `(` $inputs^ `)`)? (`scales` `(` $scales^ `)`)?
     (`zero_points` `(` $zero_points^ `)`)? (`offsets` `(` $offsets^ `)`)?
+    (`group_ends` `(` $group_ends^ `)`)?
     attr-dict `:` functional-type(operands, results) (`epilogue` $epilogue^)?
   }];
+}
+
+def RaggedDotOp : Gemmsmith_Op<"ragged_dot"> {
+  let summary = "Multiplies each group of consecutive rows by a matrix of its own";
+  let description = [{
+    `lhs` is M x K, `rhs` is G x K x N, and the result is M x N. `group_ends` has an i32 for each
+    group, which runtime/groups.h explains. The op becomes a gemm once the rewrites that move rows
+    have run.
+  }];
+  let arguments = (ins Static:$lhs, Static:$rhs, Static:$group_ends, UnitAttr:$exact);
+  let results = (outs Static:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
 def AttentionOp : Gemmsmith_Op<"attention", [AttrSizedOperandSegments, IsolatedFromAbove]> {
@@ -96,6 +116,40 @@ def EighOp : Gemmsmith_Op<"eigh"> {
   let arguments = (ins Static:$matrices, BoolAttr:$lower, OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$vectors, Static:$values);
   let assemblyFormat = "$matrices attr-dict `:` functional-type(operands, results)";
+}
+
+def CholeskyOp : Gemmsmith_Op<"cholesky", [AllTypesMatch<["matrices", "factors"]>]> {
+  let summary = "The lower triangular L with L.L^T = A, for each of a batch";
+  let description = [{
+    Reads only the lower triangle, and writes zeros above it. If a leading minor is not positive,
+    the diagonal is NaN from there on.
+  }];
+  let arguments = (ins Static:$matrices, OptionalAttr<StrAttr>:$backend_config);
+  let results = (outs Static:$factors);
+  let assemblyFormat = "$matrices attr-dict `:` type($matrices)";
+}
+
+def LuOp : Gemmsmith_Op<"lu"> {
+  let summary = "LU factorisations with partial pivoting";
+  let description = [{
+    `factors` has U, and below the diagonal L, whose own diagonal is 1. Step j swapped rows j and
+    `pivots[j]`, and row i of L.U is row `permutation[i]` of the matrix. Both count from 0, in i32.
+    A column whose pivot is 0 is not divided.
+  }];
+  let arguments = (ins Static:$matrices, OptionalAttr<StrAttr>:$backend_config);
+  let results = (outs Static:$factors, Static:$pivots, Static:$permutation);
+  let assemblyFormat = "$matrices attr-dict `:` functional-type(operands, results)";
+}
+
+def TriangularSolveOp : Gemmsmith_Op<"triangular_solve", [AllTypesMatch<["b", "x"]>]> {
+  let summary = "The X with A.X = B, or with A^T.X = B, for each of a batch";
+  let description = [{
+    Reads one triangle of A, and with `unit_diagonal` takes its diagonal for ones.
+  }];
+  let arguments = (ins Static:$a, Static:$b, UnitAttr:$lower, UnitAttr:$transposed,
+      UnitAttr:$unit_diagonal, OptionalAttr<StrAttr>:$backend_config);
+  let results = (outs Static:$x);
+  let assemblyFormat = "operands attr-dict `:` type($a) `,` type($b)";
 }
 
 def ContiguousOp : Gemmsmith_Op<"contiguous", [AllTypesMatch<["input", "result"]>]> {

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -44,16 +45,6 @@ class MatrixList {
   std::vector<Matrices> list_;
 };
 
-Matrices EighMatrices(std::string name, const proto::EighProblem& eigh, int64_t rows) {
-  proto::MatrixLayout layout;
-  layout.set_type(eigh.type());
-  layout.add_batch_strides(static_cast<int64_t>(static_cast<uint64_t>(rows) * eigh.n()));
-  layout.set_row_stride(eigh.n());
-  layout.set_column_stride(1);
-  layout.set_alignment(kBufferAlignment);
-  return {std::move(name), std::move(layout), {eigh.batch()}, rows, eigh.n()};
-}
-
 proto::MatrixLayout Dense(ElementType type, int64_t rows, int64_t columns, bool transposed) {
   proto::MatrixLayout layout;
   layout.set_type(type);
@@ -61,6 +52,56 @@ proto::MatrixLayout Dense(ElementType type, int64_t rows, int64_t columns, bool 
   layout.set_column_stride(transposed ? rows : 1);
   layout.set_alignment(kBufferAlignment);
   return layout;
+}
+
+Matrices DenseBatch(std::string name, ElementType type, int64_t batch, int64_t rows,
+                    int64_t columns) {
+  proto::MatrixLayout layout = Dense(type, rows, columns, /*transposed=*/false);
+  layout.add_batch_strides(static_cast<int64_t>(static_cast<uint64_t>(rows) * columns));
+  return {std::move(name), std::move(layout), {batch}, rows, columns};
+}
+
+Matrices EighMatrices(std::string name, const proto::EighProblem& eigh, int64_t rows) {
+  return DenseBatch(std::move(name), eigh.type(), eigh.batch(), rows, eigh.n());
+}
+
+std::vector<Matrices> OperandsOf(const proto::LinalgProblem& p) {
+  if (p.kind() != proto::LinalgProblem::TRIANGULAR_SOLVE)
+    return {DenseBatch("A", p.type(), p.batch(), p.rows(), p.columns())};
+  return {DenseBatch("A", p.type(), p.batch(), p.rows(), p.rows()),
+          DenseBatch("B", p.type(), p.batch(), p.rows(), p.columns())};
+}
+
+std::vector<Matrices> ResultsOf(const proto::LinalgProblem& p) {
+  const char* name = p.kind() == proto::LinalgProblem::TRIANGULAR_SOLVE ? "X" : "the factors";
+  std::vector<Matrices> results = {DenseBatch(name, p.type(), p.batch(), p.rows(), p.columns())};
+  if (p.kind() != proto::LinalgProblem::LU) return results;
+  results.push_back(
+      DenseBatch("the pivots", proto::I32, p.batch(), 1, std::min(p.rows(), p.columns())));
+  results.push_back(DenseBatch("the permutation", proto::I32, p.batch(), 1, p.rows()));
+  return results;
+}
+
+absl::Status Validate(const proto::LinalgProblem& p) {
+  if (proto::LinalgProblem::Kind_IsValid(p.kind()) &&
+      (p.type() == proto::F32 || p.type() == proto::F64) &&
+      (p.kind() != proto::LinalgProblem::CHOLESKY || p.rows() == p.columns())) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("it is no factorisation or solve in f32 or f64");
+}
+
+absl::Status ValidateGroups(const proto::Problem& problem) {
+  const proto::GemmProblem& gemm = problem.gemm();
+  const auto is_shared = [](const Matrices& x) {
+    return x.name == "group ends" || (x.factor && x.name != "A") || x.layout.batch_strides(0) == 0;
+  };
+  if (gemm.batch_size() == 1 && gemm.group_ends().type() == proto::I32 &&
+      gemm.group_ends().batch_strides(0) == 1 && IsFloat(gemm.a().type()) &&
+      !HoldsWindows(gemm.a()) && std::ranges::all_of(BuffersOf(problem), is_shared)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("its groups do not fit its layouts");
 }
 
 // The size and the stride of each dimension.
@@ -144,6 +185,10 @@ bool Fit(const Limits& limits, int64_t count) {
   });
 }
 
+ElementType AccumulatorFor(std::initializer_list<ElementType> types) {
+  return std::ranges::count(types, proto::F64) > 0 ? proto::F64 : proto::F32;
+}
+
 const char* PaddingOf(const proto::Problem& problem) {
   bool any = false;
   ForEachLimit(problem, [&](const proto::Limit&) { any = true; });
@@ -200,9 +245,11 @@ int64_t Matrices::Bytes() const {
 
 absl::Status ValidateProblem(const proto::Problem& problem) {
   if (problem.kind_case() == proto::Problem::KIND_NOT_SET) {
-    return absl::InvalidArgumentError("it is no gemm, attention or eigh");
+    return absl::InvalidArgumentError("it is of no known kind");
   }
   for (const Matrices& buffer : BuffersOf(problem)) GS_RETURN_IF_ERROR(Validate(buffer));
+  if (problem.has_linalg()) return Validate(problem.linalg());
+  if (problem.gemm().has_group_ends()) GS_RETURN_IF_ERROR(ValidateGroups(problem));
   const Matrices result = ResultsOf(problem).front();
   const proto::GemmProblem& gemm = problem.gemm();
   const proto::AttentionProblem& attention = problem.attention();
@@ -231,6 +278,7 @@ std::vector<Matrices> ParametersOf(const proto::GemmProblem& gemm) {
 
 std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
   if (problem.has_eigh()) return {EighMatrices("the matrices", problem.eigh(), problem.eigh().n())};
+  if (problem.has_linalg()) return OperandsOf(problem.linalg());
   if (problem.has_attention()) {
     const proto::AttentionProblem& p = problem.attention();
     MatrixList list(p.batch());
@@ -239,6 +287,7 @@ std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
     list.Add("V", p.v(), p.keys(), p.value_size(), /*factor=*/true);
     if (p.has_key_limit()) list.Add("key_limit", p.key_limit(), p.queries(), 1);
     if (p.has_key_start()) list.Add("key_start", p.key_start(), p.queries(), 1);
+    if (p.has_key_mask()) list.Add("key_mask", p.key_mask(), 1, p.keys());
     list.AddInputs("score", p.score(), p.queries(), p.keys());
     return list.Take();
   }
@@ -253,6 +302,7 @@ std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
             /*factor=*/true,
             /*nibbles=*/p.encoding().bits() == 4});
   for (Matrices& parameter : ParametersOf(p)) list.Add(std::move(parameter));
+  if (p.has_group_ends()) list.Add("group ends", p.group_ends(), 1, 1);
   if (p.has_c()) list.Add("C", p.c(), p.m(), p.n());
   if (p.has_bias()) list.Add("bias", p.bias(), p.m(), p.n());
   list.AddInputs("epilogue", p.epilogue(), p.m(), p.n());
@@ -260,6 +310,7 @@ std::vector<Matrices> OperandsOf(const proto::Problem& problem) {
 }
 
 std::vector<Matrices> ResultsOf(const proto::Problem& problem) {
+  if (problem.has_linalg()) return ResultsOf(problem.linalg());
   if (problem.has_eigh()) {
     return {EighMatrices("the eigenvectors", problem.eigh(), problem.eigh().n()),
             EighMatrices("the eigenvalues", problem.eigh(), 1)};
@@ -296,10 +347,30 @@ std::vector<int64_t> TimedSizesOf(const proto::Problem& problem) {
   return SizesOf(problem, TimedSize);
 }
 
+ElementType AccumulatorType(const proto::GemmProblem& problem) {
+  if (!IsFloat(problem.a().type()))
+    return problem.a().type() == proto::I64 ? proto::I64 : proto::I32;
+  return AccumulatorFor({problem.a().type(), problem.b().type(), problem.d().type()});
+}
+
+ElementType AccumulatorType(const proto::AttentionProblem& problem) {
+  return AccumulatorFor(
+      {problem.q().type(), problem.k().type(), problem.v().type(), problem.o().type()});
+}
+
 double FlopsOf(const proto::Problem& problem) {
   const Matrices result = ResultsOf(problem).front();
-  const auto rows = static_cast<double>(result.count() * result.rows);
+  const auto rows =
+      static_cast<double>(result.rows * (problem.gemm().has_group_ends() ? 1 : result.count()));
   const auto columns = static_cast<double>(result.columns);
+  if (problem.has_linalg()) {
+    const auto height = static_cast<double>(result.rows);
+    const double steps = std::min(height, columns);
+    if (problem.linalg().kind() == proto::LinalgProblem::LU)
+      return rows / height * steps * steps * (std::max(height, columns) - steps / 3);
+    return rows * columns * height /
+           (problem.linalg().kind() == proto::LinalgProblem::CHOLESKY ? 3 : 1);
+  }
   if (problem.has_eigh()) return 9 * rows * columns * columns;
   if (problem.has_gemm()) return 2 * rows * columns * static_cast<double>(problem.gemm().k());
   const proto::AttentionProblem& p = problem.attention();
@@ -309,12 +380,17 @@ double FlopsOf(const proto::Problem& problem) {
 
 int64_t TrafficOf(const proto::Problem& problem) {
   int64_t bytes = 0;
-  for (const Matrices& buffer : BuffersOf(problem)) bytes += buffer.Bytes();
+  const proto::GemmProblem& gemm = problem.gemm();
+  for (Matrices& buffer : BuffersOf(problem)) {
+    // A group with no rows reads nothing.
+    if (gemm.has_group_ends()) buffer.batch[0] = std::min(buffer.batch[0], gemm.m());
+    bytes += buffer.Bytes();
+  }
   return bytes;
 }
 
 double NominalSecondsOf(const proto::Problem& problem) {
-  const double flops_per_second = problem.has_eigh() ? 2e9 : 50e9;
+  const double flops_per_second = problem.has_eigh() || problem.has_linalg() ? 2e9 : 50e9;
   constexpr double kBytesPerSecond = 10e9;
   return FlopsOf(problem) / flops_per_second +
          static_cast<double>(TrafficOf(problem)) / kBytesPerSecond;
@@ -349,6 +425,12 @@ std::string NameOf(const proto::Problem& problem) {
   if (problem.has_eigh()) {
     return absl::StrFormat("eigh %s %dx[%dx%d]", type, first.count(), first.rows, first.rows);
   }
+  if (problem.has_linalg()) {
+    const proto::LinalgProblem& p = problem.linalg();
+    return absl::StrFormat("%s %s %dx[%dx%d]",
+                           absl::AsciiStrToLower(proto::LinalgProblem::Kind_Name(p.kind())), type,
+                           p.batch(), p.rows(), p.columns());
+  }
   if (problem.has_attention()) {
     const proto::AttentionProblem& p = problem.attention();
     const std::string sizes = absl::StrFormat("%dx%dx%d", p.queries(), p.keys(), p.key_size());
@@ -359,7 +441,8 @@ std::string NameOf(const proto::Problem& problem) {
   const std::string sizes = absl::StrFormat("%dx%dx%d", p.m(), p.n(), p.k());
   const bool windows = HoldsWindows(p.a());
   return absl::StrCat(
-      windows ? "convolution " : "gemm ", type, EncodingOf(p), " ", Batched(first.batch, sizes),
+      p.has_group_ends() ? "grouped " : "", windows ? "convolution " : "gemm ", type, EncodingOf(p),
+      " ", Batched(first.batch, sizes),
       windows ? "" : absl::StrCat(" ", Orientation(first), Orientation(operands[1])),
       p.has_c() ? " +C" : "", p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "",
       PaddingOf(problem));

@@ -13,6 +13,10 @@
 
 namespace gemmsmith {
 
+// The error of a GPU's tanh instruction, with which a library may compute GELU where the product
+// has only 11 bits anyway.
+inline constexpr double kHardwareTanhError = 1.1e-5;
+
 // An operand or a result: a batch of matrices. Offsets count elements from the first one.
 struct Matrices {
   std::string name;  // Such as "A" or "epilogue input 0".
@@ -56,7 +60,11 @@ std::optional<int> PositionOf(const proto::Problem& problem, absl::string_view n
 std::vector<int64_t> LeastSizesOf(const proto::Problem& problem);
 std::vector<int64_t> TimedSizesOf(const proto::Problem& problem);
 
-// Of the products alone. For eigh it is the textbook 9 n^3 of the symmetric QR algorithm.
+// The type in which a problem's products are summed.
+proto::ElementType AccumulatorType(const proto::GemmProblem& problem);
+proto::ElementType AccumulatorType(const proto::AttentionProblem& problem);
+
+// Of the products alone. For linear algebra it is the textbook count: 9 n^3 for eigh.
 double FlopsOf(const proto::Problem& problem);
 
 // The traffic that no algorithm avoids: each operand read once, and each result written once.

@@ -9,6 +9,7 @@
 #include "ir/equation.h"
 #include "ir/ops.h"
 #include "ir/padding.h"
+#include "ir/problem_info.h"
 #include "ir/types.h"
 #include "mlir/IR/IRMapping.h"
 #include "runtime/axes.h"
@@ -208,7 +209,9 @@ void DescribeEncoding(GemmOp op, proto::Encoding& encoding,
 absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathers) {
   const Equation equation = Equation::Parse(op.getEquation());
   const bool has_codes = ElementOf(op.getRhs()).isInteger();
-  const int first = !has_codes && !gathers && WritesTransposed(op, equation) ? 1 : 0;
+  const Labels group = op.getGroupLabel();
+  const int first =
+      !has_codes && !gathers && group.empty() && WritesTransposed(op, equation) ? 1 : 0;
   const Labels& a = equation.operands[first];
   const Labels& b = equation.operands[1 - first];
   const Labels& d = equation.result;
@@ -216,11 +219,12 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
   GS_RETURN_IF_ERROR(tensors.Add(op->getOperand(1 - first), b));
   const Labels groups = "#";
   for (mlir::Value value : op.getParameters())
-    GS_RETURN_IF_ERROR(tensors.Add(value, Intersect(b, d) + groups));
+    GS_RETURN_IF_ERROR(tensors.Add(value, Intersect(b, group + d) + groups));
+  if (op.getGroupEnds()) GS_RETURN_IF_ERROR(tensors.Add(op.getGroupEnds(), group));
   for (mlir::Value value : op.getAddends()) GS_RETURN_IF_ERROR(tensors.Add(value, d));
   GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), d));
 
-  const Labels summed = Without(b, d);
+  const Labels summed = Without(b, group + d);
   if (gathers) tensors.ReadFirstAsWindows();
   const Labels m = tensors.BestRun(Without(d, b));
   const Labels n = tensors.BestRun(Without(d, a));
@@ -229,7 +233,7 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
   DescribedProblem described{.operands = tensors.Operands()};
   proto::GemmProblem& problem = *described.problem.mutable_gemm();
   tensors.SetLimits(ByLetter(ReadLimits(op), op, d));
-  tensors.SetBatch(Without(d, m + n), problem);
+  tensors.SetBatch(group + Without(d, m + n), problem);
   problem.set_m(tensors.Size(m));
   problem.set_n(tensors.Size(n));
   problem.set_k(tensors.Size(k));
@@ -245,6 +249,11 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
       return absl::FailedPreconditionError("the groups do not lie in order along K");
     DescribeEncoding(op, *problem.mutable_encoding(),
                      [&](proto::MatrixLayout* layout) { tensors.DescribeNext(groups, n, layout); });
+  }
+  if (op.getGroupEnds()) {
+    tensors.DescribeNext("", "", problem.mutable_group_ends());
+    if (problem.batch_size() != 1 || problem.group_ends().batch_strides(0) != 1)
+      return absl::FailedPreconditionError("there is one group, or the groups' ends are not dense");
   }
   if (op.getC()) {
     problem.set_beta(op.getBeta().convertToDouble());
@@ -265,7 +274,7 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
 // Windows are a plain matrix where their strides allow, unless that leaves it few rows.
 absl::StatusOr<DescribedProblem> Describe(GemmOp op, const Tensors& tensors) {
   absl::StatusOr<DescribedProblem> plain = Describe(op, tensors, /*gathers=*/false);
-  if (!IsViewOfWindows(op.getLhs())) return plain;
+  if (!IsViewOfWindows(op.getLhs()) || op.getGroupEnds()) return plain;
   absl::StatusOr<DescribedProblem> gathered = Describe(op, tensors, /*gathers=*/true);
   if (!plain.ok() || !gathered.ok()) return plain.ok() ? plain : gathered;
   const proto::GemmProblem& one = plain->problem.gemm();
@@ -302,6 +311,8 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   for (mlir::Value limit : {mlir::Value(op.getKeyLimit()), mlir::Value(op.getKeyStart())}) {
     if (limit) GS_RETURN_IF_ERROR(tensors.Add(limit, Intersect(scores, o)));
   }
+  const bool reads_mask = op.getKeyMask() && op->hasAttr(kReadsKeyMaskAttribute);
+  if (reads_mask) GS_RETURN_IF_ERROR(tensors.Add(op.getKeyMask(), scores));
   for (mlir::Value input : op.getInputs()) GS_RETURN_IF_ERROR(tensors.Add(input, scores));
   GS_RETURN_IF_ERROR(tensors.Add(op.getResult(), o));
 
@@ -312,7 +323,8 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   DescribedProblem described{.operands = tensors.Operands()};
   proto::AttentionProblem& problem = *described.problem.mutable_attention();
   LetterLimits limits = ByLetter(ReadLimits(op), op, o);
-  if (op.getKeyMask()) GS_RETURN_IF_ERROR(DescribeTrueKeys(op, keys, limits, problem));
+  if (op.getKeyMask() && !reads_mask)
+    GS_RETURN_IF_ERROR(DescribeTrueKeys(op, keys, limits, problem));
   tensors.SetLimits(std::move(limits));
   tensors.SetBatch(Without(o, queries + features), problem);
   problem.set_queries(tensors.Size(queries));
@@ -321,43 +333,53 @@ absl::StatusOr<DescribedProblem> Describe(AttentionOp op, Tensors tensors) {
   problem.set_value_size(tensors.Size(features));
   problem.set_scale(op.getScale().convertToDouble());
   problem.set_zero_masked_rows(op.getZeroMaskedRows());
+  problem.set_allow_tf32(op.getFastMath() && ElementOf(op.getQuery()).isF32());
   tensors.DescribeLimits(queries, *problem.mutable_query_limits());
   tensors.DescribeNext(queries, summed, problem.mutable_q());
   tensors.DescribeNext(keys, summed, problem.mutable_k());
   tensors.DescribeNext(keys, features, problem.mutable_v());
   if (op.getKeyLimit()) tensors.DescribeNext(queries, "", problem.mutable_key_limit());
   if (op.getKeyStart()) tensors.DescribeNext(queries, "", problem.mutable_key_start());
+  if (reads_mask) tensors.DescribeNext("", keys, problem.mutable_key_mask());
   if (!op.getScore().empty()) tensors.DescribeFunction(queries, keys, problem.mutable_score());
   tensors.DescribeNext(queries, features, problem.mutable_o());
   return described;
 }
 
-absl::StatusOr<DescribedProblem> Describe(EighOp op) {
-  const std::optional<View> view = ResolveView(op.getMatrices());
-  if (!view || !view->IsWholeBase()) {
-    return absl::FailedPreconditionError("the matrices are not dense");
+proto::Problem ProblemOfMatrices(mlir::Operation* op) {
+  proto::Problem problem;
+  auto eigh = mlir::dyn_cast<EighOp>(op);
+  if (!eigh) {
+    *problem.mutable_linalg() = LinalgProblemOf(op);
+    return problem;
   }
-  DescribedProblem described{.operands = {*view}};
-  proto::EighProblem& problem = *described.problem.mutable_eigh();
-  problem.set_type(ToElementType(ElementOf(op.getMatrices())));
-  problem.set_batch(mlir::ShapedType::getNumElements(ShapeOf(op.getMatrices()).drop_back(2)));
-  problem.set_n(view->shape.back());
-  problem.set_lower(op.getLower());
+  const llvm::ArrayRef<int64_t> shape = ShapeOf(eigh.getMatrices());
+  problem.mutable_eigh()->set_type(ToElementType(ElementOf(eigh.getMatrices())));
+  problem.mutable_eigh()->set_batch(mlir::ShapedType::getNumElements(shape.drop_back(2)));
+  problem.mutable_eigh()->set_n(shape.back());
+  problem.mutable_eigh()->set_lower(eigh.getLower());
+  return problem;
+}
+
+absl::StatusOr<DescribedProblem> DescribeMatrices(mlir::Operation* op) {
+  DescribedProblem described{.problem = ProblemOfMatrices(op)};
+  for (const mlir::Value operand : op->getOperands()) {
+    const std::optional<View> view = ResolveView(operand);
+    if (!view || !view->IsWholeBase())
+      return absl::FailedPreconditionError("the matrices are not dense");
+    described.operands.push_back(*view);
+  }
   return described;
 }
 
 }  // namespace
 
 bool IsTunable(mlir::Operation* op) {
-  return mlir::isa_and_nonnull<GemmOp, AttentionOp, EighOp>(op);
+  return op != nullptr && (mlir::isa<GemmOp, AttentionOp>(op) || IsLinearAlgebra(op));
 }
 
 double FlopsOf(mlir::Operation* op) {
-  if (auto eigh = mlir::dyn_cast<EighOp>(op)) {
-    const mlir::Value matrices = eigh.getMatrices();
-    return 9.0 * static_cast<double>(CountOf(matrices)) *
-           static_cast<double>(ShapeOf(matrices).back());
-  }
+  if (IsLinearAlgebra(op)) return FlopsOf(ProblemOfMatrices(op));
   const Equation equation = Equation::Parse(op->getAttrOfType<mlir::StringAttr>("equation"));
   LabelSizes sizes;
   for (auto [labels, factor] : llvm::zip(equation.operands, op->getOperands())) {
@@ -369,7 +391,8 @@ double FlopsOf(mlir::Operation* op) {
     return count;
   };
   auto attention = mlir::dyn_cast<AttentionOp>(op);
-  return flops(equation.operands[0], equation.operands[1]) +
+  const Labels group = attention ? "" : mlir::cast<GemmOp>(op).getGroupLabel();
+  return flops(equation.operands[0], Without(equation.operands[1], group)) +
          (attention ? flops(attention.getScores().str(), equation.operands[2]) : 0);
 }
 
@@ -378,8 +401,8 @@ absl::StatusOr<DescribedProblem> DescribeProblem(mlir::Operation* op, StageAnaly
   if (auto attention = mlir::dyn_cast<AttentionOp>(op)) {
     return Describe(attention, Tensors(op, stages));
   }
-  if (auto eigh = mlir::dyn_cast<EighOp>(op)) return Describe(eigh);
-  return absl::InvalidArgumentError("the op is not a gemm, an attention or an eigh");
+  if (IsLinearAlgebra(op)) return DescribeMatrices(op);
+  return absl::InvalidArgumentError("the op has no algorithms to choose from");
 }
 
 }  // namespace gemmsmith

@@ -1,4 +1,4 @@
-// Translates gemm, attention and eigh ops into the problems that devices solve.
+// Translates products, attention and linear algebra into the problems that devices solve.
 
 #ifndef GEMMSMITH_IR_PROBLEMS_H_
 #define GEMMSMITH_IR_PROBLEMS_H_
@@ -17,6 +17,9 @@ namespace gemmsmith {
 // run about as fast, and faster than a copy and one large product.
 inline constexpr int64_t kEfficientExtent = 64;
 
+// On an attention op: its key_mask is an operand of its problem, in place of a limit on the keys.
+inline constexpr llvm::StringLiteral kReadsKeyMaskAttribute = "gemmsmith.reads_key_mask";
+
 struct DescribedProblem {
   proto::Problem problem;
   // In the problem's order, which swaps A and B if that gives D a unit column stride. Only `base`
@@ -26,7 +29,7 @@ struct DescribedProblem {
 
 bool IsTunable(mlir::Operation* op);
 
-// Twice the multiplications of a gemm's or an attention's products, and an estimate for an eigh.
+// Twice the multiplications of a gemm's or an attention's products, and an estimate for the rest.
 double FlopsOf(mlir::Operation* op);
 
 // Dimensions that share a stride merge into M, N and K, and the other free ones become batch

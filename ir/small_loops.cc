@@ -18,8 +18,11 @@ constexpr double kMostWork = 1 << 15;
 constexpr int64_t kMostStackBytes = 32 << 10;
 
 double WorkOf(Operation* op) {
-  if (mlir::isa<hlo::WhileOp, AssertOp, AttentionOp, EighOp, TrueRowsOp>(op)) return HUGE_VAL;
-  if (mlir::isa<GemmOp>(op)) return FlopsOf(op);
+  if (mlir::isa<hlo::WhileOp, AssertOp, AttentionOp, RaggedDotOp, TrueRowsOp>(op) ||
+      IsLinearAlgebra(op)) {
+    return HUGE_VAL;
+  }
+  if (auto gemm = mlir::dyn_cast<GemmOp>(op)) return gemm.getGroupEnds() ? HUGE_VAL : FlopsOf(op);
   if (IsViewOp(op) || op->getNumResults() == 0 ||
       mlir::isa<FusionOp, hlo::CaseOp, hlo::ConstantOp, hlo::IotaOp>(op)) {
     return 0;

@@ -1,4 +1,4 @@
-// A target's algorithms for GEMM, attention and eigh: which there are, and how to make one
+// A target's algorithms for the tunable ops: which there are, and how to make one
 // runnable. The picker and lowering both use it. The implementations are in compiler/backends.
 
 #ifndef GEMMSMITH_PASSES_BACKEND_H_
@@ -37,6 +37,15 @@ class Backend : public Target {
   // likelier winners first. `exhaustive` lists the whole search space instead.
   virtual absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
                                                                    bool exhaustive) const = 0;
+
+  // Further algorithms that are worth timing once `leader` is the fastest so far.
+  virtual std::vector<proto::Algorithm> Neighbours(const proto::Problem& /*problem*/,
+                                                   const proto::Algorithm& /*leader*/) const {
+    return {};
+  }
+
+  // Whether a driver takes about a second to build each candidate, so that races need longer.
+  virtual bool builds_slowly() const { return false; }
 
   // The algorithm for an accepted problem when nothing is timed. Always the same.
   virtual proto::Algorithm DefaultAlgorithm(const proto::Problem& problem) const = 0;

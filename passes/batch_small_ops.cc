@@ -31,7 +31,7 @@ constexpr int64_t kBytesAlwaysCopied = int64_t{64} << 10;
 constexpr double kLeastFlopsPerByteCopied = 32;
 
 size_t FactorCount(Operation* op) {
-  if (mlir::isa<EighOp>(op)) return 0;
+  if (IsLinearAlgebra(op)) return 0;
   return mlir::isa<GemmOp>(op) ? 2 : 3;
 }
 
@@ -88,7 +88,7 @@ llvm::SmallVector<Value> OperandsAt(const Group& group, unsigned index) {
 // Why the group is better left as it is, or null.
 const char* Objection(const Group& group, StageAnalysis& stages) {
   Operation* first = group.front();
-  if (mlir::isa<EighOp>(first)) return nullptr;
+  if (IsLinearAlgebra(first)) return nullptr;
   if (auto attention = mlir::dyn_cast<AttentionOp>(first); attention && attention.getKeyMask()) {
     const auto masks = llvm::map_range(
         group, [](Operation* op) { return mlir::cast<AttentionOp>(op).getKeyMask(); });
@@ -125,7 +125,7 @@ void Batch(const Group& group) {
   Operation* first = group.front();
   GraphBuilder builder(group.back());
   builder.set_location(first->getLoc());
-  Equation equation = mlir::isa<EighOp>(first) ? Equation() : EquationOf(first);
+  Equation equation = IsLinearAlgebra(first) ? Equation() : EquationOf(first);
   const Labels letter = Without(kLetters, equation.ToString()).substr(0, 1);
 
   llvm::SmallVector<Value> operands;

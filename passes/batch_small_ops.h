@@ -1,4 +1,4 @@
-// Makes one batched call of small gemms, attentions or eighs that are alike and independent.
+// Makes one batched call of small products or factorisations that are alike and independent.
 //
 //   before:  %s0 = gemm "qd,kd->qk" %q[0], %k[0];   %s1 = gemm "qd,kd->qk" %q[1], %k[1]
 //   after:   %s = gemm "bqd,bkd->bqk" %q, %k;   %s0 = %s[0];   %s1 = %s[1]

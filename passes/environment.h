@@ -17,6 +17,7 @@ namespace gemmsmith {
 struct PassEnvironment {
   const Target* target = nullptr;
   bool fast_math = false;
+  bool tf32 = false;
   bool explain = false;
   QuantizeOptions quantize = {};
   RewriteRacer race = nullptr;  // Null if nothing may be timed.

@@ -53,6 +53,15 @@ Followers FindFollowers(GemmOp gemm, const llvm::DenseMap<Operation*, size_t>& o
   return followers;
 }
 
+// Of the factor that has fewer.
+int64_t RowsOf(GemmOp gemm) {
+  const GemmTensors tensors(gemm);
+  const auto rows = [&](const Labeled& other) {
+    return tensors.sizes().Product(Without(tensors.result.labels, other.labels));
+  };
+  return std::min(rows(tensors.lhs), rows(tensors.rhs));
+}
+
 void WriteTanhGelu(GemmOp gemm) {
   mlir::Block& body = gemm.getEpilogue().front();
   GraphBuilder builder(&body.back());
@@ -85,7 +94,9 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
     // The softmax kernel that follows stored scores does its elementwise work for nothing.
     if (!gemm || !gemm.getEpilogue().empty() || SitesOf(gemm) != 0) return false;
     const bool exact = AccumulatorType(gemm).isInteger();
-    if (exact && !environment.target->capabilities().any_epilogue) return false;
+    const bool takes_any =
+        RowsOf(gemm) <= environment.target->capabilities().rows_with_any_epilogue;
+    if (exact && !takes_any) return false;
     const Followers followers = FindFollowers(gemm, order, rewriter);
     for (const size_t length : llvm::reverse(followers.closed)) {
       const auto ops = llvm::ArrayRef(followers.ops).take_front(length);
@@ -100,7 +111,7 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
       }
       fused.getInputsMutable().assign(OutlineScalarFunction(
           fused.getEpilogue(), gemm, ops, AccumulatorType(gemm), type.getElementType()));
-      if (environment.target->capabilities().any_epilogue || FitsLibrary(fused, environment)) {
+      if (takes_any || FitsLibrary(fused, environment)) {
         order[fused] = order.lookup(ops.back());
         environment.Explain("fuse-epilogues", gemm.getLoc(),
                             llvm::Twine(length) + " elementwise ops became the epilogue");

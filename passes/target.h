@@ -3,6 +3,8 @@
 #ifndef GEMMSMITH_PASSES_TARGET_H_
 #define GEMMSMITH_PASSES_TARGET_H_
 
+#include <cstdint>
+
 #include "absl/status/status.h"
 #include "proto/algorithm.pb.h"
 #include "proto/problem.pb.h"
@@ -13,15 +15,19 @@ namespace gemmsmith {
 struct Capabilities {
   // Attention runs as one op that stores no scores. Otherwise it is two GEMMs around a kernel.
   bool fused_attention = false;
-  // A GEMM's epilogue may be any elementwise function, and not only an activation that
-  // GemmProblem names.
-  bool any_epilogue = false;
+  // With up to so many rows, a GEMM's epilogue may be any elementwise function, and not only an
+  // activation that GemmProblem names.
+  int64_t rows_with_any_epilogue = 0;
   // Products and kernels take true sizes as they run, and leave out the padding beyond them.
   bool skips_padding = false;
   // A GEMM gathers a convolution's windows as it goes. Otherwise they are stored first.
   bool gathers_windows = false;
   // A loop with a small body runs inside one kernel.
   bool loops_in_kernels = false;
+  // Products of f32 are faster if they may round their factors to TF32.
+  bool has_tf32 = false;
+  // Kernels that compute in f64 are refused.
+  bool lacks_f64 = false;
 };
 
 class Target {
@@ -34,8 +40,8 @@ class Target {
   virtual Capabilities capabilities() const = 0;
 
   // Whether the problem's types, strides and epilogue can be used as they are. Every target takes
-  // an eigh, and a GEMM of dense row-major operands of one type with no C, bias or epilogue. If
-  // some smaller problem would be taken, the status says which part is in the way. Cheap.
+  // linear algebra, and a GEMM of dense row-major operands of one type with no C, bias or epilogue.
+  // If some smaller problem would be taken, the status says which part is in the way. Cheap.
   virtual absl::Status Accepts(const proto::Problem& problem) const = 0;
 };
 

@@ -95,12 +95,18 @@ bool Tensors::any_on_gpu() const {
   return std::ranges::count(tensors_, GEMMSMITH_CUDA, &gemmsmith_tensor::memory) > 0;
 }
 
-nb::object ToNumPy(const gemmsmith_tensor& tensor) {
+nb::object ToArray(const gemmsmith_tensor& tensor) {
   const nb::capsule owner(new gemmsmith_tensor(tensor), [](void* pointer) noexcept {
     const auto* held = static_cast<gemmsmith_tensor*>(pointer);
     held->release(held->owner);
     delete held;
   });
+  if (tensor.memory == GEMMSMITH_CUDA) {
+    const std::vector<size_t> sizes(tensor.shape, tensor.shape + tensor.rank);
+    return nb::ndarray<nb::array_api>(tensor.data, sizes.size(), sizes.data(), owner, nullptr,
+                                      TypeOf(tensor.type), nb::device::cuda::value, tensor.ordinal)
+        .cast();
+  }
   return Export<nb::numpy>(tensor.data, tensor.rank, tensor.shape, /*strides=*/nullptr,
                            TypeOf(tensor.type == GEMMSMITH_BF16 ? GEMMSMITH_U16 : tensor.type),
                            owner);

@@ -37,8 +37,9 @@ class Tensors {
   std::vector<gemmsmith_tensor> tensors_;
 };
 
-// A NumPy array that takes over `tensor`. NumPy has no bf16, so that comes as uint16.
-nb::object ToNumPy(const gemmsmith_tensor& tensor);
+// An array that takes over `tensor`. On the host it is NumPy's, where bf16 comes as uint16. On a
+// GPU it has only DLPack.
+nb::object ToArray(const gemmsmith_tensor& tensor);
 
 // A DLPack producer that presents an array of 16-bit integers as bf16.
 nb::object AsBFloat16(nb::handle array);

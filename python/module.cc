@@ -14,6 +14,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -107,28 +108,37 @@ struct Model {
     Call(gemmsmith_model_save_weights, model.get(), path.c_str());
   }
 
-  // Replaces each None in `results` by a new array.
+  // Replaces each None in `results` by a new array, and each `...` by one that is on the model's
+  // CUDA device if it has one. Such arrays are ready on `stream`, or without one when the call
+  // returns.
   void Run(const nb::list& arguments, const std::vector<size_t>& indices, nb::list results,
            Stream stream) const {
     const Tensors inputs = ImportArguments(signature(), arguments, indices);
+    const bool on_cuda =
+        std::string_view(gemmsmith_executable_device(executable.get())).starts_with("cuda");
     Tensors outputs;
+    bool waits = false;
     for (size_t i = 0; i < results.size(); ++i) {
       const gemmsmith_value* value = gemmsmith_signature_result(signature(), i);
       if (value == nullptr) throw nb::index_error("no such result");
-      if (!results[i].is_none()) {
+      const bool stays = results[i].is(nb::ellipsis());
+      if (!results[i].is_none() && !stays) {
         outputs.Add(results[i], *value, /*writable=*/true);
         continue;
       }
+      const int32_t memory = stays && on_cuda ? GEMMSMITH_CUDA : GEMMSMITH_HOST;
+      waits |= memory == GEMMSMITH_CUDA;
       gemmsmith_tensor tensor = {};
       Check(value->bytes >= 0
-                ? gemmsmith_executable_allocate_result(executable.get(), i, GEMMSMITH_HOST, &tensor)
+                ? gemmsmith_executable_allocate_result(executable.get(), i, memory, &tensor)
                 : gemmsmith_model_allocate_result(model.get(), inputs.data(), inputs.size(), i,
-                                                  GEMMSMITH_HOST, &tensor));
-      results[i] = ToNumPy(tensor);
+                                                  memory, &tensor));
+      results[i] = ToArray(tensor);
       outputs.Add(tensor);
     }
     Call(gemmsmith_model_run, model.get(), inputs.data(), inputs.size(), outputs.data(),
-         outputs.size(), ChooseStream(stream, inputs.any_on_gpu() || outputs.any_on_gpu()));
+         outputs.size(),
+         ChooseStream(stream, !waits && (inputs.any_on_gpu() || outputs.any_on_gpu())));
   }
 
   std::shared_ptr<gemmsmith_executable> executable;

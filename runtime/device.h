@@ -46,7 +46,21 @@ constexpr int64_t AlignBuffer(int64_t bytes) {
   return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
 }
 
-// Work runs in the order given. One thread at a time may use a stream.
+// Work that comes back again and again, perhaps at other addresses, and that then costs the host
+// about one launch. It belongs to one stream.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+
+  // Takes note of what `work` puts on the stream, without running it, in place of what it put there
+  // last time. `work` must not upload, download, synchronise or allocate. A library's call joins
+  // the recording only in a warm-up, and otherwise is made again on each replay.
+  virtual absl::Status Record(absl::FunctionRef<absl::Status()> work, bool is_warm_up) = 0;
+  virtual absl::Status Replay() = 0;
+};
+
+// Work runs in the order given. One thread at a time may use a stream. Once a kernel's fault has
+// left the device unusable, every call fails with kAborted.
 class Stream {
  public:
   using Work = absl::FunctionRef<absl::Status()>;
@@ -64,11 +78,8 @@ class Stream {
   // Runs what `work` puts on this stream, and returns the seconds that the device spent on it.
   virtual absl::StatusOr<double> Time(Work work) = 0;
 
-  // Records what `work` puts on this stream, without running it. The result replays that work,
-  // at the same addresses. `work` must not upload, download, synchronise or allocate.
-  virtual absl::StatusOr<std::function<absl::Status()>> Capture(Work /*work*/) {
-    return absl::UnimplementedError("this device does not record work");
-  }
+  // Null if the device does not record work.
+  virtual std::unique_ptr<Recording> CreateRecording() { return nullptr; }
 
   // Order this stream against one of the caller's, such as a CUstream, without blocking the host.
   // After WaitFor, later work here waits for what is on `foreign` now; Signal is the reverse.
@@ -101,8 +112,9 @@ class Routine {
     return Run(stream, buffers, workspace);
   }
 
-  // Whether Run may be called inside Stream::Capture.
-  virtual bool capturable() const { return true; }
+  // Whether Run may be recorded, and whether it then calls a library.
+  virtual bool recordable() const { return true; }
+  virtual bool calls_library() const { return false; }
 };
 
 // A loaded kernel with its launch sizes. Several streams may use it at once.
@@ -124,7 +136,8 @@ class KernelLibrary {
   virtual ~KernelLibrary() = default;
   virtual absl::StatusOr<std::unique_ptr<Kernel>> Find(const proto::KernelLaunch& launch) const = 0;
 
-  // Looks up the plan's kernels here, and opens the libraries that it calls.
+  // Looks up the plan's kernels here, and opens the libraries that it calls. A library that is
+  // missing, or that refuses the problem, gives kFailedPrecondition unless the plan has a fallback.
   absl::StatusOr<std::unique_ptr<Routine>> LoadRoutine(const proto::RoutinePlan& plan) const;
 
  private:

@@ -3,6 +3,7 @@
 #ifndef GEMMSMITH_RUNTIME_DEVICE_OPTIONS_H_
 #define GEMMSMITH_RUNTIME_DEVICE_OPTIONS_H_
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -13,19 +14,23 @@
 namespace gemmsmith {
 
 struct DeviceOptions {
-  std::string name = "auto";  // --device: auto, cpu or cuda[:N].
+  std::string name = "auto";  // --device: auto, cpu, cuda[:N] or opencl[:N].
   int threads = 0;            // --threads. 0 is every physical core that the process may use.
-  // Optional. Told, in one line, which device "auto" took and why it passed over a GPU.
+  int64_t local_memory_bytes = INT64_MAX;  // --local-memory: lowers an OpenCL device's limit.
+  std::string cache_dir =
+      {};  // Keeps OpenCL's built programs. By default, $GEMMSMITH_CACHE_DIR does.
+  // Optional. They are told, in one line, which device "auto" took, and why it passed over a GPU.
   std::function<void(const std::string&)> note = nullptr;
+  std::function<void(const std::string&)> warn = nullptr;
 };
 
-// Adds --device, with `help`, and --threads.
+// Adds --device, with `help`, --threads and --local-memory.
 void AddDeviceFlags(FlagSet& flags, DeviceOptions& to, absl::string_view help);
 
 struct DeviceName {
   static absl::StatusOr<DeviceName> Parse(absl::string_view text);
 
-  std::string kind;  // "auto", "cpu" or "cuda".
+  std::string kind;  // "auto", "cpu", "cuda" or "opencl".
   int ordinal = 0;
 };
 

@@ -35,16 +35,14 @@ absl::StatusOr<Buffer> Executable::AllocateResult(int result, bool on_device,
         "the sizes of result%d vary, so allocate it through the model, for given arguments",
         result));
   }
-  if (!on_device) {
-    GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory, loaded_->TakeResult(result, *spec));
-    return Buffer{.data = memory.get(), .owner = memory};
+  if (on_device && !device().name().starts_with("cuda")) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("result%d cannot be in CUDA memory, since the model was compiled for %s",
+                        result, device().name()));
   }
-  if (device().shares_host_memory()) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "result%d cannot be in a GPU's memory, since the model was compiled for the CPU", result));
-  }
-  const int64_t bytes = std::max<int64_t>(spec->bytes(), 1);
-  GS_ASSIGN_OR_RETURN(const DeviceMemory memory, device().Allocate(bytes));
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory,
+                      loaded_->TakeResult(result, *spec, on_device));
+  if (!on_device) return Buffer{.data = memory.get(), .owner = memory};
   // The memory goes first, and only then perhaps the device.
   auto owner = std::make_shared<std::pair<Executable, DeviceMemory>>(*this, memory);
   return Buffer{.data = memory.get(), .on_device = true, .owner = std::move(owner)};

@@ -20,6 +20,8 @@ namespace {
 // Every floating-point type reads these bytes as NaN.
 constexpr uint8_t kNanByte = 0xFF;
 
+constexpr int64_t kWord = sizeof(int64_t);
+
 // The part of a thunk's work that is not padding, on a device that skips padding.
 double TrueShare(const proto::Executable& program, const proto::Thunk& thunk, TrueSizes sizes) {
   if (thunk.has_routine()) return TrueShare(program.routines(thunk.routine()).problem(), sizes);
@@ -93,7 +95,7 @@ bool Executor::CanUse(const Buffer& buffer, int block) const {
   const Block& described = program_->blocks()[block];
   return (buffer.on_device || program_->device().shares_host_memory()) &&
          reinterpret_cast<uintptr_t>(buffer.data) % described.alignment == 0 &&
-         !described.Pads(buffer);
+         !described.Pads(buffer) && !described.is_staged;
 }
 
 absl::Status Executor::ForEachPart(
@@ -138,9 +140,10 @@ absl::Status Executor::Synchronize() {
   return status;
 }
 
-absl::Status Executor::Run(std::span<const Step> steps, Profile* profile) {
+absl::Status Executor::Run(std::span<const Step> steps, Profile* profile, bool is_warm_up) {
   profile_ = profile;
-  replays_.SelectAddresses(addresses_);
+  is_warm_up_ = is_warm_up;
+  GS_RETURN_IF_ERROR(UseOwnMemory(Program::kVerdictsBlock));
   return RunSteps(steps);
 }
 
@@ -149,12 +152,14 @@ absl::Status Executor::RunSteps(std::span<const Step> steps) {
     GS_RETURN_IF_ERROR(Checkpoint());
     const bool may_replay = replays_.enabled() && profile_ == nullptr;
     const size_t count =
-        may_replay ? std::clamp<size_t>(steps.front().capturable_steps, 1, steps.size()) : 1;
+        may_replay ? std::clamp<size_t>(steps.front().recordable_steps, 1, steps.size()) : 1;
     auto work = [&] {
       for (const Step& step : steps.first(count)) GS_RETURN_IF_ERROR(RunStep(step));
       return absl::OkStatus();
     };
-    GS_RETURN_IF_ERROR(count > 1 ? replays_.Run(*stream_, steps.data(), work) : work());
+    GS_RETURN_IF_ERROR(
+        count > 1 ? replays_.Run(*stream_, steps.data(), addresses_, is_warm_up_, work) : work());
+    GS_RETURN_IF_ERROR(ReadVerdicts(steps.first(count)));
     steps = steps.subspan(count);
   }
   return absl::OkStatus();
@@ -162,7 +167,7 @@ absl::Status Executor::RunSteps(std::span<const Step> steps) {
 
 absl::Status Executor::RunStep(const Step& step) {
   if (!step.regions.empty()) return step.thunk->has_loop() ? RunLoop(step) : RunChoice(step);
-  if (step.thunk->has_assertion()) return RunAssertion(step);
+  if (step.thunk->has_assertion()) return KeepVerdict(step);
   if (step.thunk->has_true_rows()) return RunTrueRows(step);
   absl::Status status;
   if (profile_ == nullptr) {
@@ -197,17 +202,32 @@ absl::Status Executor::RunChoice(const Step& step) {
   return RunSteps(step.regions[std::min<size_t>(index, step.regions.size() - 1)]);
 }
 
-absl::Status Executor::RunAssertion(const Step& step) {
-  uint8_t holds = 0;
-  GS_RETURN_IF_ERROR(stream_->Download(&holds, AddressOf(step.buffers[0]), sizeof(holds)));
-  if (holds != 0) return absl::OkStatus();
-  std::string message = step.thunk->assertion();
-  for (size_t i = 1; i < step.buffers.size(); ++i) {
-    int64_t value = 0;
-    GS_RETURN_IF_ERROR(stream_->Download(&value, AddressOf(step.buffers[i]), sizeof(value)));
-    absl::StrReplaceAll({{absl::StrCat("{", i - 1, "}"), absl::StrCat(value)}}, &message);
+absl::Status Executor::KeepVerdict(const Step& step) {
+  for (int64_t i = 0; i < std::ssize(step.buffers); ++i) {
+    GS_RETURN_IF_ERROR(stream_->Copy(AddressOf({Program::kVerdictsBlock, step.verdict + i * kWord}),
+                                     AddressOf(step.buffers[i]), i == 0 ? 1 : kWord));
   }
-  return absl::OutOfRangeError(message);
+  return absl::OkStatus();
+}
+
+// No step goes outside its buffers whatever its data, so the rest of a stretch may run first.
+absl::Status Executor::ReadVerdicts(std::span<const Step> steps) {
+  verdicts_.clear();
+  for (const Step& step : steps) {
+    if (!step.thunk->has_assertion()) continue;
+    if (verdicts_.empty()) {
+      verdicts_.resize(program_->blocks()[Program::kVerdictsBlock].bytes / kWord);
+      GS_RETURN_IF_ERROR(stream_->Download(verdicts_.data(), addresses_[Program::kVerdictsBlock],
+                                           std::ssize(verdicts_) * kWord));
+    }
+    const int64_t* words = &verdicts_[step.verdict / kWord];
+    if (*reinterpret_cast<const uint8_t*>(words) != 0) continue;
+    std::string message = step.thunk->assertion();
+    for (size_t i = 1; i < step.buffers.size(); ++i)
+      absl::StrReplaceAll({{absl::StrCat("{", i - 1, "}"), absl::StrCat(words[i])}}, &message);
+    return absl::OutOfRangeError(message);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Executor::RunTrueRows(const Step& step) {

@@ -48,8 +48,9 @@ class Executor {
   absl::Status CopyIn(const Buffer& from, int block);
   absl::Status CopyOut(int block, const Buffer& to);
 
-  // Puts the steps on the stream. With a profile, waits for each and records its time.
-  absl::Status Run(std::span<const Step> steps, Profile* profile);
+  // Puts the steps on the stream. With a profile, waits for each and records its time. Only a
+  // warm-up may record a library's calls.
+  absl::Status Run(std::span<const Step> steps, Profile* profile, bool is_warm_up = false);
 
   // Keeps `memory` from being freed or reused while work on the stream may be reading it.
   absl::Status HoldWhileBusy(std::shared_ptr<const void> memory);
@@ -60,7 +61,8 @@ class Executor {
   absl::Status RunStep(const Step& step);
   absl::Status RunLoop(const Step& step);
   absl::Status RunChoice(const Step& step);
-  absl::Status RunAssertion(const Step& step);
+  absl::Status KeepVerdict(const Step& step);
+  absl::Status ReadVerdicts(std::span<const Step> steps);
   absl::Status RunTrueRows(const Step& step);
   absl::Status Launch(const Step& step);
   DeviceAddress AddressOf(const Step::Address& address) const;
@@ -86,7 +88,9 @@ class Executor {
   std::shared_ptr<const void> held_;
   ReplayCache replays_;
   std::vector<DeviceAddress> buffers_;  // Of the step in hand.
+  std::vector<int64_t> verdicts_;
   Profile* profile_ = nullptr;
+  bool is_warm_up_ = false;
 };
 
 }  // namespace gemmsmith

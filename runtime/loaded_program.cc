@@ -104,9 +104,13 @@ absl::Status LoadedProgram::AddEntry(const proto::Entry& entry) {
   AddToSignature(entry.sizes(), program.signature(), signature_);
   for (int i = 0; i < entry.results_size(); ++i) {
     const std::optional<int> start = program.StartOf(i);
-    if (is_first) updated_.push_back(start);
+    if (is_first) {
+      updated_.push_back(start);
+      device_results_.emplace_back(kIdleBlocks);
+    }
     if (updated_[i] != start || (start && !AlwaysFits(program, *start, i))) updated_[i].reset();
   }
+  warmed_up_.emplace_back(false);
   memory_.emplace_back();
   while (std::ssize(memory_.back()) < program.PreparedBlock(0)) {
     memory_.back().emplace_back(kIdleBlocks);
@@ -153,8 +157,15 @@ absl::StatusOr<std::shared_ptr<void>> LoadedProgram::TakeContextBlock(int entry,
       [&] { return bytes == 0 ? AllocateHostMemory(bytes) : device().Allocate(bytes); });
 }
 
-absl::StatusOr<std::shared_ptr<void>> LoadedProgram::TakeResult(int result,
-                                                                const TensorSpec& spec) {
+absl::StatusOr<std::shared_ptr<void>> LoadedProgram::TakeResult(int result, const TensorSpec& spec,
+                                                                bool on_device) {
+  if (on_device) {
+    // Freeing a GPU's memory waits for all its work, so each block suits every size.
+    int64_t bytes = std::max<int64_t>(spec.bytes(), 1);
+    for (const auto& entry : entries_)
+      bytes = std::max(bytes, entry->signature().results[result].bytes());
+    return device_results_[result].Take([&] { return device().Allocate(bytes); });
+  }
   const auto allocate = [&] { return AllocateHostMemory(spec.bytes()); };
   if (spec != signature_.results[result]) return allocate();
   return memory_.front()[entries_.front()->ResultBlock(result)].Take(allocate);

@@ -3,6 +3,8 @@
 #ifndef GEMMSMITH_RUNTIME_LOADED_PROGRAM_H_
 #define GEMMSMITH_RUNTIME_LOADED_PROGRAM_H_
 
+#include <atomic>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -58,9 +60,13 @@ class LoadedProgram {
                                                      const BoundMemory& memory,
                                                      const RunOptions& options);
 
-  // Device memory for a block of an entry's context, and host memory for a result.
+  // True for the first call of each entry.
+  bool TakeWarmUp(int entry) { return !warmed_up_[entry].exchange(true); }
+
+  // Device memory for a block of an entry's context, and memory for a result.
   absl::StatusOr<std::shared_ptr<void>> TakeContextBlock(int entry, int block);
-  absl::StatusOr<std::shared_ptr<void>> TakeResult(int result, const TensorSpec& spec);
+  absl::StatusOr<std::shared_ptr<void>> TakeResult(int result, const TensorSpec& spec,
+                                                   bool on_device = false);
 
  private:
   absl::Status AddEntry(const proto::Entry& entry);
@@ -69,7 +75,9 @@ class LoadedProgram {
   std::vector<std::unique_ptr<const Program>> entries_;
   Signature signature_;
   std::vector<std::optional<int>> updated_;
+  std::deque<std::atomic<bool>> warmed_up_;
   Pool<Executor> executors_;
+  std::deque<Pool<void>> device_results_;
   std::vector<std::vector<Pool<void>>> memory_;  // For each entry, and within it each block.
 };
 

@@ -79,15 +79,15 @@ class WrittenRanges {
 
 // One pass through the call stage, from the caller's arguments to the caller's results.
 struct Call {
-  absl::Status Run(bool with_context, Profile* profile) const {
+  absl::Status Run(bool with_context, Profile* profile, bool is_warm_up) const {
     GS_RETURN_IF_ERROR(PlaceResults());
     GS_RETURN_IF_ERROR(PlaceArguments());
     GS_RETURN_IF_ERROR(executor.UseOwnMemory(Program::ArenaBlock(proto::CALL_STAGE)));
     if (with_context) {
       GS_RETURN_IF_ERROR(executor.UseOwnMemory(Program::kContextBlock));
-      GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CONTEXT_STAGE), profile));
+      GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CONTEXT_STAGE), profile, is_warm_up));
     }
-    GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CALL_STAGE), profile));
+    GS_RETURN_IF_ERROR(executor.Run(program.steps(proto::CALL_STAGE), profile, is_warm_up));
     for (int i = 0; i < std::ssize(results); ++i) {
       const int block = program.ResultBlock(i);
       if (!executor.CanUse(results[i], block)) {
@@ -227,7 +227,8 @@ absl::Status Model::RunInto(std::span<const Buffer> arguments, std::span<const B
   const bool asynchronous = options.stream && std::ranges::all_of(results, &Buffer::on_device);
   if (asynchronous) GS_RETURN_IF_ERROR(executor->HoldWhileBusy(memory));
   const Call call{program, *executor, parameters(), arguments, results, written};
-  absl::Status status = call.Run(/*with_context=*/bound_->context == nullptr, options.profile);
+  absl::Status status = call.Run(/*with_context=*/bound_->context == nullptr, options.profile,
+                                 loaded.TakeWarmUp(choice.entry));
   if (options.profile != nullptr) options.profile->CountCall();
   if (status.ok() && asynchronous) return executor->stream().Signal(*options.stream);
   status.Update(executor->Synchronize());

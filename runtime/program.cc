@@ -186,6 +186,20 @@ absl::StatusOr<Step::Address> Program::Resolve(const proto::Slice& slice, proto:
   return Step::Address{block, slice.offset()};
 }
 
+void Program::StageBuffersOf(const Step& step) {
+  // A GPU copies this much in the time of a launch or two.
+  constexpr int64_t kMostStagedBytes = 4 << 20;
+  for (const auto [block, offset] : step.buffers) {
+    const int argument = block - ArgumentBlock(0);
+    const int result = block - ResultBlock(0);
+    // What is updated in place stays where it is from call to call.
+    const bool moves = InRange(argument, entry_.arguments_size())
+                           ? entry_.arguments(argument).stage() == proto::CALL_STAGE
+                           : InRange(result, entry_.results_size()) && !StartOf(result);
+    blocks_[block].is_staged = moves && blocks_[block].bytes <= kMostStagedBytes;
+  }
+}
+
 absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage stage) {
   Step step;
   step.thunk = &thunk;
@@ -200,10 +214,13 @@ absl::StatusOr<Step> Program::Resolve(const proto::Thunk& thunk, proto::Stage st
     GS_RETURN_IF_ERROR(
         Require(InRange(routine, source().routines_size()) && step.buffers.size() >= 2, "routine"));
     GS_ASSIGN_OR_RETURN(step.routine, code_.LoadRoutine(routine));
+    if (stage == proto::CALL_STAGE && step.routine->calls_library()) StageBuffersOf(step);
   } else if (thunk.has_copy_bytes()) {
     GS_RETURN_IF_ERROR(Require(step.buffers.size() == 2, "copy"));
   } else if (thunk.has_assertion()) {
     GS_RETURN_IF_ERROR(Require(!step.buffers.empty(), "assertion"));
+    step.verdict = blocks_[kVerdictsBlock].bytes;
+    blocks_[kVerdictsBlock].bytes += std::ssize(step.buffers) * int64_t{sizeof(int64_t)};
   } else if (thunk.has_true_rows()) {
     const proto::Thunk::TrueRows& rows = thunk.true_rows();
     GS_RETURN_IF_ERROR(Require(
@@ -225,10 +242,9 @@ absl::StatusOr<std::vector<Step>> Program::Resolve(const proto::ThunkList& list,
   }
   int in_a_row = 0;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    const bool capturable = step->regions.empty() && !step->thunk->has_assertion() &&
-                            !step->thunk->has_true_rows() &&
-                            (step->routine == nullptr || step->routine->capturable());
-    step->capturable_steps = in_a_row = capturable ? in_a_row + 1 : 0;
+    const bool recordable = step->regions.empty() && !step->thunk->has_true_rows() &&
+                            (step->routine == nullptr || step->routine->recordable());
+    step->recordable_steps = in_a_row = recordable ? in_a_row + 1 : 0;
   }
   return steps;
 }

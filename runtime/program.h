@@ -26,6 +26,9 @@ struct Block {
   std::optional<int> becomes_result = std::nullopt;       // The result that starts as it.
   const TensorSpec* spec = nullptr;                       // Of an argument or a result.
 
+  // It is copied to or from memory whose address stays the same, for a recorded library call.
+  bool is_staged = false;
+
   // Whether the buffer is smaller than the block, which then holds it with padding.
   bool Pads(const Buffer& buffer) const;
   int64_t BytesOf(const Buffer& buffer) const;
@@ -43,7 +46,8 @@ struct Step {
   std::vector<const Kernel*> kernels;
   const Routine* routine = nullptr;
   std::vector<std::vector<Step>> regions;  // The condition and the body, or the branches.
-  int capturable_steps = 0;                // How many in a row, from this one on.
+  int recordable_steps = 0;                // How many in a row, from this one on.
+  int64_t verdict = 0;  // Where an assertion keeps each of its buffers, as a 64-bit word.
 };
 
 // Immutable.
@@ -58,7 +62,8 @@ class Program {
   static int ArenaBlock(proto::Stage stage) { return stage == proto::WEIGHT_STAGE ? 1 : 2; }
   static constexpr int kContextBlock = 3;
   static constexpr int kSizesBlock = 4;
-  static int ArgumentBlock(int argument) { return 5 + argument; }
+  static constexpr int kVerdictsBlock = 5;
+  static int ArgumentBlock(int argument) { return 6 + argument; }
   int ResultBlock(int result) const { return ArgumentBlock(entry_.arguments_size() + result); }
   int PreparedBlock(int weight) const { return ResultBlock(entry_.results_size() + weight); }
 
@@ -82,6 +87,7 @@ class Program {
 
   absl::Status ListBlocks();
   absl::Status CheckMemory() const;
+  void StageBuffersOf(const Step& step);
   absl::StatusOr<Step::Address> Resolve(const proto::Slice& slice, proto::Stage stage);
   absl::StatusOr<Step> Resolve(const proto::Thunk& thunk, proto::Stage stage);
   absl::StatusOr<std::vector<Step>> Resolve(const proto::ThunkList& list, proto::Stage stage);

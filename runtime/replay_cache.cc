@@ -1,37 +1,28 @@
 #include "runtime/replay_cache.h"
 
-#include <algorithm>
-#include <utility>
+#include "base/status_macros.h"
 
 namespace gemmsmith {
-namespace {
 
-// Two sets of buffers that swap roles on each call, for each of four interleaved requests.
-constexpr size_t kMaxTables = 8;
-
-}  // namespace
-
-void ReplayCache::SelectAddresses(const std::vector<void*>& addresses) {
-  if (!enabled_) return;
-  const auto found = std::ranges::find(tables_, addresses, &Table::addresses);
-  if (found != tables_.end()) {
-    tables_.splice(tables_.begin(), tables_, found);
-    return;
+absl::Status ReplayCache::Run(Stream& stream, const void* key, const std::vector<void*>& addresses,
+                              bool is_warm_up, Stream::Work work) {
+  const auto [found, is_new] = entries_.try_emplace(key);
+  Entry& entry = found->second;
+  // Work that cannot be recorded can still run, and then reports any fault of its own.
+  const auto record = [&] {
+    if (entry.recording == nullptr || entry.addresses == addresses) return;
+    entry.addresses = addresses;
+    if (!entry.recording->Record(work, is_warm_up).ok()) entry.recording = nullptr;
+  };
+  if (is_new) {
+    entry.recording = stream.CreateRecording();
+    enabled_ = entry.recording != nullptr;
+    GS_RETURN_IF_ERROR(work());
+    if (is_warm_up) record();
+    return absl::OkStatus();
   }
-  tables_.push_front({addresses, {}});
-  if (tables_.size() > kMaxTables) tables_.pop_back();
-}
-
-absl::Status ReplayCache::Run(Stream& stream, const void* key, Stream::Work work) {
-  const auto [entry, is_new] = tables_.front().recordings.try_emplace(key);
-  Recording& recording = entry->second;
-  if (!is_new && !std::exchange(recording.tried, true)) {
-    // Work that cannot be recorded can still run, and then reports any fault of its own.
-    absl::StatusOr<std::function<absl::Status()>> replay = stream.Capture(work);
-    if (absl::IsUnimplemented(replay.status())) enabled_ = false;
-    if (replay.ok()) recording.replay = *std::move(replay);
-  }
-  return recording.replay ? recording.replay() : work();
+  record();
+  return entry.recording != nullptr ? entry.recording->Replay() : work();
 }
 
 }  // namespace gemmsmith

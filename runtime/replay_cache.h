@@ -4,8 +4,7 @@
 #ifndef GEMMSMITH_RUNTIME_REPLAY_CACHE_H_
 #define GEMMSMITH_RUNTIME_REPLAY_CACHE_H_
 
-#include <functional>
-#include <list>
+#include <memory>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -20,25 +19,20 @@ class ReplayCache {
   // False once the stream has said that it does not record.
   bool enabled() const { return enabled_; }
 
-  // A recording holds addresses, so each table of them has recordings of its own.
-  void SelectAddresses(const std::vector<void*>& addresses);
-
-  // Puts `work`, which `key` identifies, on the stream. The first time it runs as it is, which
-  // lets libraries set themselves up and spares one-off work the cost of recording.
-  absl::Status Run(Stream& stream, const void* key, Stream::Work work);
+  // Puts `work`, which `key` identifies and which uses `addresses`, on the stream. The first time
+  // it runs as it is, which lets libraries set themselves up. Outside a warm-up it is recorded only
+  // the second time, which spares one-off work that cost.
+  absl::Status Run(Stream& stream, const void* key, const std::vector<void*>& addresses,
+                   bool is_warm_up, Stream::Work work);
 
  private:
-  struct Recording {
-    bool tried = false;
-    std::function<absl::Status()> replay;
-  };
-  struct Table {
-    std::vector<void*> addresses;
-    absl::flat_hash_map<const void*, Recording> recordings;
+  struct Entry {
+    std::unique_ptr<Recording> recording;  // Null if the work cannot be recorded.
+    std::vector<void*> addresses;          // Those that the recording holds.
   };
 
   bool enabled_ = true;
-  std::list<Table> tables_;  // The selected one first, then from the newest to the oldest.
+  absl::flat_hash_map<const void*, Entry> entries_;
 };
 
 }  // namespace gemmsmith

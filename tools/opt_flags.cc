@@ -35,7 +35,9 @@ void AddOutputFlags(FlagSet& flags, OptFlags& to) {
             "Write the weights as they are prepared: merged, quantised and packed. run-tool takes "
             "that file as --weights, with the executable of this run.",
             ReadText(to.prepared_file));
-  flags.Add("--dump-ptx=DIR", "Write the GPU's kernels as DIR/*.ptx.", ReadText(to.ptx_folder));
+  flags.Add("--dump-kernels=DIR", "Write a GPU's kernels as DIR/*.ptx, or for OpenCL as DIR/*.cl.",
+            ReadText(to.kernels_folder));
+  flags.Add("--dump-ptx=DIR", "The same.", ReadText(to.kernels_folder));
   flags.Add(
       "--upgrade",
       "Compile nothing. Write an older release's executable to -o FILE, in the current format.",
@@ -69,7 +71,7 @@ FlagSet DefineFlags(OptFlags& to, PassFlags& passes) {
 absl::Status CheckCombination(const OptFlags& flags) {
   const CompileOptions& compile = flags.compile;
   const bool executes = flags.run || flags.verify;
-  const bool inspects = executes || !flags.stats_file.empty() || !flags.ptx_folder.empty() ||
+  const bool inspects = executes || !flags.stats_file.empty() || !flags.kernels_folder.empty() ||
                         !flags.prepared_file.empty();
   if (!flags.prepared_file.empty() &&
       (flags.executable_file.empty() || flags.weights_files.empty()))
@@ -99,7 +101,7 @@ absl::Status CheckCombination(const OptFlags& flags) {
     return absl::InvalidArgumentError("--target names a GPU, and --device the CPU; drop one");
   }
   if (compile.stop_early &&
-      (executes || !flags.executable_file.empty() || !flags.ptx_folder.empty())) {
+      (executes || !flags.executable_file.empty() || !flags.kernels_folder.empty())) {
     return absl::InvalidArgumentError("--stop-early leaves a graph that can only be printed");
   }
   return flags.Files().Check();

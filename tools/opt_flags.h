@@ -20,7 +20,7 @@ struct OptFlags : CompileFlags {
   std::string stats_file;
   std::string executable_file;
   std::string prepared_file;
-  std::string ptx_folder;
+  std::string kernels_folder;
   bool upgrade = false;  // `model` is then a stored file, and `annotated_file` its new form.
 
   bool run = false;
@@ -28,7 +28,7 @@ struct OptFlags : CompileFlags {
   std::optional<double> verify_tolerance;
   RunFlags run_flags;
 
-  // All but those in `ptx_folder`.
+  // All but those in `kernels_folder`.
   FileUses Files() const;
   bool HasSeveralEntries() const { return compile.entry.find(',') != std::string::npos; }
 };

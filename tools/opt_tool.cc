@@ -47,7 +47,7 @@ CompileOptions WithReports(const OptFlags& flags, Console& console) {
   CompileOptions options = flags.compile;
   options.device.note = [&console](const std::string& line) { console.Note(line); };
   options.warn = [&console](const std::string& line) { console.Warn(line); };
-  options.autotune.warn = options.warn;
+  options.device.warn = options.autotune.warn = options.warn;
   if (flags.explain) options.explain = [&console](const std::string& line) { console.Line(line); };
   options.autotune.progress = [&console](const AutotuneProgress& at) {
     console.Progress(at.problems_done == at.problems
@@ -131,13 +131,15 @@ absl::Status DeclareWeights(const OptFlags& flags, const Inputs& inputs, Compila
   return absl::OkStatus();
 }
 
-absl::Status WritePtx(const OptFlags& flags, Compilation& compilation) {
+absl::Status WriteKernels(const OptFlags& flags, Compilation& compilation) {
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, compilation.Lower());
-  GS_RETURN_IF_ERROR(CreateFolder(flags.ptx_folder));
+  GS_RETURN_IF_ERROR(CreateFolder(flags.kernels_folder));
+  const bool is_ptx = program->target().kind() == "cuda";
   for (int i = 0; i < program->modules_size(); ++i) {
-    const std::string path = absl::StrFormat("%s/module%d.ptx", flags.ptx_folder, i);
+    const std::string path =
+        absl::StrFormat("%s/module%d.%s", flags.kernels_folder, i, is_ptx ? "ptx" : "cl");
     FileUses files = flags.Files();
-    files.Writes("PTX", path);
+    files.Writes(is_ptx ? "PTX" : "kernels", path);
     GS_RETURN_IF_ERROR(files.Check());
     GS_RETURN_IF_ERROR(WriteFile(path, program->modules(i).code()));
   }
@@ -155,6 +157,15 @@ absl::StatusOr<NamedTensors> PrepareWeights(const Inputs& inputs, Compilation& c
   return model.PreparedWeights();
 }
 
+double ToleranceFor(const OptFlags& flags, const Compilation& compilation) {
+  const auto allows_tf32 = [](const proto::AutotuningLog& log) {
+    return log.problem().gemm().allow_tf32() || log.problem().attention().allow_tf32();
+  };
+  const bool rounds = compilation.target().capabilities().has_tf32 &&
+                      std::ranges::any_of(compilation.autotuning().logs.logs(), allows_tf32);
+  return DefaultTolerance(compilation.signature(), flags.compile.fast_math || rounds);
+}
+
 // A quantised run may be this much further off than the measured one, which rounds in other places.
 constexpr double kQuantizationSlack = 2;
 constexpr size_t kLayersNamed = 5;
@@ -166,9 +177,8 @@ absl::StatusOr<ResultCheck> PrepareQuantizedCheck(const OptFlags& flags,
                                                   Compilation& compilation, Console& console) {
   console.Progress("measuring each layer's error");
   GS_ASSIGN_OR_RETURN(const QuantizationError cost, compilation.MeasureQuantization(arguments));
-  const double tolerance = flags.verify_tolerance.value_or(
-      DefaultTolerance(compilation.signature(), flags.compile.fast_math) +
-      kQuantizationSlack * cost.error);
+  const double tolerance = flags.verify_tolerance.value_or(ToleranceFor(flags, compilation) +
+                                                           kQuantizationSlack * cost.error);
   return [expected = std::move(expected), cost, tolerance,
           &console](std::span<const Tensor> actual) {
     const double error = ResultError(actual, expected);
@@ -200,10 +210,10 @@ absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& in
   if (flags.compile.quantize.bits != 0)
     return PrepareQuantizedCheck(flags, arguments, std::move(expected), compilation, console);
   GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, compilation.ResultsFromEigenvectors());
-  const VerifyOptions options = {.tolerance = flags.verify_tolerance.value_or(DefaultTolerance(
-                                     compilation.signature(), flags.compile.fast_math)),
-                                 .free_column_signs = free_signs,
-                                 .eighs = eighs};
+  const VerifyOptions options = {
+      .tolerance = flags.verify_tolerance.value_or(ToleranceFor(flags, compilation)),
+      .free_column_signs = free_signs,
+      .eighs = eighs};
   return [expected = std::move(expected), options, &console](std::span<const Tensor> actual) {
     GS_ASSIGN_OR_RETURN(const double error, CompareResults(actual, expected, options));
     std::string note = absl::StrFormat(
@@ -240,9 +250,10 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
   GS_RETURN_IF_ERROR(CheckWritable(outputs));
   GS_ASSIGN_OR_RETURN(Compilation compilation,
                       Compilation::FromFile(flags.model, WithReports(flags, console)));
-  if (!flags.ptx_folder.empty() && compilation.target().description().kind() != "cuda") {
+  if (!flags.kernels_folder.empty() && compilation.target().description().kind() == "cpu") {
     return absl::InvalidArgumentError(
-        "--dump-ptx needs a GPU to compile for; name one, as in --target=sm_90");
+        "--dump-ptx and --dump-kernels need a GPU to compile for; name one, as in --target=sm_90 "
+        "or --device=opencl");
   }
   GS_ASSIGN_OR_RETURN(Inputs inputs, OpenInputs(flags, compilation, console));
   GS_RETURN_IF_ERROR(DonatedArguments(compilation.signature(), flags.run_flags).status());
@@ -286,7 +297,7 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
     GS_ASSIGN_OR_RETURN(const NamedTensors prepared, PrepareWeights(inputs, compilation));
     GS_RETURN_IF_ERROR(files.Add(flags.prepared_file, prepared));
   }
-  if (!flags.ptx_folder.empty()) GS_RETURN_IF_ERROR(WritePtx(flags, compilation));
+  if (!flags.kernels_folder.empty()) GS_RETURN_IF_ERROR(WriteKernels(flags, compilation));
   if (executes) {
     GS_ASSIGN_OR_RETURN(std::string summary,
                         Execute(flags, inputs, std::move(compilation), files, console));
@@ -308,7 +319,7 @@ absl::Status CompileEntries(const OptFlags& flags, Console& console) {
     GS_ASSIGN_OR_RETURN(const Inputs inputs, OpenInputs(flags, compilation, console));
     GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));
     entries.push_back(std::move(compilation));
-    options.device.note = nullptr;
+    options.device.note = options.device.warn = nullptr;
   }
   GS_ASSIGN_OR_RETURN(const std::string bytes, entries[0].Serialize(std::span(entries).subspan(1)));
   OutputFiles files;

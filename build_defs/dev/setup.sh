@@ -8,9 +8,9 @@ BUILD_PACKAGES=(
   bazel-bootstrap bazel-rules-java binutils clang-22 g++ libabsl-dev libclang-rt-22-dev
   libcpuinfo-dev libdnnl-dev libgmock-dev libgtest-dev liblapacke-dev libmlir-22-dev libopenblas-dev
   libprotobuf-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
-  nlohmann-json3-dev protobuf-compiler python3 xz-utils zlib1g-dev
+  nlohmann-json3-dev opencl-c-headers protobuf-compiler python3 xz-utils zlib1g-dev
 )
-TEST_PACKAGES=(cmake make pkg-config qemu-user)
+TEST_PACKAGES=(cmake make mesa-opencl-icd oclgrind pkg-config pocl-opencl-icd qemu-user)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git shellcheck)
 
 note() { echo "dev: $*" >&2; }

@@ -47,6 +47,12 @@ class AlgorithmFamily {
   // Empty for a problem of another kind. `exhaustive` asks for the whole search space.
   virtual Configurations List(const proto::Problem& problem, bool exhaustive) const = 0;
 
+  // Those to try once `algorithm` leads a race, for a space that is too costly to list.
+  virtual std::vector<proto::Algorithm> Neighbours(const proto::Problem& /*problem*/,
+                                                   const proto::Algorithm& /*algorithm*/) const {
+    return {};
+  }
+
   // Adds each function that the plan names to `kernels`. The algorithm may come from a file, so
   // this checks it, and that the problem is of the right kind.
   virtual absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "base/status_macros.h"
+#include "compiler/codegen/code.h"
 #include "compiler/codegen/llvm_module.h"
 
 namespace gemmsmith {
@@ -62,6 +63,12 @@ absl::StatusOr<std::vector<proto::Algorithm>> CodegenBackend::Candidates(
     candidates.push_back(std::move(algorithm));
   }
   return candidates;
+}
+
+std::vector<proto::Algorithm> CodegenBackend::Neighbours(const proto::Problem& problem,
+                                                         const proto::Algorithm& leader) const {
+  const AlgorithmFamily* family = FamilyOf(leader);
+  return family == nullptr ? std::vector<proto::Algorithm>() : family->Neighbours(problem, leader);
 }
 
 proto::Algorithm CodegenBackend::DefaultAlgorithm(const proto::Problem& problem) const {
@@ -132,6 +139,7 @@ absl::StatusOr<std::vector<proto::KernelModule>> CodegenBackend::Generate(
     LoadCodeDialects(*context_);
   }
   const mlir::OwningOpRef source = mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get()));
+  if (capabilities().lacks_f64) Code::AvoidF64(*source);
   proto::KernelModule fresh;
   for (const auto& [symbol, emit] : kernels) {
     if (module_of_symbol_.contains(symbol) || llvm::is_contained(fresh.symbols(), symbol)) continue;

@@ -30,6 +30,8 @@ class CodegenBackend : public Backend {
   // Each family's first configuration, and then each one's others.
   absl::StatusOr<std::vector<proto::Algorithm>> Candidates(const proto::Problem& problem,
                                                            bool exhaustive) const final;
+  std::vector<proto::Algorithm> Neighbours(const proto::Problem& problem,
+                                           const proto::Algorithm& leader) const final;
   proto::Algorithm DefaultAlgorithm(const proto::Problem& problem) const override;
   absl::StatusOr<CompiledRoutine> Compile(const proto::Problem& problem,
                                           const proto::Algorithm& algorithm) const final;

@@ -11,6 +11,8 @@ namespace {
 
 namespace ll = mlir::LLVM;
 
+constexpr llvm::StringLiteral kAvoidsF64 = "code.avoids_f64";
+
 mlir::Type Shaped(mlir::Type element, int lanes) {
   return lanes == 1 ? element : mlir::VectorType::get({lanes}, element);
 }
@@ -279,6 +281,12 @@ Code::Code(mlir::ModuleOp module, llvm::StringRef name, llvm::ArrayRef<mlir::Typ
 }
 
 Code::~Code() { Make<ll::ReturnOp>(*this, mlir::ValueRange()); }
+
+void Code::AvoidF64(mlir::ModuleOp module) {
+  module->setAttr(kAvoidsF64, mlir::UnitAttr::get(module.getContext()));
+}
+
+bool Code::avoids_f64() const { return function_->getParentOp()->hasAttr(kAvoidsF64); }
 
 mlir::Type Code::PointerType(mlir::MLIRContext* context, unsigned address_space) {
   return ll::LLVMPointerType::get(context, address_space);

@@ -131,6 +131,10 @@ class Code {
   Code& operator=(const Code&) = delete;
   ~Code();
 
+  // In such a module, the functions of f32 that would work in f64 use the device's own instead.
+  static void AvoidF64(mlir::ModuleOp module);
+  bool avoids_f64() const;
+
   static mlir::Type PointerType(mlir::MLIRContext* context, unsigned address_space = 0);
 
   mlir::Operation* function() const { return function_; }

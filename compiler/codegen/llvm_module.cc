@@ -48,6 +48,15 @@ absl::StatusOr<std::unique_ptr<LlvmModule>> LlvmModule::Translate(mlir::ModuleOp
   return result;
 }
 
+absl::Status LlvmModule::RunPasses(const char* passes, llvm::TargetMachine* machine) {
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  LLVMErrorRef error = LLVMRunPasses(llvm::wrap(module_.get()), passes,
+                                     reinterpret_cast<LLVMTargetMachineRef>(machine), options);
+  LLVMDisposePassBuilderOptions(options);
+  return error == nullptr ? absl::OkStatus()
+                          : absl::InternalError(llvm::toString(llvm::unwrap(error)));
+}
+
 absl::StatusOr<std::string> LlvmModule::Compile(llvm::TargetMachine& machine, bool assembly,
                                                 llvm::StringRef tune_cpu) {
   module_->setTargetTriple(machine.getTargetTriple());
@@ -57,11 +66,7 @@ absl::StatusOr<std::string> LlvmModule::Compile(llvm::TargetMachine& machine, bo
     if (!tune_cpu.empty() && !function.isDeclaration()) function.addFnAttr("tune-cpu", tune_cpu);
   }
 
-  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMErrorRef error = LLVMRunPasses(llvm::wrap(module_.get()), kCleanUp,
-                                     reinterpret_cast<LLVMTargetMachineRef>(&machine), options);
-  LLVMDisposePassBuilderOptions(options);
-  if (error != nullptr) return absl::InternalError(llvm::toString(llvm::unwrap(error)));
+  GS_RETURN_IF_ERROR(RunPasses(kCleanUp, &machine));
 
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);

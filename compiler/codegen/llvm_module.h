@@ -27,6 +27,11 @@ class LlvmModule {
   static absl::StatusOr<std::unique_ptr<LlvmModule>> Translate(mlir::ModuleOp module);
   ~LlvmModule();
 
+  const llvm::Module& module() const { return *module_; }
+
+  // `passes` is a pipeline in the syntax of LLVM's opt.
+  absl::Status RunPasses(const char* passes, llvm::TargetMachine* machine = nullptr);
+
   // Call it once. `tune_cpu`, if not empty, names the processor to schedule the code for.
   absl::StatusOr<std::string> Compile(llvm::TargetMachine& machine, bool assembly,
                                       llvm::StringRef tune_cpu = "");

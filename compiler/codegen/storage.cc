@@ -17,15 +17,16 @@ Val RoundBitsToBfloat(Val x) {
   return Select(x != x, bits | 0x00400000, bits + ((bits >> 16) & 1) + 0x7FFF);
 }
 
-// An f32 that rounds to f16 or bf16 as the f64 would: an inexact one is truncated and made odd.
-Val NarrowToOdd(Val x) {
+// An f32 that rounds to f16 or bf16 as the f64 or the integer would: an inexact one is truncated
+// and made odd.
+Val NarrowToOdd(Val x, bool is_signed) {
   Code& code = x.code();
-  const Val nearest = Cast(x, code.F32());
-  const Val size = Intrinsic("llvm.fabs", {x});
-  const Val rounded = Intrinsic("llvm.fabs", {Cast(nearest, code.F64())});
+  const Val nearest = Cast(x, code.F32(), is_signed);
+  const Val back =
+      x.is_float() ? Cast(nearest, x.element()) : CastSaturating(nearest, x.element(), is_signed);
+  const Val has_grown = is_signed ? Select(x < 0, back<x, back> x) : LessUnsigned(x, back);
   const Val bits = Bitcast(nearest, code.Int(32));
-  const Val odd = Select(rounded > size, bits - 1, bits) | 1;
-  return Bitcast(Select(rounded == size, bits, odd), code.F32());
+  return Bitcast(Select(back == x, bits, Select(has_grown, bits - 1, bits) | 1), code.F32());
 }
 
 }  // namespace
@@ -61,7 +62,6 @@ Val RoundTo(Val computed, mlir::Type element) {
 }
 
 Val Convert(Val computed, mlir::Type from, mlir::Type to) {
-  Code& code = computed.code();
   const mlir::Type type = ComputeType(to);
   if (computed.is_float() && to.isInteger()) {
     const Val rounded = RoundTo(computed, from);
@@ -70,7 +70,7 @@ Val Convert(Val computed, mlir::Type from, mlir::Type to) {
   if (to.isInteger(1)) return computed != 0;
   const bool is_signed = !from.isUnsignedInteger() && !from.isInteger(1);
   if (IsHalf(to) && (from.isF64() || (from.isInteger() && computed.bits() > 16))) {
-    return RoundTo(NarrowToOdd(Cast(computed, code.F64(), is_signed)), to);
+    return RoundTo(NarrowToOdd(computed, is_signed), to);
   }
   return RoundTo(Cast(computed, type, is_signed), to);
 }

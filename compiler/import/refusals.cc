@@ -59,7 +59,7 @@ const char* RemedyForOp(StringRef name) {
              "use JAX's default threefry generator, or pass random numbers as an argument")
       .Cases({"select_and_scatter", "batch_norm_grad"},
              "it computes a gradient. Export the forward pass alone")
-      .Cases({"bessel_i1e", "cholesky", "next_after", "triangular_solve"}, kOutside)
+      .Cases({"bessel_i1e", "next_after"}, kOutside)
       .Default("check its spelling against the ops in docs/input.md");
 }
 

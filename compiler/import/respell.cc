@@ -2,8 +2,10 @@
 
 #include <optional>
 
+#include "compiler/import/matrices.h"
 #include "compiler/import/refusals.h"
 #include "compiler/import/special_functions.h"
+#include "compiler/import/spelling.h"
 #include "ir/ops.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/input_ops.h"
@@ -27,8 +29,7 @@ using mlir::Value;
 using Values = llvm::SmallVector<Value>;
 using Dimensions = llvm::SmallVector<int64_t>;
 
-// Replaces one op. The verifier judges what it creates, so each rule checks only what it reads.
-class Respeller {
+class Respeller : private Spelling {
  public:
   using Rule = LogicalResult (Respeller::*)();
 
@@ -41,6 +42,8 @@ class Respeller {
         .Case("stablehlo.batch_norm_inference", &Respeller::BatchNormInference)
         .Case("stablehlo.batch_norm_training", &Respeller::BatchNormTraining)
         .Case("stablehlo.broadcast", &Respeller::Broadcast)
+        .Cases({"stablehlo.cholesky", "stablehlo.triangular_solve", "chlo.ragged_dot"},
+               &Respeller::Matrices)
         .Case("stablehlo.composite", &Respeller::Composite)
         .Case("stablehlo.custom_call", &Respeller::CustomCall)
         .Case("stablehlo.dot", &Respeller::Dot)
@@ -55,7 +58,7 @@ class Respeller {
         .Default(nullptr);
   }
 
-  explicit Respeller(Operation* op) : op_(op), builder_(op->getLoc(), op) {}
+  using Spelling::Spelling;
 
   LogicalResult Run() {
     if (op_->getNumRegions() != 0) return op_->emitOpError("cannot have a region");
@@ -63,61 +66,6 @@ class Respeller {
   }
 
  private:
-  StringRef Name() const { return op_->getName().getStringRef(); }
-  Value Operand(unsigned index) const { return op_->getOperand(index); }
-  mlir::RankedTensorType ResultType() const { return TypeOf(op_->getResult(0)); }
-
-  // Whether the op has that many operands and results, all of them tensors.
-  bool Has(unsigned operands, unsigned results = 1) const {
-    const auto is_tensor = llvm::IsaPred<mlir::RankedTensorType>;
-    if (op_->getNumOperands() == operands && op_->getNumResults() == results &&
-        llvm::all_of(op_->getOperandTypes(), is_tensor) &&
-        llvm::all_of(op_->getResultTypes(), is_tensor)) {
-      return true;
-    }
-    op_->emitOpError() << "needs " << operands << " operands and " << results
-                       << " results, all tensors";
-    return false;
-  }
-
-  template <typename Attribute>
-  Attribute Required(StringRef name) const {
-    auto attribute = op_->getAttrOfType<Attribute>(name);
-    if (!attribute) op_->emitOpError() << "needs a valid attribute '" << name << "'";
-    return attribute;
-  }
-
-  std::optional<int64_t> RequiredDimension(StringRef name, int64_t rank) const {
-    auto attribute = Required<mlir::IntegerAttr>(name);
-    if (!attribute) return std::nullopt;
-    if (attribute.getValue().ult(rank)) return attribute.getValue().getZExtValue();
-    op_->emitOpError() << "needs a '" << name << "' below the rank, " << rank;
-    return std::nullopt;
-  }
-
-  LogicalResult Replace(mlir::ValueRange values) {
-    if (!llvm::equal(values.getTypes(), op_->getResultTypes())) {
-      return op_->emitOpError() << "gives (" << values.getTypes() << "), but declares ("
-                                << op_->getResultTypes() << ")";
-    }
-    op_->replaceAllUsesWith(values);
-    op_->erase();
-    return success();
-  }
-
-  Value Apply(Elementwise kind, mlir::ValueRange operands, mlir::Type result = {}) {
-    return CreateElementwise(builder_, op_->getLoc(), kind, operands, result);
-  }
-
-  Value Splat(mlir::RankedTensorType type, double value) {
-    const mlir::Type element = type.getElementType();
-    const mlir::Attribute scalar =
-        element.isInteger()
-            ? mlir::Attribute(builder_.getIntegerAttr(element, static_cast<int64_t>(value)))
-            : builder_.getFloatAttr(element, value);
-    return hlo::ConstantOp::create(builder_, mlir::DenseElementsAttr::get(type, scalar));
-  }
-
   Value BroadcastTo(Value value, llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> dims) {
     return hlo::BroadcastInDimOp::create(builder_, TypeOf(value).clone(shape), value, dims);
   }
@@ -129,6 +77,8 @@ class Respeller {
   }
 
   LogicalResult Identity() { return Replace(Values(op_->getOperands())); }
+
+  LogicalResult Matrices() { return RespellMatrices(op_); }
 
   LogicalResult Imaginary() { return Has(1) ? Replace(Splat(TypeOf(Operand(0)), 0)) : failure(); }
 
@@ -307,15 +257,6 @@ class Respeller {
     return Apply(Elementwise::kConvert, mean, element);
   }
 
-  // An entry of the dictionary that configures a custom call, or null.
-  mlir::IntegerAttr Setting(StringRef key) const {
-    for (StringRef name : {"mhlo.backend_config", "backend_config", "mhlo.attributes"}) {
-      auto settings = op_->getAttrOfType<mlir::DictionaryAttr>(name);
-      if (settings && settings.contains(key)) return settings.getAs<mlir::IntegerAttr>(key);
-    }
-    return nullptr;
-  }
-
   LogicalResult CustomCall() {
     auto name = Required<mlir::StringAttr>("call_target_name");
     if (!name) return failure();
@@ -325,18 +266,8 @@ class Respeller {
                            target)) {
       return Identity();
     }
-    if (target == "lapack_ssyevd_ffi" || target == "lapack_dsyevd_ffi") {
-      mlir::IntegerAttr triangle = Setting("uplo");
-      if (triangle) return LibraryEigh(triangle.getValue() == 'L');
-    } else if (target == "cusolver_syevd_ffi" || target == "hipsolver_syevd_ffi") {
-      if (mlir::IntegerAttr lower = Setting("lower"))
-        return LibraryEigh(!lower.getValue().isZero());
-    } else if (target == "Eigh") {
-      // "lower,sort,sweeps,tolerance". Sorted eigenvalues are right for either order.
-      auto config = op_->getAttrOfType<mlir::StringAttr>("backend_config");
-      if (!Has(1, 2)) return failure();
-      return Replace(Eigh(!config || !config.getValue().starts_with("0")));
-    } else if (target == "ApproxTopK") {
+    if (IsMatrixCall(target)) return RespellMatrices(op_);
+    if (target == "ApproxTopK") {
       return ExactTopK();
     } else if (target == "mhlo.topk") {
       mlir::IntegerAttr largest = Setting("largest");
@@ -381,37 +312,6 @@ class Respeller {
                                   Dimensions(rank, 1));
     }));
   }
-
-  Values Eigh(bool lower) {
-    return EighOp::create(builder_, op_->getResults().take_front(2).getTypes(), Operand(0),
-                          builder_.getBoolAttr(lower), /*backend_config=*/nullptr)
-        ->getResults();
-  }
-
-  // LAPACK and cuSOLVER read columns, so the call means what it seems to only with such layouts.
-  bool IsColumnMajor(StringRef name) const {
-    auto layouts = op_->getAttrOfType<mlir::ArrayAttr>(name);
-    auto layout = layouts && !layouts.empty()
-                      ? mlir::dyn_cast<mlir::DenseIntElementsAttr>(layouts[0])
-                      : nullptr;
-    const int64_t rank = RankOf(Operand(0));
-    return layout && rank >= 2 && layout.getNumElements() == rank && *layout.begin() == rank - 2 &&
-           *std::next(layout.begin()) == rank - 1;
-  }
-
-  // The third result is a status. Ours is always 0, since a failure shows as NaN.
-  LogicalResult LibraryEigh(bool lower) {
-    if (!Has(1, 3)) return failure();
-    if (!IsColumnMajor("operand_layouts") || !IsColumnMajor("result_layouts")) {
-      return op_->emitOpError("needs column-major layouts, as jnp.linalg.eigh writes them");
-    }
-    Values results = Eigh(lower);
-    results.push_back(Splat(TypeOf(op_->getResult(2)), 0));
-    return Replace(results);
-  }
-
-  Operation* op_;
-  mlir::ImplicitLocOpBuilder builder_;
 };
 
 // The steps below come before the verifier, so they may assume only that the types are supported.

@@ -53,6 +53,8 @@ class ShapeRules {
     if (name == "stablehlo.dot") return Dot({}, {}, std::ssize(Operand(0)) - 1, int64_t{0});
     if (name == "stablehlo.batch_norm_training") return Shape(Operand(index));
     if (name == "stablehlo.custom_call") return CustomCall(index);
+    if (name == "stablehlo.triangular_solve") return Shape(Operand(1));
+    if (name == "chlo.ragged_dot") return Leading(index, std::nullopt);
     if (mlir::isa<hlo::DotGeneralOp>(op_)) return DotGeneral();
     if (mlir::isa<hlo::TransposeOp>(op_)) return Transpose();
     if (mlir::isa<hlo::SliceOp>(op_)) return Slice();
@@ -105,8 +107,10 @@ class ShapeRules {
     return shape;
   }
 
-  // Eigendecompositions and top-k keep their operand's leading dimensions; the rest keep them all.
+  // Factorisations and top-k keep their operand's leading dimensions; the rest keep them all.
   Shape CustomCall(unsigned index) const {
+    auto target = op_->getAttrOfType<mlir::StringAttr>("call_target_name");
+    if (target && target.getValue().ends_with("trsm_ffi")) return Shape(Operand(1));
     auto settings = op_->getAttrOfType<mlir::DictionaryAttr>("mhlo.attributes");
     auto k = settings ? settings.getAs<mlir::IntegerAttr>("k") : nullptr;
     return Leading(index, k ? k.getValue().trySExtValue() : std::nullopt);

@@ -339,6 +339,24 @@ class Scanner {
 
 }  // namespace
 
+// In generic syntax, an op lists how many operands of each kind it has, and older files know fewer
+// kinds. The new ones come last in a gemm, and before the inputs in an attention.
+static void AddOperandKinds(std::string& text) {
+  constexpr StringRef kCounts = "operandSegmentSizes = array<i32: ";
+  for (const auto& [op, kinds, before_last] : {std::tuple("\"gemmsmith.gemm\"(", 9, false),
+                                               std::tuple("\"gemmsmith.attention\"(", 7, true)}) {
+    for (size_t at = text.find(op); at != std::string::npos; at = text.find(op, at + 1)) {
+      const StringRef line = StringRef(text).substr(at).split('\n').first;
+      const StringRef counts = line.split(kCounts).second.split('>').first;
+      if (counts.count(',') != 4) continue;
+      const size_t end = before_last ? counts.rfind(',') : counts.size();
+      std::string zeros;
+      for (int kind = 5; kind < kinds; ++kind) zeros += ", 0";
+      text.insert(counts.data() - text.data() + end, zeros);
+    }
+  }
+}
+
 absl::StatusOr<ModelText> PrepareText(std::string bytes, StringRef name) {
   if (const std::optional<StringRef> binary = bytecode::Find(bytes)) {
     GS_ASSIGN_OR_RETURN(bytes, bytecode::ToText(*binary, name));
@@ -347,6 +365,7 @@ absl::StatusOr<ModelText> PrepareText(std::string bytes, StringRef name) {
   GS_RETURN_IF_ERROR(DecodeToUtf8(model.text, name));
   GS_RETURN_IF_ERROR(CheckFormat(model.text, name));
   GS_RETURN_IF_ERROR(Scanner(model, name).Run());
+  AddOperandKinds(model.text);
   return model;
 }
 

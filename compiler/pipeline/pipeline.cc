@@ -13,6 +13,7 @@
 #include "passes/fuse_baddbmm.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fusion/fuse_loops.h"
+#include "passes/group_gemms.h"
 #include "passes/layout/contiguous.h"
 #include "passes/legalize/legalize.h"
 #include "passes/loops/fuse_small_loops.h"
@@ -52,9 +53,10 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   add("drop-contiguous", kOptional,
       [](FuncOp function, const PassEnvironment&) { StripContiguous(function); });
   add("normalise", kRequired, [](FuncOp function, const PassEnvironment& settings) {
-    FormGemms(function, settings.fast_math);
+    FormGemms(function, settings.tf32);
     Normalise(function);
   });
+  add(kFindRaggedDots, kOptional, FindRaggedDots);
   add(kUnrollLayers, kOptional, UnrollLayers);
   add("share-beams", kOptional, ShareBeams);
   // Before an addend that changes on each trip can tie a projection to its loop.
@@ -74,6 +76,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
     add("fuse-baddbmm", kOptional, FuseBaddbmm);
   }
   add(kFuseSmallLoops, kOptional, ExpandGemmsOfSmallLoops);
+  add("form-grouped-gemms", kRequired, FormGroupedGemms);
   add(kEncodeWeights, /*optional=*/environment.quantize.bits == 0, EncodeWeights);
   add(kFormIntegerGemms, kOptional, FormIntegerGemms);
   add("skip-padding", kOptional, FindTrueRows);

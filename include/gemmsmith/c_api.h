@@ -168,7 +168,7 @@ void gemmsmith_executable_free(gemmsmith_executable* executable);
 
 const gemmsmith_signature* gemmsmith_executable_signature(const gemmsmith_executable* executable);
 
-/* "cpu", or "cuda:N". */
+/* "cpu", "cuda:N" or "opencl:N". */
 const char* gemmsmith_executable_device(const gemmsmith_executable* executable);
 
 /* Uninitialised memory for a result, for callers with no allocator of their own. Host memory is

@@ -9,10 +9,12 @@
 #include "ir/equation.h"
 #include "ir/evaluator/arrays.h"
 #include "ir/evaluator/evaluator.h"
+#include "ir/evaluator/factorizations.h"
 #include "ir/ops.h"
 #include "ir/stablehlo/input_ops.h"
 #include "ir/types.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "runtime/groups.h"
 
 namespace gemmsmith::evaluator {
 namespace {
@@ -52,8 +54,9 @@ class Computation {
               hlo::DotGeneralOp, hlo::DynamicSliceOp, hlo::DynamicUpdateSliceOp, hlo::GatherOp,
               hlo::IotaOp, hlo::PadOp, hlo::ReduceOp, hlo::ReduceWindowOp, hlo::ReshapeOp,
               hlo::ReverseOp, hlo::ScatterOp, hlo::SliceOp, hlo::SortOp, hlo::TopKOp,
-              hlo::TransposeOp, AttentionOp, ContiguousOp, EighOp, GemmOp, ScanOp, WindowsOp>(
-            [&](auto typed) { this->Run(typed); })
+              hlo::TransposeOp, AttentionOp, ContiguousOp, EighOp, GemmOp, RaggedDotOp, ScanOp,
+              WindowsOp>([&](auto typed) { this->Run(typed); })
+        .Case<CholeskyOp, LuOp, TriangularSolveOp>([&](auto) { Run(LinalgProblemOf(op)); })
         .Default([&](Operation*) { status_ = CannotEvaluate(op); });
     GS_RETURN_IF_ERROR(status_);
     return std::move(out_);
@@ -98,6 +101,56 @@ class Computation {
   void Run(hlo::DynamicSliceOp) { View(DynamicPart(out_[0].spec().shape)); }
   void Run(hlo::TopKOp) { TopK(in_[0], out_[0], out_[1]); }
   void Run(EighOp op) { Eigh(in_[0], op.getLower(), out_[0], out_[1]); }
+
+  void Run(const proto::LinalgProblem& problem) {
+    for (int64_t item = 0; item < problem.batch(); ++item) {
+      std::vector<std::vector<double>> operands;
+      for (const Tensor& operand : in_) {
+        const int64_t count = operand.spec().elements() / problem.batch();
+        std::vector<double>& numbers = operands.emplace_back();
+        for (int64_t i = 0; i < count; ++i) numbers.push_back(operand.Get(item * count + i));
+      }
+      for (auto [result, numbers] : llvm::zip(out_, Factorize(problem, operands))) {
+        for (int64_t i = 0; i < std::ssize(numbers); ++i)
+          result.Set(item * std::ssize(numbers) + i, numbers[i]);
+      }
+    }
+  }
+
+  // `equation` has no letter for the groups, which are B's first dimension.
+  void ContractGroups(const Equation& equation, const Tensor& ends, const Tensor& sums) {
+    const Labels& a = equation.operands[0];
+    const Labels rows = Intersect(a, equation.result);
+    const Layout from = Layout::Of(in_[0]).Pick(Positions(rows + Without(a, rows), a));
+    const Layout to =
+        Layout::Of(sums).Pick(Positions(rows + Without(equation.result, rows), equation.result));
+    const Layout matrix = Layout::Of(in_[1]).Omit({0});
+    const auto cut = [](Layout layout, int64_t first, int64_t end) {
+      layout.offset = first * layout.strides[0];
+      layout.shape[0] = end - first;
+      return layout;
+    };
+    const auto take = [&](const Tensor& tensor, const Layout& layout, Tensor& part) {
+      if (!Make(tensor.spec().type, layout.shape, part)) return false;
+      Copy(tensor, layout, part, Layout::Of(part));
+      return true;
+    };
+    const std::span all(static_cast<const int32_t*>(ends.data()), ends.spec().elements());
+    ForEachGroup(all, from.shape[0], [&](int64_t group, int64_t first, int64_t end) {
+      Layout own = matrix;
+      own.offset = group * matrix.Count();
+      Tensor x, w, y;
+      if (!take(in_[0], cut(from, first, end), x) || !take(in_[1], own, w) ||
+          !Make(sums.spec().type, cut(to, first, end).shape, y)) {
+        return;
+      }
+      Contract(WithLetters(x, rows + Without(a, rows)), WithLetters(w, equation.operands[1]),
+               WithLetters(y, rows + Without(equation.result, rows)));
+      Copy(y, Layout::Of(y), sums, cut(to, first, end));
+    });
+  }
+
+  void Run(RaggedDotOp) { ContractGroups(Equation::Parse("mk,kn->mn"), in_[2], out_[0]); }
 
   void Run(hlo::BroadcastInDimOp op) {
     const Layout from = Layout::Of(in_[0]);
@@ -280,7 +333,7 @@ class Computation {
 
   // Replaces both factors by the numbers that are multiplied, and drops the parameters.
   bool Decode(GemmOp op, const Equation& equation) {
-    const Labels summed = Without(equation.operands[1], equation.result);
+    const Labels summed = Without(equation.operands[0], equation.result);
     const Layout whole = Layout::Of(in_[0]);
     const Layout row = whole.Pick(Positions(summed, equation.operands[0]));
     const int64_t depth = row.Count();
@@ -323,10 +376,17 @@ class Computation {
       ApplyRegion(op, op.getInputs().size(), type, sums);
       return;
     }
+    const Tensor ends = in_.back();
+    if (op.getGroupEnds()) in_.pop_back();
     if (op.getCodeBits() && !Decode(op, equation)) return;
     if (!Make(proto::F64, ShapeOf(op.getResult()), sums)) return;
-    Contract(WithLetters(in_[0], equation.operands[0]), WithLetters(in_[1], equation.operands[1]),
-             WithLetters(sums, equation.result));
+    if (op.getGroupEnds()) {
+      ContractGroups({{equation.operands[0], equation.operands[1].substr(1)}, equation.result},
+                     ends, sums);
+    } else {
+      Contract(WithLetters(in_[0], equation.operands[0]), WithLetters(in_[1], equation.operands[1]),
+               WithLetters(sums, equation.result));
+    }
     const double beta = op.getBeta().convertToDouble();
     ScaleAndAdd(op.getAlpha().convertToDouble(), sums, beta,
                 op.getC() && beta != 0 ? &in_[2] : nullptr);

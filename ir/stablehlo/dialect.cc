@@ -98,6 +98,25 @@ ParseResult ParseComposite(OpAsmParser& parser, mlir::OperationState& state) {
   return ParseSignature(parser, operands, state);
 }
 
+// `%a, lower = true : A`.
+ParseResult ParseCholesky(OpAsmParser& parser, mlir::OperationState& state) {
+  UnresolvedOperand operand;
+  mlir::BoolAttr lower;
+  mlir::Type type;
+  if (parser.parseOperand(operand) ||
+      (succeeded(parser.parseOptionalComma()) &&
+       (parser.parseKeyword("lower") || parser.parseEqual() ||
+        parser.parseAttribute(lower, "lower", state.attributes))) ||
+      parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type)) {
+    return failure();
+  }
+  auto signature = mlir::dyn_cast<mlir::FunctionType>(type);
+  if (!signature) signature = parser.getBuilder().getFunctionType(type, type);
+  state.addTypes(signature.getResults());
+  return parser.resolveOperands(llvm::ArrayRef(operand), signature.getInputs(), parser.getNameLoc(),
+                                state.operands);
+}
+
 // `%a, %b : A, B`, or `()`.
 ParseResult ParseBarrier(OpAsmParser& parser, mlir::OperationState& state) {
   if (parser.parseOptionalAttrDict(state.attributes)) return failure();
@@ -113,6 +132,7 @@ using Parser = ParseResult (*)(OpAsmParser&, mlir::OperationState&);
 std::optional<mlir::Dialect::ParseOpHook> HookFor(llvm::StringRef name) {
   const Parser parser =
       llvm::StringSwitch<Parser>(name)
+          .Case("stablehlo.cholesky", ParseCholesky)
           .Case("stablehlo.composite", ParseComposite)
           .Case("stablehlo.custom_call", ParseCustomCall)
           .Case("stablehlo.dot", ParseDot)

@@ -75,6 +75,15 @@ Indexing Indexing::Of(ScatterOp op) {
           n.getScatterIndicesBatchingDims(), n.getIndexVectorDim()};
 }
 
+bool DotGeneralOp::asksForTf32() {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (getAlgorithmAttr()) stream << getAlgorithmAttr();
+  std::erase(text, ' ');
+  return llvm::StringRef(text).contains("lhs_precision_type=tf32,rhs_precision_type=tf32") &&
+         llvm::StringRef(text).contains("num_primitive_operations=1,");
+}
+
 bool DotGeneralOp::isExact() {
   const mlir::ArrayAttr precisions = getPrecisionConfigAttr();
   const mlir::Attribute highest = PrecisionAttr::get(getContext(), Precision::HIGHEST);

@@ -175,6 +175,8 @@ def DotGeneralOp : Stablehlo_Op<"dot_general"> {
   let extraClassDeclaration = [{
     // Whether HIGHEST precision or an explicit algorithm forbids a cheaper product.
     bool isExact();
+    // Whether the algorithm is one that rounds its operands to TF32.
+    bool asksForTf32();
   }];
 }
 

@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/problems.h"
 #include "passes/attention/attention.h"
 #include "passes/attention/inline_masks.h"
 #include "passes/attention/key_limit.h"
@@ -270,8 +271,11 @@ void FitAttentionToDevice(mlir::func::FuncOp function, const PassEnvironment& en
   rewriter.Sweep([&](Operation* op) {
     auto attention = mlir::dyn_cast<AttentionOp>(op);
     if (!attention) return false;
-    if (!environment.target->capabilities().fused_attention)
-      return DecomposeAttention(attention, rewriter);
+    const Capabilities capabilities = environment.target->capabilities();
+    if (!capabilities.fused_attention) return DecomposeAttention(attention, rewriter);
+    if (!capabilities.has_tf32) attention.setFastMath(false);
+    if (attention.getKeyMask() && !capabilities.skips_padding)
+      op->setAttr(kReadsKeyMaskAttribute, mlir::UnitAttr::get(op->getContext()));
     const bool inlined = InlineMasks(attention, rewriter);
     return AddKeyLimit(attention, rewriter) || inlined;
   });

@@ -402,10 +402,15 @@ class Autotuner {
     return status;
   }
 
-  absl::StatusOr<RaceResult> RaceFor(const Log& log, double seconds) {
-    GS_ASSIGN_OR_RETURN(const std::vector<proto::Algorithm> candidates,
+  absl::StatusOr<RaceResult> RaceFor(Log& log, double seconds) {
+    GS_ASSIGN_OR_RETURN(std::vector<proto::Algorithm> candidates,
                         buckets_ ? CandidatesForAnySize(backend_, log.problem())
                                  : backend_.Candidates(log.problem(), options_.exhaustive));
+    const auto is_barred = [&](const proto::Algorithm& algorithm) {
+      return cache_.HasFaulted(log.problem(), log.target(), algorithm);
+    };
+    if (std::erase_if(candidates, is_barred) > 0)
+      warnings_.Add(log, "leaving out a candidate that has faulted on this device before");
     progress_.problem = log.fusion_name();
     const auto report = [&](int done, int count) {
       progress_.candidates_done = done;
@@ -420,7 +425,8 @@ class Autotuner {
          .budget_seconds = seconds,
          .memory_budget_bytes = options_.memory_budget_bytes,
          .scalar_reference = scalar_reference_,
-         .progress = report});
+         .progress = report,
+         .is_barred = is_barred});
   }
 
   // Leaves the job undecided if it has to take its record or the default.
@@ -434,10 +440,11 @@ class Autotuner {
     }
     const absl::StatusOr<RaceResult> race = RaceFor(log, options_.budget_seconds - start);
     *log.mutable_tuning_time() = ToDuration(stopwatch_.Seconds() - start);
-    if (absl::IsCancelled(race.status())) return race.status();
+    if (absl::IsCancelled(race.status()) || absl::IsAborted(race.status())) return race.status();
     if (!race.ok()) return FallBack(job, absl::StrCat("tuning failed: ", race.status().message()));
     log.mutable_results()->Add(race->results.begin(), race->results.end());
     log.set_autotune_level(level_);
+    if (race->faulted) return ReportFault(log, race->results[*race->faulted]);
     const int64_t timed = std::ranges::count_if(race->results, &Result::has_run_time);
     outcome_.candidates_timed += timed;
     outcome_.problems_tuned += timed > 0 ? 1 : 0;
@@ -448,6 +455,14 @@ class Autotuner {
     return FallBack(
         job, absl::StrCat("no candidate could be timed",
                           race->results.empty() ? "" : ": " + race->results[0].failure().msg()));
+  }
+
+  absl::Status ReportFault(const Log& log, const Result& result) const {
+    const absl::Status noted = cache_.StoreFault(log, result);
+    return absl::AbortedError(absl::StrCat(
+        DescribeFailure(log, result),
+        noted.ok() ? "; run again, and it is left out"
+                   : absl::StrCat("; a rerun would leave it out, but ", noted.message())));
   }
 
   proto::Algorithm DefaultFor(const proto::Problem& problem) const {

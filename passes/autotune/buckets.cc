@@ -126,6 +126,8 @@ Bucket BucketOf(const proto::Problem& problem) {
     WidenBatch(*attention.mutable_batch(), sizes, own.batch_limits());
     attention.set_queries(Widen("queries", attention.queries(), sizes, own.query_limits()));
     attention.set_keys(Widen("keys", attention.keys(), sizes, keys));
+  } else if (problem.has_linalg()) {
+    bucket.key.mutable_linalg()->set_batch(Widen("batch", problem.linalg().batch(), sizes));
   } else {
     bucket.key.mutable_eigh()->set_batch(Widen("batch", problem.eigh().batch(), sizes));
   }

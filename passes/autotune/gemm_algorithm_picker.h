@@ -1,4 +1,4 @@
-// Chooses an algorithm for every gemm, attention and eigh, and records it in the op.
+// Chooses an algorithm for every tunable op, and records it in the op.
 //
 //   before:  gemmsmith.gemm "mk,kn->mn" %a, %b
 //   after:   gemmsmith.gemm "mk,kn->mn" %a, %b {backend_config = "selected_algorithm: 7301 ..."}

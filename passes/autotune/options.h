@@ -59,7 +59,7 @@ struct AutotuneOptions {
 struct AutotuneOutcome {
   proto::AutotuningLogs logs;  // One for each distinct problem.
   int64_t gemms_tuned = 0;     // Distinct GEMM problems whose candidates were timed.
-  int64_t problems_tuned = 0;  // The same, with attention and eigh.
+  int64_t problems_tuned = 0;  // The same, with attention and linear algebra.
   int64_t candidates_timed = 0;
   int64_t cache_hits = 0;  // Distinct problems found in the cache or in loaded results.
   double seconds = 0;

@@ -14,6 +14,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
@@ -50,6 +51,10 @@ constexpr double kNegligibleWorkspace = 1 << 20;
 
 // The median of this many outlasts two interruptions.
 constexpr size_t kFewestSamplesToLose = 5;
+
+// Where a driver builds each candidate, a race may probe for this many times as long. That is a
+// minute, in which about fifty candidates take a search to its peak.
+constexpr double kSlowBuilds = 40;
 
 // Caches do not evict strictly by age, so the copies of a weight outgrow the last one by half.
 int64_t ColdBytes(const Device& device, const RaceOptions& options) {
@@ -119,16 +124,27 @@ bool Trails(const Runner& runner, const Runner& leader) {
 
 class Race {
  public:
-  Race(TestBench& bench, const RaceOptions& options, const Stopwatch& stopwatch,
-       RaceResult& outcome)
-      : bench_(bench), options_(options), stopwatch_(stopwatch), outcome_(outcome) {}
+  Race(const Backend& backend, const proto::Problem& problem, Stream& stream, TestBench& bench,
+       const RaceOptions& options, const Stopwatch& stopwatch, RaceResult& outcome)
+      : backend_(backend),
+        problem_(problem),
+        stream_(stream),
+        bench_(bench),
+        options_(options),
+        stopwatch_(stopwatch),
+        outcome_(outcome) {}
+
+  void Enter(const proto::Algorithm& algorithm) {
+    outcome_.results.push_back(DescribeCandidate(backend_, problem_, algorithm));
+    outcome_.results.back().set_verdict(Result::NOT_TIMED);
+  }
 
   void Run() {
     for (ProbeAll(); !runners_.empty(); ProbeAll()) {
       RunFinals();
       RunOff();
       if (!runners_.empty()) Decide();
-      if (outcome_.winner) return;
+      if (outcome_.winner || outcome_.faulted) return;
       Restart();
     }
   }
@@ -137,24 +153,50 @@ class Race {
   using Runners = std::list<Runner>;
 
   void ProbeAll() {
-    const int count = static_cast<int>(outcome_.results.size());
     const Effort& effort = options_.effort;
+    const double seconds = effort.probe_seconds * (backend_.builds_slowly() ? kSlowBuilds : 1);
     const Stopwatch probing;
-    for (int index = 0; index < count; ++index) {
+    for (int index = 0;
+         !outcome_.faulted && (index < std::ssize(outcome_.results) || EnterNeighbour()); ++index) {
       if (outcome_.results[index].has_failure()) continue;
       if (!runners_.empty()) {
         // A long problem still gets a few candidates, and any problem a second one.
-        const double limit = std::max(effort.probe_seconds, 8 * Fastest().Median());
+        const double limit = std::max(seconds, 8 * Fastest().Median());
         if (index >= effort.candidates || (index > 1 && probing.Seconds() > limit)) return;
         // The last quarter is for the finals.
         outcome_.out_of_time = stopwatch_.Seconds() > 0.75 * options_.budget_seconds;
         if (outcome_.out_of_time) return;
       }
-      const int expected = std::clamp(effort.candidates, index + 1, count);
+      const int expected =
+          std::clamp(effort.candidates, index + 1, static_cast<int>(outcome_.results.size()));
       if (options_.progress) options_.progress(index, expected);
       if (const absl::Status status = Probe(index); !status.ok()) Disqualify(index, status);
       if (effort.drops) DropStragglers();
     }
+  }
+
+  // Enters the leader's next neighbour, or once it has none left, the runner-up's.
+  bool EnterNeighbour() {
+    if (!options_.effort.drops || std::ssize(outcome_.results) >= options_.effort.candidates)
+      return false;
+    std::vector<const Runner*> leaders;
+    for (const Runner& runner : runners_) leaders.push_back(&runner);
+    std::ranges::sort(leaders, {}, &Runner::Median);
+    leaders.resize(std::min<size_t>(leaders.size(), 2));
+    for (const Runner* leader : leaders) {
+      for (const proto::Algorithm& next :
+           backend_.Neighbours(problem_, outcome_.results[leader->index].algorithm_config())) {
+        const auto is_next = [&](const Result& x) {
+          return x.gemm().algorithm() == AlgorithmNumber(next);
+        };
+        if (std::ranges::any_of(outcome_.results, is_next) ||
+            (options_.is_barred && options_.is_barred(next)))
+          continue;
+        Enter(next);
+        return true;
+      }
+    }
+    return false;
   }
 
   absl::Status Probe(int index) {
@@ -237,6 +279,7 @@ class Race {
       for (Runner* runner : {&first, &leader}) {
         if (stopwatch_.Seconds() > options_.budget_seconds) return;
         const absl::StatusOr<double> seconds = bench_.Time(runner->contender, runner->runs);
+        if (absl::IsAborted(seconds.status())) Disqualify(runner->index, seconds.status());
         if (!seconds.ok()) return;  // The winner is checked again in any case.
         runner->samples.push_back(*seconds);
       }
@@ -318,10 +361,17 @@ class Race {
   }
 
   void Disqualify(int index, const absl::Status& status) {
-    MarkDisqualified(outcome_.results[index], status);
+    if (outcome_.faulted) return;
+    // A library may report a kernel's fault as a failure of its own.
+    const absl::Status device = stream_.Synchronize();
+    if (absl::IsAborted(device)) outcome_.faulted = index;
+    MarkDisqualified(outcome_.results[index], outcome_.faulted ? device : status);
     outcome_.out_of_memory |= absl::IsResourceExhausted(status);
   }
 
+  const Backend& backend_;
+  const proto::Problem& problem_;
+  Stream& stream_;
   TestBench& bench_;
   const RaceOptions& options_;
   const Stopwatch& stopwatch_;
@@ -358,11 +408,9 @@ absl::StatusOr<RaceResult> RunRace(const Backend& backend, const proto::Problem&
                       TestBench::Create(backend, context, problem, options.level,
                                         ColdBytes(device, options), options.scalar_reference));
   RaceResult outcome;
-  for (const proto::Algorithm& algorithm : candidates) {
-    outcome.results.push_back(DescribeCandidate(backend, problem, algorithm));
-    outcome.results.back().set_verdict(Result::NOT_TIMED);
-  }
-  Race(*bench, options, stopwatch, outcome).Run();
+  Race race(backend, problem, *stream, *bench, options, stopwatch, outcome);
+  for (const proto::Algorithm& algorithm : candidates) race.Enter(algorithm);
+  race.Run();
   GS_RETURN_IF_ERROR(Checkpoint());  // To the race, an interruption is a failure of all who remain.
   return outcome;
 }
@@ -386,6 +434,10 @@ absl::StatusOr<proto::AutotuneResult> CheckAlgorithm(const Backend& backend,
   const absl::StatusOr<TestBench::Trial> trial = check();
   GS_RETURN_IF_ERROR(Checkpoint());
   Result result = DescribeCandidate(backend, problem, algorithm);
+  if (absl::IsAborted(trial.status())) {
+    return absl::AbortedError(absl::StrCat("checking ", result.summary(), " for ", NameOf(problem),
+                                           ": ", trial.status().message()));
+  }
   if (!trial.ok()) {
     MarkDisqualified(result, trial.status());
   } else if (trial->failure) {

@@ -1,7 +1,9 @@
 // Checks and times the candidates for one problem, on any device, and names the winner.
 //
 // Each candidate runs once to be checked and warmed up, and is then probed. Those near the front
-// are timed in interleaved rounds, so that a change in the machine's speed touches all alike.
+// are timed in interleaved rounds, so that a change in the machine's speed touches all alike. If
+// the backend offers neighbours of the leader, those are probed next, for as long as the effort
+// allows.
 
 #ifndef GEMMSMITH_PASSES_AUTOTUNE_RACE_H_
 #define GEMMSMITH_PASSES_AUTOTUNE_RACE_H_
@@ -46,13 +48,16 @@ struct RaceOptions {
   int64_t memory_budget_bytes = std::numeric_limits<int64_t>::max();
   ScalarReference scalar_reference;  // Needed if the problem has an epilogue or a score function.
   std::function<void(int done, int candidates)> progress;  // Optional.
+  std::function<bool(const proto::Algorithm&)> is_barred;  // Optional. Keeps a neighbour out.
 };
 
 struct RaceResult {
-  std::vector<proto::AutotuneResult> results;  // One for each candidate, in their order.
+  std::vector<proto::AutotuneResult> results;  // For the candidates, and then for their neighbours.
   std::optional<int> winner;                   // Empty if none passed.
   bool out_of_time = false;                    // Whether a budget kept a candidate out.
   bool out_of_memory = false;
+  // The candidate that left the device unusable, which ends the race and voids its winner.
+  std::optional<int> faulted;
 };
 
 // Among candidates that are as fast as the fastest, within the noise, the first wins, unless

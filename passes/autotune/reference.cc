@@ -208,12 +208,21 @@ class Reference {
     // A sum may start from the addend, and then rounds it at every step.
     const double addend_rounding = Growth(std::min<int64_t>(gemm.k(), 1024)) * epsilon_;
 
+    // As the graph is written, a product of 16-bit factors is rounded before anything else is done
+    // to it, and a library may do just that.
+    const bool is_narrow = IsFloat(gemm.d().type()) && ByteWidth(gemm.d().type()) == 2;
+    const bool has_tail = gemm.has_c() || gemm.has_bias() || gemm.has_epilogue();
+    const double early_rounding = is_narrow && has_tail && gemm.a().type() == gemm.d().type()
+                                      ? Epsilon(gemm.d().type()) / 2
+                                      : 0;
+
     std::vector<Position> positions;
     std::vector<Estimate> sums;
     for (const Position& start : starts) {
       for (Position at = start; at.column < start.column + width_; ++at.column) {
         positions.push_back(at);
         Estimate& sum = sums.emplace_back(product_.At(at));
+        sum.error += early_rounding * std::abs(sum.value);
         for (const auto& [operand, scale] : addends) {
           const double addend = operand ? scale * operand->At(at.matrix, at.row, at.column) : 0;
           sum.value += addend;
@@ -221,7 +230,12 @@ class Reference {
         }
       }
     }
-    return ApplyFunction(std::move(sums), positions);
+    GS_ASSIGN_OR_RETURN(std::vector<Estimate> results, ApplyFunction(sums, positions));
+    if (gemm.activation() == proto::GemmProblem::GELU_TANH && (is_narrow || gemm.allow_tf32())) {
+      for (size_t i = 0; i < sums.size(); ++i)
+        results[i].error += kHardwareTanhError / 2 * std::abs(sums[i].value);
+    }
+    return results;
   }
 
   // A key joins the group of the key one period before it, unless an input tells them apart.
@@ -277,8 +291,10 @@ class Reference {
     for (const KeyGroup& group : groups) squared_counts += group.count * group.count;
     // A probability may be rounded to V's type, and meets the rounding of exp and of two sums.
     const OperandData& v = *FindOperand(operands_, "V");
-    const double rounding =
-        Epsilon(v.matrices().type()) / 2 + (8 + 2 * Growth(squared_counts)) * epsilon_;
+    // TF32 has the bits of f16, and may be cut instead of rounded.
+    const double rounding = (problem_.attention().allow_tf32() ? Epsilon(proto::F16)
+                                                               : Epsilon(v.matrices().type()) / 2) +
+                            (8 + 2 * Growth(squared_counts)) * epsilon_;
     const std::vector<Estimate> probabilities = Softmax(scores, groups, rounding, epsilon_);
 
     double total_error = 0;

@@ -10,9 +10,11 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "passes/autotune/eigh_check.h"
+#include "passes/autotune/linalg_check.h"
 #include "passes/autotune/reference.h"
 #include "passes/autotune/sampling.h"
 #include "runtime/element_type.h"
+#include "runtime/groups.h"
 
 namespace gemmsmith {
 namespace {
@@ -93,10 +95,36 @@ int64_t ColumnPeriod(const proto::Problem& problem, const Matrices& result,
   int64_t period = 1;
   for (const OperandData& operand : operands) {
     const std::string& name = operand.matrices().name;
-    const bool along_row = problem.has_gemm() ? name != "A" : name == "V";
+    const bool along_row = problem.has_gemm() ? name != "A" && name != "group ends" : name == "V";
     if (along_row) period = std::min(result.columns, std::lcm(period, operand.period()));
   }
   return period;
+}
+
+// Where rows are in groups, puts each position in the matrix of its row's group.
+void AssignGroups(const proto::GemmProblem& gemm, std::span<const OperandData> operands,
+                  std::span<Position> positions) {
+  if (!gemm.has_group_ends()) return;
+  std::vector<int32_t> ends;
+  for (int64_t group = 0; group < gemm.batch(0); ++group)
+    ends.push_back(static_cast<int32_t>(FindOperand(operands, "group ends")->At(group, 0, 0)));
+  std::vector<int64_t> groups;
+  ForEachGroup(ends, gemm.m(),
+               [&](int64_t group, int64_t /*first*/, int64_t end) { groups.resize(end, group); });
+  for (Position& position : positions) position.matrix = groups[position.row];
+}
+
+int64_t MatricesOf(const proto::Problem& problem, const Matrices& result) {
+  return problem.gemm().has_group_ends() ? 1 : result.count();
+}
+
+// The problem with only the keys that exist.
+proto::Problem WithTrueKeys(proto::Problem problem, TrueSizes sizes) {
+  if (!problem.has_attention()) return problem;
+  proto::AttentionProblem& attention = *problem.mutable_attention();
+  attention.set_keys(attention.has_true_keys() ? TrueSize(attention.true_keys(), sizes)
+                                               : TestedKeys(attention));
+  return problem;
 }
 
 }  // namespace
@@ -110,6 +138,7 @@ absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
       return CheckEigh(eigh, operands[0], results[0], results[1]);
     });
   }
+  if (problem.has_linalg()) return CheckLinalg(problem, operands);
   const Matrices result = ResultsOf(problem).front();
   const int64_t width = ColumnPeriod(problem, result, operands);
   const proto::GemmProblem& gemm = problem.gemm();
@@ -119,7 +148,8 @@ absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
   const Runs true_rows =
       TrueRuns(result.rows, is_gemm ? gemm.row_limits() : attention.query_limits(), sizes);
   for (const Stretch& matrices :
-       TrueRuns(result.count(), is_gemm ? gemm.batch_limits() : attention.batch_limits(), sizes)) {
+       TrueRuns(MatricesOf(problem, result),
+                is_gemm ? gemm.batch_limits() : attention.batch_limits(), sizes)) {
     for (int64_t matrix = matrices.first; matrix < matrices.end(); ++matrix) {
       for (int64_t i = 0, count = CountOf(true_rows); i < count; ++i)
         starts.push_back({matrix, NumberAt(true_rows, i), 0});
@@ -127,12 +157,11 @@ absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
   }
   const Runs true_columns = TrueRuns(result.columns, gemm.column_limits(), sizes);
   const int64_t columns = true_columns.empty() ? 0 : true_columns.back().end();
-  proto::Problem cut = problem;
-  if (attention.has_true_keys())
-    cut.mutable_attention()->set_keys(TrueSize(attention.true_keys(), sizes));
+  AssignGroups(gemm, operands, starts);
   DistinctRows rows(starts, operands);
   GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
-                      ComputeReference(cut, operands, scalar_reference, rows.firsts, width));
+                      ComputeReference(WithTrueKeys(problem, sizes), operands, scalar_reference,
+                                       rows.firsts, width));
   return ResultCheck([result, width, columns, starts = std::move(starts),
                       of_row = std::move(rows.of_row),
                       bounds = std::move(bounds)](std::span<const void* const> results) {
@@ -156,9 +185,11 @@ absl::StatusOr<ResultCheck> CheckSample(const proto::Problem& problem,
                        problem.gemm().has_epilogue() ? kMostScalarPoints : kMostSamples)
           : std::clamp<int64_t>(4 * kMostScalarPoints / problem.attention().keys(), 8, 64);
   std::vector<Position> starts =
-      SamplePositions(result.count(), result.rows, result.columns / width, limit);
-  GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
-                      ComputeReference(problem, operands, scalar_reference, starts, width));
+      SamplePositions(MatricesOf(problem, result), result.rows, result.columns / width, limit);
+  AssignGroups(problem.gemm(), operands, starts);
+  GS_ASSIGN_OR_RETURN(
+      std::vector<Bounds> bounds,
+      ComputeReference(WithTrueKeys(problem, {}), operands, scalar_reference, starts, width));
   return ResultCheck([result, width, starts = std::move(starts),
                       bounds = std::move(bounds)](std::span<const void* const> results) {
     Comparison comparison(result, results[0]);

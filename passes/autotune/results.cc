@@ -1,6 +1,7 @@
 #include "passes/autotune/results.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <system_error>
 
@@ -97,6 +98,12 @@ std::string CachePrefix(const proto::Problem& problem) {
 
 std::string CacheSuffix(bool cold_weights) {
   return cold_weights ? "-cold.textproto" : "-warm.textproto";
+}
+
+std::string FaultName(const proto::Problem& problem, const proto::TargetDescription& target,
+                      const proto::Algorithm& algorithm) {
+  return absl::StrFormat("/%016x-%016x-%016x.txt", Fingerprint(problem), Fingerprint(target),
+                         Fingerprint(algorithm));
 }
 
 std::string CacheName(const proto::Problem& problem, const proto::TargetDescription& target,
@@ -270,6 +277,28 @@ absl::StatusOr<ResultEntry> ResultCache::Find(const ResultQuery& query) {
   if (own.ok()) return own;
   absl::StatusOr<ResultEntry> shared = FindIn(folders_.base, query);
   return shared.ok() || absl::IsNotFound(own.status()) ? shared : own;
+}
+
+absl::Status ResultCache::StoreFault(const proto::AutotuningLog& log,
+                                     const proto::AutotuneResult& result) const {
+  if (folders_.writable.empty())
+    return absl::FailedPreconditionError("there is no --autotune-cache=DIR to note it in");
+  const std::string folder = folders_.Within("faults").writable;
+  GS_RETURN_IF_ERROR(CreateFolder(folder));
+  return WriteFile(
+      folder + FaultName(log.problem(), log.target(), result.algorithm_config()),
+      absl::StrCat(log.fusion_name(), ": ", result.summary(), ": ", result.failure().msg(), "\n"));
+}
+
+bool ResultCache::HasFaulted(const proto::Problem& problem, const proto::TargetDescription& target,
+                             const proto::Algorithm& algorithm) const {
+  const CacheFolders faults = folders_.Within("faults");
+  return std::ranges::any_of(
+      std::array{faults.writable, faults.base}, [&](const std::string& folder) {
+        std::error_code error;
+        return !folder.empty() &&
+               std::filesystem::exists(folder + FaultName(problem, target, algorithm), error);
+      });
 }
 
 absl::Status ResultCache::Store(const ResultEntry& entry) const {

@@ -91,6 +91,12 @@ class ResultCache {
   absl::StatusOr<ResultEntry> Find(const ResultQuery& query);
   absl::Status Store(const ResultEntry& entry) const;
 
+  // A candidate that has ended one process is not raced again on that target.
+  absl::Status StoreFault(const proto::AutotuningLog& log,
+                          const proto::AutotuneResult& result) const;
+  bool HasFaulted(const proto::Problem& problem, const proto::TargetDescription& target,
+                  const proto::Algorithm& algorithm) const;
+
  private:
   absl::StatusOr<ResultEntry> FindIn(const std::string& folder, const ResultQuery& query);
   const std::set<std::string>& Listing(const std::string& folder);

@@ -65,7 +65,7 @@ absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
   GS_ASSIGN_OR_RETURN(operands, RandomOperands(problem, Periods::kShort, scalar_reference));
   if (level < kCheckLevel) return bench;
   GS_ASSIGN_OR_RETURN(check, CheckEveryElement(problem, operands, scalar_reference));
-  if (problem.has_eigh()) return bench;
+  if (problem.has_eigh() || problem.has_linalg()) return bench;
   TestCase& sampled = bench->sampled_;
   GS_ASSIGN_OR_RETURN(sampled.operands, RandomOperands(problem, Periods::kLong, scalar_reference));
   GS_ASSIGN_OR_RETURN(sampled.check, CheckSample(problem, sampled.operands, scalar_reference));

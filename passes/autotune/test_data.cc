@@ -10,6 +10,7 @@
 
 #include "base/status_macros.h"
 #include "ir/quantized_activations.h"
+#include "passes/autotune/linalg_check.h"
 #include "runtime/axes.h"
 #include "runtime/element_type.h"
 
@@ -260,6 +261,30 @@ absl::Status SetKeyLimits(const proto::Problem& problem, const ScalarReference& 
   return absl::OkStatus();
 }
 
+// Each row goes to a group at random, as a router sends it. So a few rows leave most groups empty.
+OperandData GroupEnds(const Matrices& ends, int64_t rows) {
+  std::vector<double> counts(ends.count());
+  std::mt19937_64 random(rows);
+  for (int64_t row = 0; row < rows; ++row) ++counts[random() % counts.size()];
+  std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  return {ends, std::move(counts)};
+}
+
+// The operands that say which work there is.
+void SetExtents(const proto::Problem& problem, std::span<OperandData> operands) {
+  if (const std::optional<int> ends = PositionOf(problem, "group ends"))
+    operands[*ends] = GroupEnds(operands[*ends].matrices(), problem.gemm().m());
+  if (const std::optional<int> position = PositionOf(problem, "key_mask")) {
+    const Matrices mask = operands[*position].matrices();
+    std::vector<double> exists(mask.Span());
+    for (int64_t matrix = 0; matrix < mask.count(); ++matrix) {
+      for (int64_t key = 0; key < TestedKeys(problem.attention()); ++key)
+        exists[mask.Offset(matrix, 0, key)] = 1;
+    }
+    operands[*position] = {mask, std::move(exists)};
+  }
+}
+
 }  // namespace
 
 OperandData::OperandData(Matrices matrices, std::vector<double> values)
@@ -309,6 +334,10 @@ double OperandData::Smallest() const {
   return std::abs(std::ranges::min(values_, {}, [](double value) { return std::abs(value); }));
 }
 
+int64_t TestedKeys(const proto::AttentionProblem& problem) {
+  return problem.keys() - (problem.has_key_mask() ? problem.keys() / 3 : 0);
+}
+
 const OperandData* FindOperand(std::span<const OperandData> operands, absl::string_view name) {
   for (const OperandData& operand : operands) {
     if (operand.matrices().name == name) return &operand;
@@ -323,12 +352,14 @@ std::vector<OperandData> ZeroOperands(const proto::Problem& problem) {
     operands.push_back(
         Uniform(matrices, is_limit ? static_cast<double>(problem.attention().keys()) : 0));
   }
+  SetExtents(problem, operands);
   return operands;
 }
 
 absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& problem,
                                                         Periods periods,
                                                         const ScalarReference& scalar_reference) {
+  if (problem.has_linalg()) return WellConditionedOperands(problem);
   const std::vector<Matrices> shapes = OperandsOf(problem);
 
   // All but the first operand share a short period, with which the result's rows then repeat.
@@ -348,6 +379,7 @@ absl::StatusOr<std::vector<OperandData>> RandomOperands(const proto::Problem& pr
     } while (is_short && !Balanced(type, distribution, values));
     operands.emplace_back(shapes[i], std::move(values));
   }
+  SetExtents(problem, operands);
   GS_RETURN_IF_ERROR(SetKeyLimits(problem, scalar_reference, operands));
   return operands;
 }

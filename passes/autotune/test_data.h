@@ -47,7 +47,10 @@ class OperandData {
 // The one that OperandsOf gives this name, or null.
 const OperandData* FindOperand(std::span<const OperandData> operands, absl::string_view name);
 
-// Zeros, but for a key_limit, which masks nothing.
+// The keys that the test data's key_mask keeps, or all of them.
+int64_t TestedKeys(const proto::AttentionProblem& problem);
+
+// Zeros, but for a key_limit, which masks nothing, a key_mask and the ends of groups.
 std::vector<OperandData> ZeroOperands(const proto::Problem& problem);
 
 // With short periods, of about 30, a result repeats so often that the reference can know all of it.

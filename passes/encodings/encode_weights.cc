@@ -29,7 +29,7 @@ constexpr int64_t kVocabulary = 1 << 14;
 // With smaller groups, the parameters are as large as the decoded weight.
 constexpr int64_t kSmallestGroup = 4;
 
-// A block that is decoded for a library stays in a GPU's last cache until that has read it.
+// A block that is decoded on each call stays in the last cache until its product has read it.
 constexpr int64_t kDecodedElements = 1 << 22;
 
 struct EncodedMatrix : Encoded {
@@ -147,11 +147,13 @@ class Encoder {
   void EncodeGemm(GemmOp gemm, bool is_last) {
     const GemmTensors tensors(gemm);
     const int side = IsWeightOf(gemm, gemm.getRhs()) ? 1 : 0;
-    Factor factor = {tensors.operand(side), tensors.operand(1 - side), tensors.batch()};
+    const Labels group = gemm.getGroupLabel();
+    if (side == 0 && !group.empty()) return;
+    Factor factor = {tensors.operand(side), tensors.operand(1 - side), group + tensors.batch()};
     const Labels& letters = factor.weight.labels;
     if (!IsWeightOf(gemm, factor.weight.value) || !AccumulatorType(gemm).isF32()) return;
-    factor.columns = Without(letters, factor.other.labels);
-    factor.summed = Without(letters, tensors.result.labels);
+    factor.columns = Without(letters, group + factor.other.labels);
+    factor.summed = Without(letters, group + tensors.result.labels);
     int bits = environment_.quantize.bits;
     if (bits == 4 && is_last && tensors.sizes().Product(factor.columns) >= kVocabulary) bits = 8;
     EncodedMatrix* matrix =
@@ -225,9 +227,13 @@ class Encoder {
     }
     encoded.setCodeBits(matrix.bits);
     encoded.setGroupSize(matrix.group_size);
+    const bool is_ours = !matrix.quantized_from.empty();
+    encoded.setQuantizesLhs(is_ours && Accepts(matrix, /*quantizes_a=*/true));
     if (matrix.rounds_to) encoded.setRoundsTo(matrix.rounds_to);
-    encoded.setQuantizesLhs(!matrix.quantized_from.empty() &&
-                            Accepts(matrix, /*quantizes_a=*/true));
+    // A 16-bit model then keeps its 16-bit products.
+    if (const mlir::Type own = ElementOf(factor.other.value);
+        is_ours && !own.isF32() && !encoded.getQuantizesLhs())
+      encoded.setRoundsTo(own);
     return encoded;
   }
 

@@ -58,7 +58,7 @@ class Inserter {
 
   bool GathersWindows(Operation* op) const {
     return environment_.target->capabilities().gathers_windows && mlir::isa<GemmOp>(op) &&
-           IsViewOfWindows(op->getOperand(0));
+           !mlir::cast<GemmOp>(op).getGroupEnds() && IsViewOfWindows(op->getOperand(0));
   }
 
   // Replaces the product unless its factors are dense, and all is in the order of `wanted`. Windows
@@ -115,11 +115,23 @@ class Inserter {
          .result = Without(Intersect(a.labels, tensors.result.labels), features) + features});
   }
 
+  bool MakeGroupsDense(GemmOp gemm, const GemmTensors& tensors) {
+    if (const Value ends = gemm.getGroupEnds(); !IsWhole(ends)) {
+      gemm.getGroupEndsMutable().assign(
+          rewriter_.Before(gemm).Create<ContiguousOp>(ends.getType(), ends));
+    }
+    const Labels m = Without(tensors.result.labels, tensors.rhs.labels);
+    return MakeDense(gemm, {tensors.lhs, tensors.rhs},
+                     {.operands = {m + tensors.summed(), tensors.rhs.labels},
+                      .result = m + Without(tensors.result.labels, m)});
+  }
+
   bool MakeDense(GemmOp gemm) {
     const GemmTensors tensors(gemm);
     Labeled a = tensors.lhs;
     Labeled b = tensors.rhs;
     const Labels& d = tensors.result.labels;
+    if (gemm.getGroupEnds()) return MakeGroupsDense(gemm, tensors);
     if (GathersWindows(gemm)) return MakeKernelDense(gemm, tensors);
     if (ElementOf(b.value).isInteger()) {
       // Integers are multiplied several at a time along K, and B's parameters follow its order.

@@ -11,9 +11,8 @@ namespace gemmsmith {
 using mlir::Operation;
 
 bool NeedsDenseOperands(Operation* op) {
-  return mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, AssertOp, EighOp, FusionOp, TrueRowsOp>(
-             op) ||
-         op->hasTrait<mlir::OpTrait::IsTerminator>();
+  return mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp, AssertOp, FusionOp, TrueRowsOp>(op) ||
+         IsLinearAlgebra(op) || op->hasTrait<mlir::OpTrait::IsTerminator>();
 }
 
 absl::StatusOr<proto::Problem> AcceptedProblem(Operation* op, StageAnalysis& stages,

@@ -130,8 +130,10 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
     LegalizeElementwise(op, *kind);
     return mlir::success();
   }
-  if (auto gemm = mlir::dyn_cast<GemmOp>(op); gemm && ElementOf(gemm.getRhs()).isInteger())
-    return op->emitOpError("has integers, and so cannot be rewritten; compile the original model");
+  if (auto gemm = mlir::dyn_cast<GemmOp>(op);
+      gemm && (ElementOf(gemm.getRhs()).isInteger() || gemm.getGroupEnds()))
+    return op->emitOpError(
+        "has integers or groups, and so cannot be rewritten; compile the original model");
   if (mlir::isa<hlo::DotGeneralOp, hlo::ConvolutionOp>(op)) PromoteFactors(op);
   const bool combines = mlir::isa<hlo::ReduceOp, hlo::ReduceWindowOp, hlo::ScatterOp>(op);
   if (combines) PromoteToCombiner(op);
@@ -184,6 +186,9 @@ class LegalizePass : public mlir::PassWrapper<LegalizePass, mlir::OperationPass<
     if (walk.wasInterrupted()) return signalPassFailure();
     for (auto function : getOperation().getOps<mlir::func::FuncOp>()) PutChannelsLast(function);
     getOperation().walk(ExpandWindows);
+    getOperation().walk([](Operation* op) {
+      if (const Values blocks = ExpandLargeMatrices(op); !blocks.empty()) Replace(op, blocks);
+    });
     EraseUnused(getOperation());
   }
 };

@@ -41,6 +41,9 @@ Values ExpandReduceWindow(stablehlo::ReduceWindowOp op);
 // Empty unless the window is that of a running reduction, in either direction.
 Values ExpandRunningReduction(stablehlo::ReduceWindowOp op);
 
+// Empty unless the op factorises or solves matrices that are too large for one kernel, or empty.
+Values ExpandLargeMatrices(mlir::Operation* op);
+
 // A view of windows doubles the rank, and later passes take a rank of 24.
 inline constexpr int kMaxWindowedRank = 12;
 

@@ -4,7 +4,8 @@
 //   before:  while (cond) { fusion; fusion }
 //   after:   while (cond) { fusion { while (cond) { fusion; fusion } } }
 //
-// Holds back if the loop has an inner loop, an assertion, an attention or an eigh.
+// Holds back if the loop has an inner loop, an assertion, an attention, a grouped GEMM or linear
+// algebra.
 
 #ifndef GEMMSMITH_PASSES_LOOPS_FUSE_SMALL_LOOPS_H_
 #define GEMMSMITH_PASSES_LOOPS_FUSE_SMALL_LOOPS_H_

@@ -66,7 +66,7 @@ bool FollowsFrom(Value value, Value counter, int depth = kLongestChain) {
 bool IsFactor(Value value, int depth = kLongestChain) {
   return llvm::any_of(ReadersOf(value), [&](mlir::OpOperand* use) {
     Operation* op = use->getOwner();
-    if (mlir::isa<GemmOp>(op)) return use->getOperandNumber() < 2;
+    if (mlir::isa<GemmOp, RaggedDotOp>(op)) return use->getOperandNumber() < 2;
     return depth > 0 && IsElementwise(op) && op->hasOneUse() &&
            IsFactor(op->getResult(0), depth - 1);
   });

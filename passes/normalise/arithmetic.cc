@@ -150,6 +150,7 @@ bool RemoveEmpty(Operation* op, Rewriter& rewriter) {
     llvm::erase_if(parts, IsEmpty);
     return rewriter.Replace(op, builder.Concatenate(parts, concatenate.getDimension()));
   }
+  if (mlir::isa<RaggedDotOp>(op)) return rewriter.Replace(op, builder.Splat(TypeOf(result), 0.0));
   if (auto pad = mlir::dyn_cast<stablehlo::PadOp>(op)) {
     return rewriter.Replace(op, builder.Broadcast(pad.getPaddingValue(), ShapeOf(result), {}));
   }

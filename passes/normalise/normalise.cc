@@ -24,7 +24,7 @@ bool Simplify(mlir::func::FuncOp function) {
   return changed;
 }
 
-Value ExpandDot(stablehlo::DotGeneralOp dot, GraphBuilder& builder, bool fast_math) {
+Value ExpandDot(stablehlo::DotGeneralOp dot, GraphBuilder& builder, bool tf32) {
   const stablehlo::DotDimensionNumbersAttr numbers = dot.getDotDimensionNumbers();
   Labeled lhs{dot.getLhs(), LabelsOf(dot.getLhs())};
   Labeled rhs{dot.getRhs(), kLetters.substr(lhs.labels.size(), RankOf(dot.getRhs())).str()};
@@ -41,7 +41,8 @@ Value ExpandDot(stablehlo::DotGeneralOp dot, GraphBuilder& builder, bool fast_ma
   const mlir::Type element = ElementOf(dot);
   if (CountOf(lhs.value) == 0 || CountOf(rhs.value) == 0) return builder.Splat(TypeOf(dot), 0.0);
   if (element.isFloat() && !summed.empty()) {
-    GemmOp gemm = builder.Gemm(lhs, rhs, result, element, fast_math && !dot.isExact());
+    GemmOp gemm =
+        builder.Gemm(lhs, rhs, result, element, dot.asksForTf32() || (tf32 && !dot.isExact()));
     gemm.setExact(dot.isExact() && IsViewOfWindows(lhs.value));
     return gemm;
   }
@@ -61,13 +62,13 @@ Value ExpandDot(stablehlo::DotGeneralOp dot, GraphBuilder& builder, bool fast_ma
 
 }  // namespace
 
-void FormGemms(mlir::func::FuncOp function, bool fast_math) {
+void FormGemms(mlir::func::FuncOp function, bool tf32) {
   Rewriter rewriter(function);
   rewriter.Sweep([&](Operation* op) {
     auto dot = mlir::dyn_cast<stablehlo::DotGeneralOp>(op);
     if (!dot) return false;
     GraphBuilder builder = rewriter.Before(op);
-    return rewriter.Replace(op, ExpandDot(dot, builder, fast_math));
+    return rewriter.Replace(op, ExpandDot(dot, builder, tf32));
   });
 }
 

@@ -22,7 +22,7 @@
 namespace gemmsmith {
 
 // Turns each floating-point dot with a contraction into a gemm, and any other into loops.
-void FormGemms(mlir::func::FuncOp function, bool fast_math);
+void FormGemms(mlir::func::FuncOp function, bool tf32);
 
 void Normalise(mlir::func::FuncOp function);
 

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/problems.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/attention/attention.h"
@@ -52,7 +53,7 @@ class TrueRows {
         return llvm::any_of(InputsOf(&op), [&](Value input) { return set.contains(input); });
       };
       if (reads(from_caller_)) from_caller_.insert_range(op.getResults());
-      if (reads(late_) || mlir::isa<GemmOp, AttentionOp, EighOp, hlo::WhileOp, hlo::CaseOp>(op))
+      if (reads(late_) || IsTunable(&op) || mlir::isa<hlo::WhileOp, hlo::CaseOp>(op))
         late_.insert_range(op.getResults());
     }
   }

@@ -161,7 +161,8 @@ GemmOp GraphBuilder::Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& 
   const auto type = RankedTensorType::get(SizesOf({lhs, rhs}).Shape(result), element);
   return Create<GemmOp>(type, lhs.value, rhs.value, /*c=*/Value(), /*bias=*/Value(),
                         mlir::ValueRange(), /*scales=*/Value(), /*zero_points=*/Value(),
-                        /*offsets=*/Value(), getStringAttr(equation.Canonical().ToString()),
+                        /*offsets=*/Value(), /*group_ends=*/Value(),
+                        getStringAttr(equation.Canonical().ToString()),
                         /*alpha=*/mlir::FloatAttr(), /*beta=*/mlir::FloatAttr(),
                         fast_math ? getUnitAttr() : mlir::UnitAttr(),
                         /*code_bits=*/mlir::IntegerAttr(), /*group_size=*/mlir::IntegerAttr(),

@@ -1,13 +1,17 @@
 """The JAX front end."""
 
 import contextlib
+import dataclasses
 import functools
+import linecache
 import logging
 import operator
+import os
 import re
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,7 +23,7 @@ from jax._src.lax.lax import _convert_element_type
 from jax._src.state.types import ReadEffect
 
 from gemmsmith import _jax_sizes, _progress
-from gemmsmith._errors import InvalidArgumentError
+from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._export import Exported, distinct, positional_names, quoted
 from gemmsmith._locks import hold_during_fork
 from gemmsmith._model import Model, Options, check_options, compile
@@ -134,6 +138,7 @@ class _Lowered:
     key_results: dict[int, Any]  # The generator of each result that is a random key.
     result_types: list[Any]
     written: list[int]
+    source: Any  # JAX's own form of `mlir`, which knows each op's line of Python. May be None.
 
     def leaves_of(self, keys: Collection[int | str]) -> list[int]:
         return [len(self.constants) + i for i, owner in enumerate(self.owners) if owner in keys]
@@ -187,17 +192,35 @@ def _lower(
 
     types = [jax.typeof(x[...] if i in references else x) for i, x in enumerate(given)]
     jitted = jax.jit(main, keep_unused=True)
+    source = None
     if shapes:
         text = jax.export.export(jitted, platforms=("cpu",))(*types).mlir_module()
     else:
-        text = jitted.trace(*types).lower(lowering_platforms=("cpu",)).as_text()
+        source = jitted.trace(*types).lower(lowering_platforms=("cpu",))
+        text = source.as_text()
     leaves = call.describe_leaves(function)
     names = distinct([*(f"constant{i}" for i in range(len(large))), *(name for _, name in leaves)])
     text = _name_arguments(text, names)
     owners = [owner for owner, _ in leaves]
     return _Lowered(
-        text, names, constants, owners, trees[0], key_results, traced.out_avals, written
+        text, names, constants, owners, trees[0], key_results, traced.out_avals, written, source
     )
+
+
+def _citing_python(error: Error, source: Any) -> Error:
+    """Puts the user's line of Python in place of that of the StableHLO, which they never saw."""
+    if source is None or not (cited := re.match(r"<text>:(\d+):\d+: error: ", str(error))):
+        return error
+    text = source.compiler_ir().operation.get_asm(enable_debug_info=True, use_local_scope=True)
+    # An op with regions has its location after them.
+    rest = "\n".join(text.splitlines()[int(cited[1]) - 1 :])
+    places = ((found[1], int(found[2])) for found in re.finditer(r'"([^"]+)":(\d+):\d+', rest))
+    ours = str(Path(__file__).parent) + os.sep
+    if (place := next((each for each in places if not each[0].startswith(ours)), None)) is None:
+        return error
+    file, line = place
+    code = linecache.getline(file, line).strip()
+    return type(error)(f'{str(error)[cited.end() :]}, at\n  File "{file}", line {line}\n    {code}')
 
 
 def export(
@@ -275,8 +298,13 @@ class _Specialized:
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
         values = [*self._lowered.constants, *leaves]
-        arrays = self._bound(values)(*(_plain(values[i]) for i in self._rest))
-        results = list(jax.device_put([np.asarray(array) for array in arrays], may_alias=True))
+        model = self._bound(values)
+        out = [... if jax.default_backend() == "gpu" else None] * len(model.results)
+        arrays = model(*(_plain(values[i]) for i in self._rest), out=out)
+        arrays = tuple(
+            np.asarray(x) if isinstance(x, np.ndarray) else jnp.from_dlpack(x) for x in arrays
+        )
+        results = list(jax.device_put(arrays, may_alias=True))
         for i, generator in self._lowered.key_results.items():
             results[i] = jax.random.wrap_key_data(results[i], impl=generator)
         for i, wanted in enumerate(self._lowered.result_types):
@@ -438,5 +466,10 @@ class Function:
         if guards and guards.refusal:
             raise InvalidArgumentError(guards.refusal)
         weights, context = lowered.leaves_of(self._weights), lowered.leaves_of(self._context)
-        self._traces.append(_Specialized(lowered, call.leaves, weights, context, self._options))
-        return self._traces[-1]
+        try:
+            kept = dataclasses.replace(lowered, source=None)
+            compiled = _Specialized(kept, call.leaves, weights, context, self._options)
+        except InvalidArgumentError as error:
+            raise _citing_python(error, lowered.source) from None
+        self._traces.append(compiled)
+        return compiled

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from gemmsmith import _build, _native
+import numpy as np
+
+from gemmsmith import _build, _native, _streams
 from gemmsmith._arrays import (
     ROLES,
     BFloat16Array,
@@ -40,10 +42,12 @@ class Options(TypedDict, total=False):
     cache: StrPath | None
     device: str | None
     threads: int | None
+    local_memory: int | str
     entry: str
     passes: Sequence[str]
     disable_passes: Sequence[str]
     fast_math: bool
+    tf32: bool
     quantize: Literal["int8", "int4"] | None
     quantize_except: Sequence[str]
     explain: bool
@@ -139,6 +143,7 @@ class _Program:
         self.results = describe(executable.results())
         self.updaters = {value[-1]: i for i, value in enumerate(executable.results())}
         self.bfloat16_results = [info.index for info in self.results if is_bfloat16(info.dtype)]
+        self.on_cuda = executable.device().startswith("cuda")
         self.explanations: list[str] = []
         self.sources: dict[Path, str] = {}  # The files that it came from, and what each holds.
         self._compilation = compilation
@@ -176,6 +181,8 @@ class _Program:
             return self.executable.bind_weight_files(paths, copy)
         arrays = weight_arrays(self.arguments, weights)
         values = [importable(array, info) for info, array in arrays.items()]
+        if self.on_cuda:
+            _streams.wait_for(values)
         return self.executable.bind_weights(values, [info.index for info in arrays], copy)
 
 
@@ -211,7 +218,7 @@ class Model:
 
     @property
     def device(self) -> str:
-        """Either cpu or cuda:N."""
+        """One of cpu, cuda:N and opencl:N."""
         return self._program.executable.device()
 
     @property
@@ -248,7 +255,8 @@ class Model:
         """Runs the model on the arguments that are not bound, and returns NumPy arrays.
 
         `donate` names arguments that results may overwrite; such a result is that very array.
-        `out` holds an array to fill, or None, for each result. `stream` is a CUDA stream's handle.
+        `out` holds an array to fill, or None, for each result. `stream` is a CUDA stream's handle,
+        and is by default PyTorch's current one if any array is its CUDA tensor.
         """
         program = self._program
         inputs = _import(self._parameters, arguments, "the model")
@@ -263,15 +271,18 @@ class Model:
                 donor = arguments[self._indices.index(index)]
                 targets[result] = donor if can_overwrite(donor) else None
 
-        given = [index for index, target in enumerate(targets) if target is not None]
+        # The front ends give `...` for a new array that stays on the device.
+        given = [i for i, target in enumerate(targets) if target is not None and target is not ...]
         results = targets.copy()
         for index in given:
             results[index] = writable(targets[index], program.results[index])
+        if program.on_cuda:
+            stream = _streams.stream_for([*inputs, *results], stream)
         self._native.run(inputs, self._indices, results, stream)
         for index in given:
             results[index] = targets[index]
         for index in program.bfloat16_results:
-            if targets[index] is None:
+            if index not in given and isinstance(results[index], np.ndarray):
                 results[index] = results[index].view(bfloat16(), BFloat16Array)
         return tuple(results)
 
@@ -281,6 +292,8 @@ class Model:
         if not wanted:
             raise InvalidArgumentError("the model has no context to bind; compile it with context=")
         arrays = _import(wanted, context, "bind")
+        if self._program.on_cuda:
+            stream = _streams.stream_for(arrays, stream)
         native = self._native.bind_context(arrays, [info.index for info in wanted], stream)
         return Model(self._program, native, self._donated, bound=True)
 

@@ -1,5 +1,5 @@
-// The part of the CUDA driver, cuBLAS, cuBLASLt and cuSOLVER that we call, declared without their
-// headers. tests/runtime/cuda/abi_check.cc compares all of it with an installed toolkit.
+// The part of the CUDA driver, cuBLAS, cuBLASLt, cuSOLVER and cuDNN that we call, declared without
+// their headers. tests/runtime/cuda/abi_check.cc compares all of it with an installed toolkit.
 
 #ifndef GEMMSMITH_RUNTIME_CUDA_API_H_
 #define GEMMSMITH_RUNTIME_CUDA_API_H_
@@ -25,6 +25,11 @@ inline constexpr int kErrorInvalidValue = 1;
 inline constexpr int kErrorOutOfMemory = 2;
 inline constexpr int kErrorStubLibrary = 34;
 inline constexpr int kErrorNoDevice = 100;
+// A kernel's fault is the first of these, or lies between the other two. It lasts until the process
+// ends.
+inline constexpr int kErrorIllegalAddress = 700;
+inline constexpr int kErrorHardwareStack = 714;
+inline constexpr int kErrorLaunchFailed = 719;
 inline constexpr int kDeviceMultiprocessors = 16;
 inline constexpr int kDeviceL2Bytes = 38;
 inline constexpr int kDeviceCapabilityMajor = 75;
@@ -34,6 +39,32 @@ inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr int kCaptureThreadLocal = 1;
 inline constexpr int kJitErrorLog = 5;
 inline constexpr int kJitErrorLogBytes = 6;
+inline constexpr int kMemoryOnDevice = 2;
+
+struct KernelNode {
+  Handle function = nullptr;
+  std::array<unsigned, 3> grid = {1, 1, 1};
+  std::array<unsigned, 3> block = {1, 1, 1};
+  unsigned shared_bytes = 0;
+  void** arguments = nullptr;
+  std::array<Handle, 3> unused = {};
+};
+
+struct CopyNode {
+  struct End {
+    std::array<size_t, 4> origin = {};
+    int memory = kMemoryOnDevice;
+    void* host = nullptr;
+    void* device = nullptr;
+    std::array<Handle, 2> unused = {};
+    size_t pitch = 0;
+    size_t height = 1;
+  };
+
+  End from;
+  End to;
+  std::array<size_t, 3> extent = {};
+};
 
 // cuBLAS.
 inline constexpr int kDataF32 = 0;
@@ -139,6 +170,12 @@ inline constexpr int kWithEigenvectors = 1;
   X(cuStreamWaitEvent, Handle, Handle, unsigned) \
   X(cuStreamBeginCapture_v2, Handle, int) \
   X(cuStreamEndCapture, Handle, Handle*) \
+  X(cuGraphCreate, Handle*, unsigned) \
+  X(cuGraphAddKernelNode_v2, Handle*, Handle, const Handle*, size_t, const KernelNode*) \
+  X(cuGraphAddMemcpyNode, Handle*, Handle, const Handle*, size_t, const CopyNode*, Handle) \
+  X(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, size_t, Handle) \
+  X(cuGraphExecKernelNodeSetParams_v2, Handle, Handle, const KernelNode*) \
+  X(cuGraphExecMemcpyNodeSetParams, Handle, Handle, const CopyNode*, Handle) \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, uint64_t) \
   X(cuGraphLaunch, Handle, Handle) \
   X(cuGraphDestroy, Handle) \
@@ -207,6 +244,17 @@ inline constexpr int kWithEigenvectors = 1;
   X(cusolverDnDestroyParams, Handle) \
   GS_CUSOLVER_TYPED_FUNCTIONS(X, cusolverDnS) \
   GS_CUSOLVER_TYPED_FUNCTIONS(X, cusolverDnD)
+
+#define GS_CUDNN_FUNCTIONS(X) \
+  X(cudnnCreate, Handle*) \
+  X(cudnnDestroy, Handle) \
+  X(cudnnSetStream, Handle, Handle) \
+  X(cudnnBackendCreateDescriptor, int, Handle*) \
+  X(cudnnBackendDestroyDescriptor, Handle) \
+  X(cudnnBackendSetAttribute, Handle, int, int, int64_t, const void*) \
+  X(cudnnBackendGetAttribute, Handle, int, int, int64_t, int64_t*, void*) \
+  X(cudnnBackendFinalize, Handle) \
+  X(cudnnBackendExecute, Handle, Handle, Handle)
 
 // Absent before CUDA 12.6 Update 2.
 #define GS_CUSOLVER_OPTIONAL_FUNCTIONS(X) \

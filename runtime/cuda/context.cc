@@ -51,6 +51,7 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Open(int ordinal) {
 }
 
 Context::~Context() {
+  dnn_handle_.reset();
   pause_module_.reset();
   lt_.reset();
   if (context_ != nullptr) driver_.cuDevicePrimaryCtxRelease_v2(device_).IgnoreError();
@@ -107,6 +108,22 @@ absl::StatusOr<const Solver*> Context::solver() const {
   std::call_once(solver_opened_, [&] { solver_ = Solver::Open(blas_.release); });
   if (!solver_.ok()) return solver_.status();
   return &*solver_;
+}
+
+absl::StatusOr<const Dnn*> Context::dnn() const {
+  std::call_once(dnn_opened_, [&] { dnn_ = Dnn::Open(); });
+  if (!dnn_.ok()) return dnn_.status();
+  return &*dnn_;
+}
+
+absl::Status Context::WithDnnHandle(absl::FunctionRef<absl::Status(const Dnn&, Handle)> use) const {
+  GS_ASSIGN_OR_RETURN(const Dnn* library, dnn());
+  const std::scoped_lock lock(dnn_mutex_);
+  const Scope scope(*this);
+  if (dnn_handle_ == nullptr) {
+    GS_ASSIGN_OR_RETURN(dnn_handle_, Make(library->cudnnDestroy, library->cudnnCreate));
+  }
+  return use(*library, dnn_handle_.get());
 }
 
 Owned Context::Own(Handle handle, const Function<Handle>& destroy) const {

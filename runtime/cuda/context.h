@@ -51,8 +51,14 @@ class Context {
   const Blas& blas() const { return blas_; }
   Handle lt() const { return lt_.get(); }
 
-  // cuSOLVER is large and seldom needed, so it is opened on first use.
+  Handle handle() const { return context_; }
+
+  // cuSOLVER and cuDNN are large and not always needed, so they are opened on first use.
   absl::StatusOr<const Solver*> solver() const;
+  absl::StatusOr<const Dnn*> dnn() const;
+
+  // Calls `use` with a cuDNN handle for making plans, which no other thread has meanwhile.
+  absl::Status WithDnnHandle(absl::FunctionRef<absl::Status(const Dnn&, Handle)> use) const;
 
   // Calls `create` with the address of a handle and `arguments`. `destroy` is one of our tables'.
   template <typename Create, typename... Arguments>
@@ -89,6 +95,10 @@ class Context {
 
   mutable std::once_flag solver_opened_;
   mutable absl::StatusOr<Solver> solver_;
+  mutable std::once_flag dnn_opened_;
+  mutable absl::StatusOr<Dnn> dnn_;
+  mutable std::mutex dnn_mutex_;
+  mutable Owned dnn_handle_;
 };
 
 }  // namespace gemmsmith::cuda

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/cuda_stream.h"
+#include "runtime/cuda/cudnn_routine.h"
 #include "runtime/cuda/eigh.h"
 #include "runtime/cuda/gemm.h"
 
@@ -22,17 +22,16 @@ class CudaKernel final : public Kernel {
       : function_(function), blocks_(launch.tasks()), threads_(launch.threads_per_block()) {}
 
   absl::Status Launch(Stream& stream, DeviceAddresses buffers) const override {
-    absl::InlinedVector<char*, 16> pointers;
-    absl::InlinedVector<void*, 16> arguments;
-    for (const DeviceAddress& buffer : buffers) pointers.push_back(buffer.pointer());
-    for (char*& pointer : pointers) arguments.push_back(static_cast<void*>(&pointer));
-    return CudaStream::From(stream).Launch(function_, blocks_, threads_, arguments.data());
+    if (blocks_ == 0) return absl::OkStatus();
+    Command command = {.kernel = function_, .blocks = blocks_, .threads = threads_};
+    for (const DeviceAddress& buffer : buffers) command.addresses.push_back(buffer.pointer());
+    return CudaStream::From(stream).Submit(std::move(command));
   }
 
  private:
   Handle function_;
-  int64_t blocks_;
-  int threads_;
+  unsigned blocks_;
+  unsigned threads_;
 };
 
 class CudaKernelLibrary final : public KernelLibrary {
@@ -50,6 +49,9 @@ class CudaKernelLibrary final : public KernelLibrary {
     if (module == modules_.end()) {
       return absl::NotFoundError(absl::StrCat("no PTX module has the kernel ", launch.symbol()));
     }
+    if (launch.tasks() < 0 || launch.tasks() > INT32_MAX)
+      return absl::InvalidArgumentError(
+          absl::StrCat("a grid cannot have ", launch.tasks(), " blocks"));
     GS_ASSIGN_OR_RETURN(Handle function, context_.FindKernel(module->second.get(), module->first));
     return std::make_unique<CudaKernel>(function, launch);
   }
@@ -58,6 +60,7 @@ class CudaKernelLibrary final : public KernelLibrary {
   absl::StatusOr<std::unique_ptr<Routine>> LoadDeviceRoutine(
       const proto::RoutinePlan& plan) const override {
     if (plan.has_cublas()) return LoadGemm(context_, plan.cublas(), *this);
+    if (plan.has_cudnn()) return LoadCudnn(context_, plan.cudnn());
     if (plan.has_cuda_eigh()) return LoadEigh(context_, plan.cuda_eigh(), *this);
     return absl::InvalidArgumentError("a routine is not for CUDA; compile the model again");
   }
@@ -74,7 +77,7 @@ class CudaDevice final : public Device {
     description_.set_model(context_->gpu().name);
     description_.set_architecture(absl::StrCat("sm_", context_->gpu().capability));
     description_.set_parallelism(context_->gpu().multiprocessors);
-    description_.add_libraries("cuBLAS " + BlasVersionName(context_->blas().version));
+    description_.add_libraries("cuBLAS " + VersionName(context_->blas().version));
   }
 
   const Context& context() const { return *context_; }

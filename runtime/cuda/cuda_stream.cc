@@ -1,10 +1,10 @@
 #include "runtime/cuda/cuda_stream.h"
 
-#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "runtime/cuda/graph.h"
 
 namespace gemmsmith::cuda {
 namespace {
@@ -33,13 +33,13 @@ CudaStream::~CudaStream() {
   if (stream_ != nullptr) Synchronize().IgnoreError();
 }
 
-absl::Status CudaStream::RefuseInCapture(const char* action) const {
-  if (!capturing_) return absl::OkStatus();
+absl::Status CudaStream::RefuseInRecording(const char* action) const {
+  if (collected_ == nullptr) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("cannot ", action, " inside a CUDA graph"));
 }
 
 absl::Status CudaStream::Upload(DeviceAddress to, const void* from_host, int64_t bytes) {
-  GS_RETURN_IF_ERROR(RefuseInCapture("upload"));
+  GS_RETURN_IF_ERROR(RefuseInRecording("upload"));
   if (bytes == 0) return absl::OkStatus();
   const Context::Scope scope(context_);
   GS_RETURN_IF_ERROR(driver_.cuMemcpyHtoDAsync_v2(to.pointer(), from_host, bytes, handle()));
@@ -48,7 +48,7 @@ absl::Status CudaStream::Upload(DeviceAddress to, const void* from_host, int64_t
 }
 
 absl::Status CudaStream::Download(void* to_host, DeviceAddress from, int64_t bytes) {
-  GS_RETURN_IF_ERROR(RefuseInCapture("download"));
+  GS_RETURN_IF_ERROR(RefuseInRecording("download"));
   if (bytes == 0) return absl::OkStatus();
   const Context::Scope scope(context_);
   GS_RETURN_IF_ERROR(driver_.cuMemcpyDtoHAsync_v2(to_host, from.pointer(), bytes, handle()));
@@ -57,38 +57,45 @@ absl::Status CudaStream::Download(void* to_host, DeviceAddress from, int64_t byt
 
 absl::Status CudaStream::Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) {
   if (bytes == 0 || to.pointer() == from.pointer()) return absl::OkStatus();
-  const Context::Scope scope(context_);
-  return driver_.cuMemcpyDtoDAsync_v2(to.pointer(), from.pointer(), bytes, handle());
+  return Submit({.addresses = {to.pointer(), from.pointer()}, .bytes = bytes});
 }
 
 absl::Status CudaStream::Fill(DeviceAddress to, uint8_t byte, int64_t bytes) {
+  GS_RETURN_IF_ERROR(RefuseInRecording("fill memory"));
   if (bytes == 0) return absl::OkStatus();
   const Context::Scope scope(context_);
   return driver_.cuMemsetD8Async(to.pointer(), byte, bytes, handle());
 }
 
 absl::Status CudaStream::Synchronize() {
-  GS_RETURN_IF_ERROR(RefuseInCapture("synchronise"));
+  GS_RETURN_IF_ERROR(RefuseInRecording("synchronise"));
   const Context::Scope scope(context_);
   return driver_.cuStreamSynchronize(handle());
 }
 
-absl::Status CudaStream::Launch(Handle kernel, int64_t blocks, int threads, void** arguments) {
-  if (blocks == 0) return absl::OkStatus();
-  if (blocks < 0 || blocks > std::numeric_limits<int32_t>::max()) {
-    return absl::InvalidArgumentError(absl::StrCat("a grid cannot have ", blocks, " blocks"));
+absl::Status CudaStream::Submit(Command command) {
+  if (collected_ != nullptr) {
+    collected_->push_back(std::move(command));
+    return absl::OkStatus();
   }
   const Context::Scope scope(context_);
-  return driver_.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, handle(), arguments,
-                                nullptr);
+  if (command.call) return command.call();
+  if (command.kernel == nullptr)
+    return driver_.cuMemcpyDtoDAsync_v2(command.addresses[0], command.addresses[1], command.bytes,
+                                        handle());
+  absl::InlinedVector<void*, 16> arguments;
+  for (void*& address : command.addresses) arguments.push_back(static_cast<void*>(&address));
+  return driver_.cuLaunchKernel(command.kernel, command.blocks, 1, 1, command.threads, 1, 1, 0,
+                                handle(), arguments.data(), nullptr);
 }
 
 absl::StatusOr<double> CudaStream::Time(Work work) {
-  GS_RETURN_IF_ERROR(RefuseInCapture("time work"));
+  GS_RETURN_IF_ERROR(RefuseInRecording("time work"));
   const Context::Scope scope(context_);
   uint32_t nanoseconds = kPauseNanoseconds;
   void* argument = &nanoseconds;
-  GS_RETURN_IF_ERROR(Launch(context_.pause_kernel(), 1, 1, &argument));
+  GS_RETURN_IF_ERROR(driver_.cuLaunchKernel(context_.pause_kernel(), 1, 1, 1, 1, 1, 1, 0, handle(),
+                                            &argument, nullptr));
   GS_RETURN_IF_ERROR(driver_.cuEventRecord(start_.get(), handle()));
   GS_RETURN_IF_ERROR(work());
   GS_RETURN_IF_ERROR(driver_.cuEventRecord(stop_.get(), handle()));
@@ -98,26 +105,28 @@ absl::StatusOr<double> CudaStream::Time(Work work) {
   return milliseconds * 1e-3;
 }
 
-absl::StatusOr<std::function<absl::Status()>> CudaStream::Capture(Work work) {
-  GS_RETURN_IF_ERROR(RefuseInCapture("record a graph"));
+std::unique_ptr<Recording> CudaStream::CreateRecording() { return CreateGraphRecording(*this); }
+
+absl::StatusOr<std::vector<Command>> CudaStream::Collect(Work work) {
+  GS_RETURN_IF_ERROR(RefuseInRecording("record a graph"));
+  std::vector<Command> commands;
+  collected_ = &commands;
+  const absl::Status status = work();
+  collected_ = nullptr;
+  GS_RETURN_IF_ERROR(status);
+  return commands;
+}
+
+absl::StatusOr<Owned> CudaStream::Capture(const Command& command) {
   const Context::Scope scope(context_);
   // In this mode other threads may go on allocating.
   GS_RETURN_IF_ERROR(driver_.cuStreamBeginCapture_v2(handle(), kCaptureThreadLocal));
-  capturing_ = true;
-  absl::Status status = work();
-  capturing_ = false;
+  absl::Status status = command.call();
   Handle recorded = nullptr;
   status.Update(driver_.cuStreamEndCapture(handle(), &recorded));
-  const Owned graph = recorded ? context_.Own(recorded, driver_.cuGraphDestroy) : nullptr;
+  Owned graph = recorded ? context_.Own(recorded, driver_.cuGraphDestroy) : nullptr;
   GS_RETURN_IF_ERROR(status);
-
-  GS_ASSIGN_OR_RETURN(
-      Owned replay,
-      context_.Make(driver_.cuGraphExecDestroy, driver_.cuGraphInstantiateWithFlags, recorded, 0));
-  return [this, replay = std::move(replay)] {
-    const Context::Scope replay_scope(context_);
-    return driver_.cuGraphLaunch(replay.get(), handle());
-  };
+  return graph;
 }
 
 absl::Status CudaStream::Order(Handle first, Handle second) {
@@ -132,7 +141,7 @@ absl::Status CudaStream::Signal(void* foreign) { return Order(handle(), foreign)
 
 absl::StatusOr<Handle> CudaStream::BlasHandle() {
   if (blas_ != nullptr) return blas_.get();
-  GS_RETURN_IF_ERROR(RefuseInCapture("start cuBLAS"));
+  GS_RETURN_IF_ERROR(RefuseInRecording("start cuBLAS"));
   const Context::Scope scope(context_);
   const Blas& blas = context_.blas();
   GS_ASSIGN_OR_RETURN(Owned created, context_.Make(blas.cublasDestroy_v2, blas.cublasCreate_v2));
@@ -142,8 +151,19 @@ absl::StatusOr<Handle> CudaStream::BlasHandle() {
   return blas_.get();
 }
 
+absl::StatusOr<Handle> CudaStream::DnnHandle() {
+  if (dnn_ != nullptr) return dnn_.get();
+  GS_RETURN_IF_ERROR(RefuseInRecording("start cuDNN"));
+  const Context::Scope scope(context_);
+  GS_ASSIGN_OR_RETURN(const Dnn* dnn, context_.dnn());
+  GS_ASSIGN_OR_RETURN(Owned created, context_.Make(dnn->cudnnDestroy, dnn->cudnnCreate));
+  GS_RETURN_IF_ERROR(dnn->cudnnSetStream(created.get(), handle()));
+  dnn_ = std::move(created);
+  return dnn_.get();
+}
+
 absl::StatusOr<Handle> CudaStream::SolverHandle() {
-  GS_RETURN_IF_ERROR(RefuseInCapture("use cuSOLVER"));
+  GS_RETURN_IF_ERROR(RefuseInRecording("use cuSOLVER"));
   if (solver_ != nullptr) return solver_.get();
   const Context::Scope scope(context_);
   GS_ASSIGN_OR_RETURN(const Solver* solver, context_.solver());

@@ -4,12 +4,29 @@
 #define GEMMSMITH_RUNTIME_CUDA_CUDA_STREAM_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "runtime/cuda/context.h"
 #include "runtime/device.h"
 
 namespace gemmsmith::cuda {
+
+// One thing that a stream is told to do: a launch, a copy, or a library's call.
+struct Command {
+  absl::InlinedVector<void*, 8> addresses;  // For a copy, its target and then its source.
+
+  Handle kernel = nullptr;
+  unsigned blocks = 0;
+  unsigned threads = 0;
+
+  int64_t bytes = 0;
+
+  const void* caller = nullptr;  // Its calls differ only in their addresses.
+  std::function<absl::Status()> call = nullptr;
+};
 
 class CudaStream final : public Stream {
  public:
@@ -25,16 +42,25 @@ class CudaStream final : public Stream {
   absl::Status Fill(DeviceAddress to, uint8_t byte, int64_t bytes) override;
   absl::Status Synchronize() override;
   absl::StatusOr<double> Time(Work work) override;
-  absl::StatusOr<std::function<absl::Status()>> Capture(Work work) override;
+  std::unique_ptr<Recording> CreateRecording() override;
   absl::Status WaitFor(void* foreign) override;
   absl::Status Signal(void* foreign) override;
 
   Handle handle() const { return stream_.get(); }
 
-  // `arguments` points to each parameter's value.
-  absl::Status Launch(Handle kernel, int64_t blocks, int threads, void** arguments);
+  const Context& context() const { return context_; }
 
-  // These make what they return on first use, which must not be inside Capture.
+  absl::Status Submit(Command command);
+
+  // What `work` would submit. None of it runs.
+  absl::StatusOr<std::vector<Command>> Collect(Work work);
+
+  // The graph of a library's call. While this runs, a synchronisation of the whole device fails, on
+  // any thread.
+  absl::StatusOr<Owned> Capture(const Command& command);
+
+  // These make what they return on first use, which must not be inside Collect.
+  absl::StatusOr<Handle> DnnHandle();
   absl::StatusOr<Handle> BlasHandle();
   absl::StatusOr<Handle> SolverHandle();
   // For a library whose needs cannot be planned. Valid until a larger one is asked for.
@@ -43,12 +69,12 @@ class CudaStream final : public Stream {
  private:
   explicit CudaStream(const Context& context) : context_(context), driver_(context.driver()) {}
 
-  absl::Status RefuseInCapture(const char* action) const;
+  absl::Status RefuseInRecording(const char* action) const;
   absl::Status Order(Handle first, Handle second);
 
   const Context& context_;
   const Driver& driver_;
-  bool capturing_ = false;
+  std::vector<Command>* collected_ = nullptr;
 
   Owned stream_;
   Owned start_;
@@ -56,6 +82,7 @@ class CudaStream final : public Stream {
   Owned marker_;
   Owned blas_;
   Owned solver_;
+  Owned dnn_;
   DeviceMemory scratch_;
   int64_t scratch_bytes_ = 0;
 };

@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "base/status_macros.h"
-#include "runtime/cpu/eigh/eigh.h"
-#include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/cuda_stream.h"
 #include "runtime/cuda/gemm_call.h"
-#include "runtime/host.h"
+#include "runtime/host_eigh.h"
 
 namespace gemmsmith::cuda {
 namespace {
@@ -44,7 +42,7 @@ class SolverRoutine final : public Routine {
     return absl::OkStatus();
   }
 
-  bool capturable() const override { return false; }
+  bool recordable() const override { return false; }
 
   absl::Status Run(Stream& any, DeviceAddresses buffers, DeviceAddress workspace) const override {
     CudaStream& stream = CudaStream::From(any);
@@ -121,6 +119,8 @@ class SolverRoutine final : public Routine {
         handle, settings.get(), kWithEigenvectors, kFillLower, size(), type, chunk.matrices, size(),
         type, chunk.values, type, &device_bytes, &host_bytes, chunk.count));
     GS_ASSIGN_OR_RETURN(void* work, stream.Scratch(static_cast<int64_t>(device_bytes)));
+    // Some versions read it before they write it.
+    GS_RETURN_IF_ERROR(stream.Fill(work, 0, static_cast<int64_t>(device_bytes)));
     std::vector<std::byte> host_work(host_bytes);
     absl::Status status = solver_.cusolverDnXsyevBatched(
         handle, settings.get(), kWithEigenvectors, kFillLower, size(), type, chunk.matrices, size(),
@@ -153,44 +153,6 @@ class SolverRoutine final : public Routine {
   std::unique_ptr<Kernel> after_;
 };
 
-class HostRoutine final : public Routine {
- public:
-  HostRoutine(const proto::EighProblem& problem, EighSolver solver)
-      : matrix_bytes_(problem.batch() * MatrixBytes(problem)),
-        value_bytes_(matrix_bytes_ / problem.n()),
-        solver_(std::move(solver)),
-        pool_(ThreadPool::Shared(AvailableCores())) {}
-
-  bool capturable() const override { return false; }
-
-  absl::Status Run(Stream& stream, DeviceAddresses buffers,
-                   DeviceAddress /*workspace*/) const override {
-    GS_ASSIGN_OR_RETURN(const auto matrices, AllocateHostMemory(matrix_bytes_));
-    GS_ASSIGN_OR_RETURN(const auto vectors, AllocateHostMemory(matrix_bytes_));
-    GS_ASSIGN_OR_RETURN(const auto values, AllocateHostMemory(value_bytes_));
-    const int64_t share = solver_.scratch_bytes();
-    GS_ASSIGN_OR_RETURN(const auto scratch, AllocateHostMemory(share * pool_->size()));
-    GS_RETURN_IF_ERROR(stream.Download(matrices.get(), buffers[0], matrix_bytes_));
-    const int64_t tasks = solver_.tasks();
-    const int64_t pieces = std::min<int64_t>(tasks, kPiecesPerThread * pool_->size());
-    pool_->ParallelFor(pieces, [&](int64_t piece, int worker) {
-      solver_.Run({matrices.get(), vectors.get(), values.get()}, tasks * piece / pieces,
-                  tasks * (piece + 1) / pieces,
-                  static_cast<std::byte*>(scratch.get()) + worker * share);
-    });
-    GS_RETURN_IF_ERROR(stream.Upload(buffers[1], vectors.get(), matrix_bytes_));
-    return stream.Upload(buffers[2], values.get(), value_bytes_);
-  }
-
- private:
-  static constexpr int64_t kPiecesPerThread = 4;
-
-  int64_t matrix_bytes_;
-  int64_t value_bytes_;
-  EighSolver solver_;
-  std::shared_ptr<ThreadPool> pool_;
-};
-
 }  // namespace
 
 absl::StatusOr<const Solver*> SolverFor(const Context& context, Method::Method method) {
@@ -202,11 +164,8 @@ absl::StatusOr<const Solver*> SolverFor(const Context& context, Method::Method m
 absl::StatusOr<std::unique_ptr<Routine>> LoadEigh(const Context& context,
                                                   const proto::CudaEighPlan& plan,
                                                   const KernelLibrary& kernels) {
-  if (plan.algorithm().method() == Method::HOST) {
-    GS_ASSIGN_OR_RETURN(EighSolver solver,
-                        EighSolver::Create(plan.problem(), plan.algorithm().host_method()));
-    return std::make_unique<HostRoutine>(plan.problem(), std::move(solver));
-  }
+  if (plan.algorithm().method() == Method::HOST)
+    return LoadHostEigh(plan.problem(), plan.algorithm().host_method());
   GS_ASSIGN_OR_RETURN(const Solver* solver, SolverFor(context, plan.algorithm().method()));
   auto routine = std::make_unique<SolverRoutine>(context, *solver, plan);
   GS_RETURN_IF_ERROR(routine->FindKernels(plan, kernels));

@@ -37,7 +37,6 @@ class GemmRoutine final : public Routine {
 
   absl::Status Run(Stream& any, DeviceAddresses buffers, DeviceAddress workspace) const override {
     CudaStream& stream = CudaStream::From(any);
-    const Context::Scope scope(context_);
     const GemmCall& call = plan_.call();
     for (int trip = 0; trip < call.d().trip_bytes_size(); ++trip) {
       const auto at = [&](const CallMatrix& matrix) {
@@ -47,14 +46,21 @@ class GemmRoutine final : public Routine {
       char* bias = call.has_bias_buffer() ? buffers[call.bias_buffer()].pointer() : nullptr;
       const bool staged = library_call().d().type() != call.d().type();
       char* product = staged ? workspace.pointer() + workspace_bytes() : at(call.d());
-      GS_RETURN_IF_ERROR(
-          Multiply(stream, {at(call.a()), at(call.b()), c, bias, product}, workspace.pointer()));
+      const CallAddresses addresses = {at(call.a()), at(call.b()), c, bias, product};
+      GS_RETURN_IF_ERROR(stream.Submit(
+          {.addresses = {at(call.a()), at(call.b()), c, bias, product, workspace.pointer()},
+           .caller = this,
+           .call = [=, this, &stream] {
+             return Multiply(stream, addresses, workspace.pointer());
+           }}));
       if (epilogue_ == nullptr) continue;
       GS_RETURN_IF_ERROR(
           epilogue_->Launch(stream, std::array<DeviceAddress, 4>{product, c, bias, at(call.d())}));
     }
     return absl::OkStatus();
   }
+
+  bool calls_library() const override { return true; }
 
  private:
   const GemmCall& library_call() const { return epilogue_ ? plan_.product() : plan_.call(); }
@@ -162,10 +168,6 @@ std::optional<LtPlan> AskHeuristic(const Context& context, const GemmCall& call,
   }
   if (separate || !HasEpilogue(call)) return std::nullopt;
   return AskHeuristic(context, call, product, /*separate=*/true, workspace);
-}
-
-bool Broadcasts(const GemmCall& call) {
-  return call.batch() > 1 && (call.a().batch_stride() == 0 || call.b().batch_stride() == 0);
 }
 
 absl::StatusOr<std::unique_ptr<Routine>> LoadGemm(const Context& context,

@@ -24,10 +24,6 @@ struct LtPlan {
 std::optional<LtPlan> AskHeuristic(const Context& context, const GemmCall& call,
                                    const GemmCall& product, bool separate, int64_t workspace);
 
-// Whether classic cuBLAS needs a call for each matrix, since the manual forbids a batch stride of
-// 0.
-bool Broadcasts(const GemmCall& call);
-
 absl::StatusOr<std::unique_ptr<Routine>> LoadGemm(const Context& context,
                                                   const proto::CublasPlan& plan,
                                                   const KernelLibrary& kernels);

@@ -15,6 +15,10 @@ bool HasEpilogue(const GemmCall& call) {
          call.activation() != proto::GemmProblem::UNRECOGNISED;
 }
 
+bool Broadcasts(const GemmCall& call) {
+  return call.batch() > 1 && (call.a().batch_stride() == 0 || call.b().batch_stride() == 0);
+}
+
 int DataTypeOf(ElementType type) {
   switch (type) {
     case proto::F16:

@@ -1,22 +1,29 @@
 #include "runtime/cuda/libraries.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
+#include "runtime/cuda/cudnn_constants.h"
 
 namespace gemmsmith::cuda {
 namespace {
 
 constexpr int kOldestRelease = 12;
 constexpr int kNewestRelease = 13;
+// NVIDIA's own front end steers around faults in the attention of several earlier versions.
+constexpr int64_t kOldestCudnn = 91100;
 constexpr const char* kDriverRemedy =
     "install NVIDIA's driver, version 525 or newer, or use --device=cpu";
 
@@ -65,6 +72,11 @@ Explain ExplainDriver(void* library) {
     if (get_name != nullptr) get_name(status, &name);
     const std::string message = absl::StrCat(function, " failed with ",
                                              name ? name : absl::StrCat("error ", status).c_str());
+    if (status == kErrorIllegalAddress ||
+        (status >= kErrorHardwareStack && status <= kErrorLaunchFailed)) {
+      return absl::AbortedError(
+          message + ": a kernel has faulted, and this process cannot use the GPU any more");
+    }
     switch (status) {
       case kErrorInvalidValue:
         return absl::InvalidArgumentError(message);
@@ -80,6 +92,22 @@ Explain ExplainDriver(void* library) {
       default:
         return absl::InternalError(message);
     }
+  };
+}
+
+// Its statuses come in thousands. It also calls a graph that it has no engine for a bad parameter.
+Explain ExplainCudnn(void* library) {
+  auto* get_reason =
+      reinterpret_cast<void (*)(char*, size_t)>(dlsym(library, "cudnnGetLastErrorString"));
+  return [get_reason](const char* function, int status) {
+    std::array<char, 512> reason = {};
+    if (get_reason != nullptr) get_reason(reason.data(), reason.size() - 1);
+    const std::string message =
+        absl::StrCat(function, " failed with status ", status, ": ", reason.data());
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+      return absl::ResourceExhaustedError(message + ": the GPU is out of memory");
+    return status < CUDNN_STATUS_EXECUTION_FAILED ? absl::FailedPreconditionError(message)
+                                                  : absl::InternalError(message);
   };
 }
 
@@ -109,13 +137,48 @@ class Binder {
 
 #define GS_BIND(name, ...) bind(#name, table.name);
 
-// Tries the loader's own search path, and then the toolkit's folder.
+// Patterns for the folders in which pip may have put NVIDIA's packages: beside our own package, or
+// in the active environment.
+std::vector<std::string> PackageFolders() {
+  const auto literal = [](const std::string& path) {
+    return absl::StrReplaceAll(path, {{"\\", "\\\\"}, {"*", "\\*"}, {"?", "\\?"}, {"[", "\\["}});
+  };
+  std::vector<std::string> folders;
+  Dl_info self = {};
+  dladdr(reinterpret_cast<void*>(&PackageFolders), &self);
+  std::error_code error;
+  for (const std::filesystem::path& file :
+       {std::filesystem::path(self.dli_fname != nullptr ? self.dli_fname : ""),
+        std::filesystem::read_symlink("/proc/self/exe", error)}) {
+    for (auto folder = file; folder.is_absolute() && folder.has_relative_path();
+         folder = folder.parent_path()) {
+      if (folder.filename() == "site-packages" || folder.filename() == "dist-packages")
+        folders.push_back(literal(folder));
+    }
+  }
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const char* root = std::getenv(variable); root != nullptr && *root == '/')
+      folders.push_back(literal(root) + "/lib/python3*/site-packages");
+  }
+  return folders;
+}
+
+// Tries the loader's own search path, then pip's packages, and then the toolkit's folder.
 absl::StatusOr<void*> OpenToolkitLibrary(const std::string& name) {
   if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   const absl::Status failure = absl::FailedPreconditionError(dlerror());
+  std::vector<std::string> paths;
+  for (const std::string& folder : PackageFolders()) {
+    glob_t found = {};
+    if (glob(absl::StrCat(folder, "/nvidia/*/lib/", name).c_str(), 0, nullptr, &found) == 0)
+      paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  }
   const char* home = std::getenv("CUDA_HOME");
-  const std::string path = absl::StrCat(home && *home ? home : "/usr/local/cuda", "/lib64/", name);
-  if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  paths.push_back(absl::StrCat(home && *home ? home : "/usr/local/cuda", "/lib64/", name));
+  for (const std::string& path : paths) {
+    if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  }
   return failure;
 }
 
@@ -201,7 +264,26 @@ absl::StatusOr<Solver> Solver::Open(int release) {
   return table;
 }
 
-std::string BlasVersionName(int64_t version) {
+absl::StatusOr<Dnn> Dnn::Open() {
+  const absl::StatusOr<void*> library = OpenToolkitLibrary("libcudnn.so.9");
+  if (!library.ok())
+    return absl::FailedPreconditionError(
+        absl::StrCat("no cuDNN 9 (", library.status().message(), ")"));
+  Dnn table;
+  Binder bind(*library, ExplainCudnn(*library));
+  GS_CUDNN_FUNCTIONS(GS_BIND)
+  Function<> has_version;
+  bind("cudnnGetVersion", has_version);
+  GS_RETURN_IF_ERROR(bind.Check("libcudnn.so.9"));
+  table.version =
+      static_cast<int64_t>(reinterpret_cast<size_t (*)()>(dlsym(*library, "cudnnGetVersion"))());
+  if (table.version >= kOldestCudnn) return table;
+  return absl::FailedPreconditionError(absl::StrFormat("cuDNN is %s, and %s or newer is needed",
+                                                       VersionName(table.version),
+                                                       VersionName(kOldestCudnn)));
+}
+
+std::string VersionName(int64_t version) {
   return absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
 }
 

@@ -14,7 +14,8 @@
 namespace gemmsmith::cuda {
 
 // Turns a library's nonzero status into ours: kResourceExhausted for a lack of memory,
-// kInvalidArgument for an invalid value, and kFailedPrecondition for what it does not support.
+// kInvalidArgument for an invalid value, kFailedPrecondition for what it does not support, and
+// kAborted once a kernel has faulted.
 using Explain = std::function<absl::Status(const char* function, int status)>;
 
 // An entry point, whose errors carry its name.
@@ -70,10 +71,18 @@ struct Solver {
   GS_CUSOLVER_OPTIONAL_FUNCTIONS(GS_DECLARE_FUNCTION)
 };
 
+struct Dnn {
+  // Fails with kFailedPrecondition unless there is a new enough cuDNN 9.
+  static absl::StatusOr<Dnn> Open();
+
+  int64_t version = 0;  // 91900 for cuDNN 9.19.0.
+  GS_CUDNN_FUNCTIONS(GS_DECLARE_FUNCTION)
+};
+
 #undef GS_DECLARE_FUNCTION
 
 // "13.1.0" for 130100.
-std::string BlasVersionName(int64_t version);
+std::string VersionName(int64_t version);
 
 }  // namespace gemmsmith::cuda
 

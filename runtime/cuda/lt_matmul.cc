@@ -14,6 +14,10 @@ namespace {
 // It can miscompute or fault when a leading dimension is 2 GiB or more.
 constexpr int kAlgorithmWith32BitStrides = 66;
 
+// On sm_100 to sm_119 it can also be wrong while other kernels run, until this version, which is
+// that of CUDA 13.2. The release notes number that fault 5807900.
+constexpr int64_t kBlasWithSafeAlgorithm66 = 130300;
+
 template <typename Setter, typename Object, typename T>
 absl::Status Set(const Setter& setter, Object object, Attribute<T> attribute,
                  std::type_identity_t<T> value) {
@@ -83,7 +87,13 @@ absl::StatusOr<Owned> MakePreference(const Blas& blas, const GemmCall& call) {
 
 }  // namespace
 
-absl::Status CheckLtConfig(const GemmCall& call, const proto::CublasLtConfig& config) {
+absl::Status CheckLtConfig(const GemmCall& call, const proto::CublasLtConfig& config,
+                           int capability) {
+  // The release notes' fault 6040940.
+  if (Broadcasts(call) && (capability == 120 || capability == 121)) {
+    return absl::FailedPreconditionError(
+        "on this GPU, cuBLASLt can read outside a matrix whose batch stride is 0");
+  }
   if ((config.reduction_scheme() & ~ExactReductionsOf(call)) != 0) {
     return absl::InvalidArgumentError(absl::StrCat("reduction scheme ", config.reduction_scheme(),
                                                    " does not add in ",
@@ -93,6 +103,11 @@ absl::Status CheckLtConfig(const GemmCall& call, const proto::CublasLtConfig& co
     return absl::InvalidArgumentError("the inner shape or the cluster shape is out of range");
   }
   if (config.id() != kAlgorithmWith32BitStrides) return absl::OkStatus();
+  if (capability >= 100 && capability < 120 &&
+      config.library_version() < kBlasWithSafeAlgorithm66) {
+    return absl::FailedPreconditionError(
+        "on this GPU, this algorithm can be wrong beside other kernels before CUDA 13.2");
+  }
   for (const CallMatrix* matrix : MatricesOf(call)) {
     if (matrix->ld() * ByteWidth(matrix->type()) > std::numeric_limits<int32_t>::max()) {
       return absl::InvalidArgumentError("this algorithm fails on strides of 2 GiB and more");
@@ -178,7 +193,7 @@ std::vector<LtChoice> LtMatmul::Heuristic(int count, int64_t workspace_limit) co
     // The heuristic does not know that C is not D.
     if (call_.adds_c() && CapabilityOf(blas, result.algorithm, kCanRunOutOfPlace, 0) == 0) continue;
     const absl::StatusOr<proto::CublasLtConfig> config = ReadLtConfig(blas, result.algorithm);
-    if (!config.ok() || !CheckLtConfig(call_, *config).ok()) continue;
+    if (!config.ok() || !CheckLtConfig(call_, *config, context_->gpu().capability).ok()) continue;
     choices.push_back({result.algorithm, *config, static_cast<int64_t>(result.workspace_bytes)});
   }
   return choices;
@@ -217,9 +232,9 @@ absl::StatusOr<LtChoice> LtMatmul::Rebuild(const proto::CublasLtConfig& config,
   if (config.library_version() != blas.version) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "the algorithm was chosen with cuBLAS %s, and this is cuBLAS %s; tune the model again",
-        BlasVersionName(config.library_version()), BlasVersionName(blas.version)));
+        VersionName(config.library_version()), VersionName(blas.version)));
   }
-  GS_RETURN_IF_ERROR(CheckLtConfig(call_, config));
+  GS_RETURN_IF_ERROR(CheckLtConfig(call_, config, context_->gpu().capability));
   const Context::Scope scope(*context_);
   GS_ASSIGN_OR_RETURN(LtAlgorithm algorithm, Initialise(config.id()));
   GS_RETURN_IF_ERROR(WriteLtConfig(blas, config, algorithm));

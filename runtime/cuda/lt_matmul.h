@@ -40,7 +40,8 @@ class Scale {
 };
 
 // The checks of a config that need no library: its precision, and known defects.
-absl::Status CheckLtConfig(const GemmCall& call, const proto::CublasLtConfig& config);
+absl::Status CheckLtConfig(const GemmCall& call, const proto::CublasLtConfig& config,
+                           int capability);
 
 // Making these needs cuBLASLt but no GPU.
 struct LtDescriptors {

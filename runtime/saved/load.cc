@@ -12,6 +12,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/cpu_info.h"
 #include "runtime/cuda/cuda_device.h"
+#include "runtime/opencl/opencl_device.h"
 #include "runtime/saved/format.h"
 
 namespace gemmsmith {
@@ -73,9 +74,11 @@ absl::StatusOr<Executable> Load(proto::Executable program, const DeviceOptions& 
         "it was compiled for a %s device (%s), not for %s; compile the model again for that one",
         kind, Describe(program.target()), options.name));
   }
-  GS_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, kind == "cpu"
-                                                          ? OpenCpuFor(program, options.threads)
-                                                          : OpenGpuFor(program, wanted.ordinal));
+  // OpenCL's kernels are source, and each is checked against the device's limits as it loads.
+  GS_ASSIGN_OR_RETURN(std::unique_ptr<Device> device,
+                      kind == "cpu"      ? OpenCpuFor(program, options.threads)
+                      : kind == "opencl" ? OpenOpenClDevice(wanted.ordinal, options)
+                                         : OpenGpuFor(program, wanted.ordinal));
   return Executable::Load(std::move(program), std::move(device), entry);
 }
 

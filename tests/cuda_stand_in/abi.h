@@ -4,12 +4,39 @@
 #ifndef GEMMSMITH_TESTS_CUDA_STAND_IN_ABI_H_
 #define GEMMSMITH_TESTS_CUDA_STAND_IN_ABI_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 namespace gemmsmith::stand_in {
 
 using DevicePointer = uint64_t;
+
+// CUDA_KERNEL_NODE_PARAMS_v2.
+struct KernelParameters {
+  uint64_t function;
+  std::array<uint32_t, 3> grid;
+  std::array<uint32_t, 3> block;
+  uint32_t shared_bytes;
+  void** arguments;
+  void** extra;
+  void* kernel;
+  void* context;
+};
+
+// CUDA_MEMCPY3D.
+struct CopyParameters {
+  struct End {
+    size_t x, y, z, level;
+    int memory_type;
+    void* host;
+    DevicePointer device;
+    void* array;
+    void* reserved;
+    size_t pitch, height;
+  } from, to;
+  size_t width, height, depth;
+};
 
 // CUresult.
 enum : int {
@@ -57,6 +84,7 @@ enum : int {
   CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
   CU_JIT_OPTIMIZATION_LEVEL = 7,
   CU_JIT_LOG_VERBOSE = 12,
+  CU_MEMORYTYPE_DEVICE = 2,
   CU_STREAM_NON_BLOCKING = 1,
   CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
   CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,

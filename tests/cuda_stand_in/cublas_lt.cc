@@ -131,12 +131,6 @@ std::map<int, std::vector<uint32_t>> CapabilityWords(const Capabilities& can,
 }
 
 template <typename T>
-Handles<T>& Live() {
-  static auto* const handles = new Handles<T>;
-  return *handles;
-}
-
-template <typename T>
 Outcome Find(Handle handle, std::shared_ptr<T>& found) {
   found = Live<T>().Find(handle);
   STAND_IN_REQUIRE(found, kInvalid, "the %s is unknown or destroyed", T::kName);

@@ -30,12 +30,6 @@ struct JacobiOptions {};
 struct Options {};
 
 template <typename T>
-Handles<T>& Live() {
-  static auto* const handles = new Handles<T>;
-  return *handles;
-}
-
-template <typename T>
 Outcome RequireLive(Handle handle) {
   STAND_IN_REQUIRE(Live<T>().Find(handle), kInvalid, "the parameters are unknown or destroyed");
   return {};
@@ -72,6 +66,7 @@ struct Problem {
   DevicePointer work = 0;
   int64_t work_bytes = 0;
   DevicePointer info = 0;
+  bool needs_zeros = false;  // In its workspace, as PyTorch has found of XsyevBatched.
 };
 
 Outcome CheckProblem(Handle handle, const Problem& p) {
@@ -158,7 +153,10 @@ Outcome Solve(const char* call, Handle handle, const Problem& p) {
   }
   const auto run = [p, needed](Memory& memory) -> Outcome {
     STAND_IN_TRY(CheckBuffers(p, memory, CUDA_ERROR_ILLEGAL_ADDRESS));
-    std::memset(memory.Translate(p.work, needed), 0xA7, needed);
+    std::byte* work = memory.Translate(p.work, needed);
+    STAND_IN_REQUIRE(!p.needs_zeros || std::count(work, work + needed, std::byte{0}) == needed,
+                     CUDA_ERROR_LAUNCH_FAILED, "the workspace has not been zeroed");
+    std::memset(work, 0xA7, needed);
     (p.element_bytes == 4 ? Decompose<float> : Decompose<double>)(p, memory);
     return {};
   };
@@ -284,7 +282,7 @@ int cusolverDnXsyevBatched(Handle handle, Handle options, int job, int triangle,
     std::memset(host_work, 0xA7, kHostWorkspaceBytes);
     return Solve(call, handle,
                  {a_type == CUDA_R_64F ? 8 : 4, job, triangle, n, lda, batch, a, w, work,
-                  device_bytes, info});
+                  device_bytes, info, /*needs_zeros=*/true});
   });
 }
 

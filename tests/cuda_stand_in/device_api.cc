@@ -95,6 +95,23 @@ const char* ErrorName(int code) {
 
 }  // namespace
 
+Outcome PrepareCopy(const Context& context, const char* call, DevicePointer to, DevicePointer from,
+                    size_t bytes, Work& work) {
+  const auto check = [=](const Memory& memory, int code) -> Outcome {
+    STAND_IN_TRY(memory.Check(code, "the source", from, bytes));
+    return memory.Check(code, "the destination", to, bytes);
+  };
+  STAND_IN_TRY(check(context.memory, kInvalid));
+  STAND_IN_REQUIRE(to + bytes <= from || from + bytes <= to, kInvalid,
+                   "the source and the destination overlap");
+  work = {call, [=](Memory& memory) -> Outcome {
+            STAND_IN_TRY(check(memory, CUDA_ERROR_ILLEGAL_ADDRESS));
+            std::memcpy(memory.Translate(to, bytes), memory.Translate(from, bytes), bytes);
+            return {};
+          }};
+  return {};
+}
+
 extern "C" {
 
 int cuGetErrorName(int code, const char** name) {
@@ -210,6 +227,18 @@ int cuCtxPopCurrent_v2(Handle* context) {
   });
 }
 
+// A capture forbids this on every thread, whatever its mode.
+int cuCtxSynchronize() {
+  return CallInContext(__func__, [&](Context& context) -> Outcome {
+    for (const auto& [unused, stream] : context.streams.all()) {
+      if (stream->capture == nullptr) continue;
+      stream->capture->invalidated = true;
+      return Misuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a stream is capturing");
+    }
+    return context.Synchronize();
+  });
+}
+
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
   return CallInContext(__func__, [&](Context& context) -> Outcome {
     *free = FreeMemory(context);
@@ -261,6 +290,8 @@ int cuMemcpyDtoHAsync_v2(void* to, DevicePointer from, size_t bytes, Handle stre
   return CallInContext(call, [&](Context& context) -> Outcome {
     if (bytes == 0) return {};
     STAND_IN_TRY(CheckHost("the destination", to));
+    if (Setting("TRACE", 0) != 0)
+      std::fprintf(stderr, "cuda stand-in: %zu bytes to the host\n", bytes);
     return EnqueueOnRange(context, stream, call, "the source", from, bytes,
                           [=](std::byte* data) { std::memcpy(to, data, bytes); });
   });
@@ -270,19 +301,9 @@ int cuMemcpyDtoDAsync_v2(DevicePointer to, DevicePointer from, size_t bytes, Han
   const char* call = __func__;
   return CallInContext(call, [&](Context& context) -> Outcome {
     if (bytes == 0) return {};
-    const auto check = [=](const Memory& memory, int code) -> Outcome {
-      STAND_IN_TRY(memory.Check(code, "the source", from, bytes));
-      return memory.Check(code, "the destination", to, bytes);
-    };
-    STAND_IN_TRY(check(context.memory, kInvalid));
-    STAND_IN_REQUIRE(to + bytes <= from || from + bytes <= to, kInvalid,
-                     "the source and the destination overlap");
-    const auto copy = [=](Memory& memory) -> Outcome {
-      STAND_IN_TRY(check(memory, CUDA_ERROR_ILLEGAL_ADDRESS));
-      std::memcpy(memory.Translate(to, bytes), memory.Translate(from, bytes), bytes);
-      return {};
-    };
-    return context.Enqueue(stream, {call, copy});
+    Work work;
+    STAND_IN_TRY(PrepareCopy(context, call, to, from, bytes, work));
+    return context.Enqueue(stream, work);
   });
 }
 

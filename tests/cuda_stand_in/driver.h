@@ -1,4 +1,4 @@
-// The driver's state, which lives in libcuda.so.1 and which the three math libraries build on.
+// The driver's state, which lives in libcuda.so.1 and which the math libraries build on.
 //
 // Work given to a stream runs as late as the contract allows: when something waits for it. So a
 // missing synchronisation always shows, where a GPU would show it only sometimes.
@@ -43,6 +43,13 @@ class Handles {
   std::map<Handle, std::shared_ptr<T>> objects_;
 };
 
+// Each library has its own.
+template <typename T>
+static Handles<T>& Live() {
+  static auto* const handles = new Handles<T>;
+  return *handles;
+}
+
 // One step of a stream or a graph. Its failure is a fault on the device, which ends the context.
 struct Work {
   const char* call;
@@ -78,8 +85,15 @@ struct Event {
   std::shared_ptr<double> milliseconds;
 };
 
+// A chain of nodes.
 struct Graph {
+  struct Node {
+    enum class Kind : uint8_t { kKernel, kCopy, kChild } kind;
+    size_t position;  // In `work`.
+  };
+
   std::vector<Work> work;
+  std::map<Handle, Node> nodes = {};
 };
 
 namespace ptx {
@@ -121,6 +135,12 @@ struct Context {
 };
 
 Handles<Context>& Contexts();
+
+// These check a launch or a copy, for a stream or for a graph.
+Outcome PrepareLaunch(const Context& context, const char* call, const KernelParameters& parameters,
+                      Work& work);
+Outcome PrepareCopy(const Context& context, const char* call, DevicePointer to, DevicePointer from,
+                    size_t bytes, Work& work);
 
 // This thread's stack of contexts.
 std::vector<Handle>& ContextStack();

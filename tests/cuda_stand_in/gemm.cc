@@ -32,31 +32,6 @@ T As(const void* data) {
   return value;
 }
 
-double Read(int type, const void* data) {
-  if (type == CUDA_R_32F) return As<float>(data);
-  if (type == CUDA_R_64F) return As<double>(data);
-  if (type == CUDA_R_8I) return As<int8_t>(data);
-  if (type == CUDA_R_32I) return As<int32_t>(data);
-  return type == CUDA_R_16F ? static_cast<double>(As<Half>(data))
-                            : static_cast<double>(As<Bfloat>(data));
-}
-
-void Write(int type, void* data, double value) {
-  const auto put = [&](auto element) { std::memcpy(data, &element, sizeof(element)); };
-  if (type == CUDA_R_32F) put(static_cast<float>(value));
-  if (type == CUDA_R_64F) put(value);
-  if (type == CUDA_R_8I) put(static_cast<int8_t>(static_cast<int64_t>(value)));
-  if (type == CUDA_R_32I) put(static_cast<int32_t>(static_cast<int64_t>(value)));
-  if (type == CUDA_R_16F) put(Half::From(value));
-  if (type == CUDA_R_16BF) put(Bfloat::From(value));
-}
-
-double Rounded(int type, double value) {
-  double element = 0;
-  Write(type, &element, value);
-  return Read(type, &element);
-}
-
 // From the first element to the last, in bytes. It saturates.
 uint64_t Extent(const Matrix& x, int64_t batch) {
   if (x.rows == 0 || x.columns == 0 || batch == 0) return 0;
@@ -142,7 +117,7 @@ class Elements {
         data_(memory.Translate(x.address + batch * x.stride * bytes_, 1)) {}
 
   std::byte* At(int64_t i, int64_t j) const { return data_ + (i + j * x_.ld) * bytes_; }
-  double operator()(int64_t i, int64_t j) const { return Read(x_.type, At(i, j)); }
+  double operator()(int64_t i, int64_t j) const { return ReadElement(x_.type, At(i, j)); }
 
   // op(x), dense and column-major.
   template <typename T>
@@ -202,7 +177,10 @@ double Activate(int epilogue, double x, bool relu_drops_nan) {
     return x > 0 || (std::isnan(x) && !relu_drops_nan) ? x : 0;
   }
   if ((epilogue & CUBLASLT_EPILOGUE_GELU) == 0) return x;
-  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  // The library uses the hardware's tanh, whose relative error is reported as up to 1.1e-5.
+  const double tanh = std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+  const double error = std::abs(tanh) < 1 ? 1.1e-5 * std::sin(4099 * x) : 0;
+  return x / 2 * (1 + std::clamp(tanh * (1 + error), -1.0, 1.0));
 }
 
 template <typename T>
@@ -227,14 +205,16 @@ void Multiply(const Gemm& gemm, const Memory& memory) {
       for (int64_t i = 0; i < gemm.d.rows; ++i) {
         T value = static_cast<T>(gemm.alpha) * sums[i];
         if (gemm.beta != 0) value += static_cast<T>(gemm.beta * c(i, j));
+        if (gemm.rounds_before_bias) value = static_cast<T>(Rounded(gemm.d.type, value));
         if (gemm.has_bias()) value += static_cast<T>(bias(i, 0));
-        Write(gemm.d.type, d.At(i, j), Activate(gemm.epilogue, value, relu_drops_nan));
+        WriteElement(gemm.d.type, d.At(i, j), Activate(gemm.epilogue, value, relu_drops_nan));
       }
     }
   }
 }
 
 Outcome Run(const Gemm& gemm, Memory& memory) {
+  if (gemm.faults) return Decline(CUDA_ERROR_ILLEGAL_ADDRESS, "an injected fault");
   STAND_IN_TRY(CheckBounds(gemm, memory, CUDA_ERROR_ILLEGAL_ADDRESS));
   if (gemm.workspace_bytes != 0) {
     std::memset(memory.Translate(gemm.workspace, gemm.workspace_bytes), 0xA7, gemm.workspace_bytes);
@@ -248,6 +228,31 @@ Outcome Run(const Gemm& gemm, Memory& memory) {
 }
 
 }  // namespace
+
+double ReadElement(int type, const void* data) {
+  if (type == CUDA_R_32F) return As<float>(data);
+  if (type == CUDA_R_64F) return As<double>(data);
+  if (type == CUDA_R_8I) return As<int8_t>(data);
+  if (type == CUDA_R_32I) return As<int32_t>(data);
+  return type == CUDA_R_16F ? static_cast<double>(As<Half>(data))
+                            : static_cast<double>(As<Bfloat>(data));
+}
+
+void WriteElement(int type, void* data, double value) {
+  const auto put = [&](auto element) { std::memcpy(data, &element, sizeof(element)); };
+  if (type == CUDA_R_32F) put(static_cast<float>(value));
+  if (type == CUDA_R_64F) put(value);
+  if (type == CUDA_R_8I) put(static_cast<int8_t>(static_cast<int64_t>(value)));
+  if (type == CUDA_R_32I) put(static_cast<int32_t>(static_cast<int64_t>(value)));
+  if (type == CUDA_R_16F) put(Half::From(value));
+  if (type == CUDA_R_16BF) put(Bfloat::From(value));
+}
+
+double Rounded(int type, double value) {
+  double element = 0;
+  WriteElement(type, &element, value);
+  return ReadElement(type, &element);
+}
 
 int64_t BytesOf(int type) {
   if (type == CUDA_R_16F || type == CUDA_R_16BF) return 2;
@@ -313,12 +318,16 @@ Outcome EnqueueGemm(const char* call, Gemm gemm, const void* alpha, const void* 
     STAND_IN_REQUIRE(scalar && !Memory::IsDeviceAddress(reinterpret_cast<uint64_t>(scalar)),
                      kInvalid, "alpha and beta must be in host memory");
   }
-  gemm.alpha = Read(gemm.scale_type, alpha);
-  gemm.beta = Read(gemm.scale_type, beta);
+  gemm.alpha = ReadElement(gemm.scale_type, alpha);
+  gemm.beta = ReadElement(gemm.scale_type, beta);
   if (Extent(gemm.d, gemm.batch) == 0) return {};
   Context& context = *CurrentContext();
   STAND_IN_TRY(CheckBounds(gemm, context.memory, kInvalid));
   STAND_IN_TRY(CheckAliasing(gemm));
+  STAND_IN_REQUIRE(
+      Capability() / 2 != 60 || gemm.batch == 1 || (gemm.a.stride != 0 && gemm.b.stride != 0),
+      CUBLAS_STATUS_EXECUTION_FAILED,
+      "on sm_120 and sm_121, a batch stride of 0 can read out of bounds");
   return WithCode(CUBLAS_STATUS_EXECUTION_FAILED,
                   context.Enqueue(stream, {call, [gemm](Memory& m) { return Run(gemm, m); }}));
 }
@@ -331,8 +340,8 @@ Outcome EnqueueInjectedFaults(const char* call, const Gemm& gemm, Handle stream)
   const auto inject = [=](Memory& memory) {
     const auto spoil = [&](int type, DevicePointer address) {
       if (std::byte* element = memory.Translate(address, BytesOf(type))) {
-        const double value = Read(type, element);
-        Write(type, element, std::isfinite(value) && value < 0 ? 1000 : -1000);
+        const double value = ReadElement(type, element);
+        WriteElement(type, element, std::isfinite(value) && value < 0 ? 1000 : -1000);
       }
     };
     const DevicePointer end = gemm.d.address + Extent(gemm.d, gemm.batch);

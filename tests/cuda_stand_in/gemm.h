@@ -54,12 +54,17 @@ struct Gemm {
 
   int split_k = 1;
   bool rounds_partial_sums = false;  // To D's type.
+  bool rounds_before_bias = false;   // Likewise, as when the epilogue is a second kernel.
+  bool faults = false;
   DevicePointer workspace = 0;
   uint64_t workspace_bytes = 0;  // What the algorithm writes over.
 };
 
 // The size of an element, or 0 for a type that the stand-in does not have.
 int64_t BytesOf(int type);
+double ReadElement(int type, const void* data);
+void WriteElement(int type, void* data, double value);
+double Rounded(int type, double value);
 
 // The type of alpha and beta that goes with a compute type, or -1.
 int ScaleTypeOf(int compute_type);

@@ -17,6 +17,8 @@ constexpr int32_t kPlain = 0;
 constexpr int32_t kTiled = 1;
 constexpr int32_t kVectorised = 6;
 constexpr int32_t kInPlace = 13;
+// NVIDIA's release notes say that it can be wrong while other kernels run, which no check can see.
+constexpr int32_t kUnsafeOnBlackwell = 66;
 
 constexpr uint32_t kBiasAlignment = 16;
 
@@ -44,6 +46,7 @@ bool IsConfigured(const Algorithm& a, const Capabilities& can) {
 
 std::span<const Capabilities> AllCapabilities() {
   static const auto* const all = new std::vector<Capabilities>{
+      {kUnsafeOnBlackwell, 16, {}, {}, false, true, 0},
       {kVectorised,
        16,
        {CUBLASLT_MATMUL_TILE_128x128, CUBLASLT_MATMUL_TILE_64x64},
@@ -54,7 +57,7 @@ std::span<const Capabilities> AllCapabilities() {
       {kTiled, 0, {CUBLASLT_MATMUL_TILE_128x64, CUBLASLT_MATMUL_TILE_64x64}, {}, true, true, 0},
       {kPlain, 0, {}, {}, false, true, 0},
       {kInPlace, 0, {}, {}, false, false, 0}};
-  return *all;
+  return std::span(*all).subspan(Capability() >= 100 && Capability() < 120 ? 0 : 1);
 }
 
 const Capabilities* CapabilitiesOf(const Algorithm& algorithm) {
@@ -149,6 +152,10 @@ Outcome ApplyAlgorithm(const Algorithm& algorithm, uint64_t workspace_bytes, Gem
   STAND_IN_REQUIRE(!gemm.has_bias() || (gemm.bias.address % kBiasAlignment == 0 &&
                                         bias_stride % AlignmentFor(can, gemm.bias.type) == 0),
                    kUnsupported, "the bias is misaligned: it needs %d bytes", kBiasAlignment);
+  STAND_IN_REQUIRE(algorithm.id != kUnsafeOnBlackwell || CublasVersion() >= 130300,
+                   CUBLAS_STATUS_EXECUTION_FAILED, "algorithm 66 is unsafe in this version");
+  gemm.faults = algorithm.id == kPlain && Injects("illegal_address");
+  gemm.rounds_before_bias = algorithm.id == kPlain;
   gemm.split_k = std::max(algorithm.split_k, 1);
   gemm.rounds_partial_sums =
       gemm.split_k > 1 && algorithm.reduction_scheme != CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;

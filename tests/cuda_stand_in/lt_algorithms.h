@@ -1,4 +1,4 @@
-// The algorithms of the stand-in's cuBLASLt. There are four, with different needs, so that a caller
+// The algorithms of the stand-in's cuBLASLt. They have different needs, so that a caller
 // which ignores a capability, an alignment or a workspace is refused.
 
 #ifndef GEMMSMITH_TESTS_CUDA_STAND_IN_LT_ALGORITHMS_H_

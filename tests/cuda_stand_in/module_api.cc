@@ -70,6 +70,29 @@ Outcome CheckShape(const ptx::Kernel& kernel, const ptx::Launch& launch) {
 
 }  // namespace
 
+Outcome PrepareLaunch(const Context& context, const char* call, const KernelParameters& given,
+                      Work& work) {
+  const std::shared_ptr<const ptx::Kernel> kernel = context.functions.Find(given.function);
+  STAND_IN_REQUIRE(kernel, CUDA_ERROR_INVALID_HANDLE, "the function is not one of this context");
+  STAND_IN_REQUIRE(!given.extra, CUDA_ERROR_NOT_SUPPORTED, "the stand-in takes only kernelParams");
+  ptx::Launch launch{given.grid, given.block, given.shared_bytes, {}};
+  STAND_IN_TRY(CheckShape(*kernel, launch));
+  launch.parameters.resize(kernel->parameters.bytes);
+  for (size_t i = 0; i < kernel->parameters.variables.size(); ++i) {
+    STAND_IN_REQUIRE(given.arguments && given.arguments[i] &&
+                         !Memory::IsDeviceAddress(reinterpret_cast<uint64_t>(given.arguments[i])),
+                     kInvalid, "kernelParams[%d] must point to the argument's value", i);
+    const ptx::Variable& parameter = kernel->parameters.variables[i];
+    std::memcpy(&launch.parameters[parameter.offset], given.arguments[i], parameter.bytes);
+  }
+  work = {call, [weak = std::weak_ptr(kernel), launch](Memory& memory) -> Outcome {
+            STAND_IN_REQUIRE(!weak.expired(), CUDA_ERROR_LAUNCH_FAILED,
+                             "a graph has outlived its kernel's module");
+            return ptx::Run(*weak.lock(), launch, memory);
+          }};
+  return {};
+}
+
 extern "C" {
 
 int cuModuleLoadDataEx(Handle* module, const char* image, unsigned count, const int* options,
@@ -125,25 +148,16 @@ int cuLaunchKernel(Handle function, unsigned grid_x, unsigned grid_y, unsigned g
                    Handle stream, void** arguments, void** extra) {
   const char* call = __func__;
   return CallInContext(call, [&](Context& context) -> Outcome {
-    const std::shared_ptr<const ptx::Kernel> kernel = context.functions.Find(function);
-    STAND_IN_REQUIRE(kernel, CUDA_ERROR_INVALID_HANDLE, "the function is not one of this context");
-    STAND_IN_REQUIRE(!extra, CUDA_ERROR_NOT_SUPPORTED, "the stand-in takes only kernelParams");
-    ptx::Launch launch{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, {}};
-    STAND_IN_TRY(CheckShape(*kernel, launch));
-    launch.parameters.resize(kernel->parameters.bytes);
-    for (size_t i = 0; i < kernel->parameters.variables.size(); ++i) {
-      STAND_IN_REQUIRE(arguments && arguments[i] &&
-                           !Memory::IsDeviceAddress(reinterpret_cast<uint64_t>(arguments[i])),
-                       kInvalid, "kernelParams[%d] must point to the argument's value", i);
-      const ptx::Variable& parameter = kernel->parameters.variables[i];
-      std::memcpy(&launch.parameters[parameter.offset], arguments[i], parameter.bytes);
-    }
-    const auto run = [weak = std::weak_ptr(kernel), launch](Memory& memory) -> Outcome {
-      STAND_IN_REQUIRE(!weak.expired(), CUDA_ERROR_LAUNCH_FAILED,
-                       "a graph has outlived its kernel's module");
-      return ptx::Run(*weak.lock(), launch, memory);
-    };
-    return context.Enqueue(stream, {call, run});
+    Work work;
+    STAND_IN_TRY(PrepareLaunch(context, call,
+                               {function,
+                                {grid_x, grid_y, grid_z},
+                                {block_x, block_y, block_z},
+                                shared_bytes,
+                                arguments,
+                                extra},
+                               work));
+    return context.Enqueue(stream, work);
   });
 }
 

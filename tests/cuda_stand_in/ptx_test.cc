@@ -3,6 +3,8 @@
 
 #include <array>
 #include <cstdint>
+#include <fstream>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/cuda_stand_in/abi.h"
 #include "tests/cuda_stand_in/fixture.h"
+#include "tests/cuda_stand_in/numbers.h"
 
 namespace gemmsmith::stand_in {
 namespace {
@@ -66,6 +69,31 @@ class PtxTest : public StandInTest {
   Handle module_ = 0;
   DevicePointer out_ = 0;
 };
+
+// Triton knows the hardware's layout of fragments, so its kernels judge the interpreter's.
+TEST_F(PtxTest, TritonsTensorCoreKernelsGiveTheProduct) {
+  for (const std::string type : {"fp16", "bf16"}) {
+    std::stringstream text;
+    text << std::ifstream("tests/cuda_stand_in/triton/" + type + ".ptx").rdbuf();
+    ASSERT_EQ(Load(text.str()), 0);
+    const auto value = [](int i) { return i * i % 251 % 15 - 7; };
+    std::vector<uint16_t> numbers(32 * 32 + 32 * 16);
+    for (int i = 0; uint16_t& number : numbers)
+      number = type == "fp16" ? Half::From(value(i++)).bits : Bfloat::From(value(i++)).bits;
+    std::vector<float> expected(size_t{32} * 16);
+    for (int i = 0; i < 32 * 16 * 32; ++i)
+      expected[i / 32] += static_cast<float>(value(i / 512 * 32 + i % 32) *
+                                             value(1024 + i % 32 * 16 + i / 32 % 16));
+    DevicePointer a = Upload(numbers);
+    DevicePointer b = a + 2048;
+    DevicePointer d = Upload(std::vector<float>(expected.size()));
+    std::array<void*, 5> arguments = {&a, &b, &d, &out_, &out_};
+    ASSERT_EQ(Cu("cuLaunchKernel", Create("cuModuleGetFunction", module_, "product"), 1, 1, 1, 32,
+                 1, 1, 8192, stream_, arguments.data(), nullptr),
+              0);
+    EXPECT_EQ(Download<float>(d, expected.size()), expected);
+  }
+}
 
 // The expected values are worked out from the definitions in the PTX ISA.
 TEST_F(PtxTest, InstructionsFollowTheIsaAtTheirEdges) {

@@ -1,4 +1,4 @@
-// The driver's entry points for streams, events and graphs.
+// The driver's entry points for streams, events and capture.
 
 #include <chrono>
 #include <cmath>
@@ -219,44 +219,6 @@ int cuStreamEndCapture(Handle handle, Handle* graph) {
                      "a stream that forked from the capture was not joined");
     *graph = context.graphs.Add(std::make_shared<Graph>(Graph{std::move(capture->work)}));
     return {};
-  });
-}
-
-int cuGraphInstantiateWithFlags(Handle* executable, Handle handle, uint64_t flags) {
-  return CallInContext(__func__, [&](Context& context) -> Outcome {
-    const std::shared_ptr<Graph> graph = context.graphs.Find(handle);
-    STAND_IN_REQUIRE(graph, kInvalid, "the graph is not one of this context");
-    STAND_IN_REQUIRE(flags == 0, kInvalid, "unknown flags %#x", flags);
-    *executable = context.executable_graphs.Add(graph);
-    return {};
-  });
-}
-
-int cuGraphLaunch(Handle executable, Handle handle) {
-  return CallInContext(__func__, [&](Context& context) -> Outcome {
-    const std::shared_ptr<Graph> graph = context.executable_graphs.Find(executable);
-    const std::shared_ptr<Stream> stream = context.FindStream(handle);
-    STAND_IN_REQUIRE(graph, kInvalid, "the executable graph is not one of this context");
-    STAND_IN_TRY(RequireFound(stream, "stream"));
-    if (stream->capture) {
-      return Spoil(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-                   "a graph's launch cannot be captured");
-    }
-    for (const Work& work : graph->work) STAND_IN_TRY(context.Enqueue(handle, work));
-    return {};
-  });
-}
-
-int cuGraphDestroy(Handle graph) {
-  return CallInContext(__func__, [&](Context& context) {
-    return WithCode(kInvalid, RequireFound(context.graphs.Remove(graph), "graph"));
-  });
-}
-
-int cuGraphExecDestroy(Handle graph) {
-  return CallInContext(__func__, [&](Context& context) {
-    return WithCode(kInvalid,
-                    RequireFound(context.executable_graphs.Remove(graph), "executable graph"));
   });
 }
 

@@ -47,6 +47,7 @@ absl::Status Replay(const CommandLine& line, Console& console);
 absl::Status Merge(const CommandLine& line, Console& console);
 absl::Status Peak(const CommandLine& line, Console& console);
 absl::Status Quality(const CommandLine& line, Console& console);
+absl::Status Devices(const CommandLine& line, Console& console);
 
 // The GEMM that a square convolution becomes. `size` is the side of its output.
 NamedShape ConvolutionShape(int64_t size, int64_t inputs, int64_t outputs, int64_t window);

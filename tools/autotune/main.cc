@@ -112,7 +112,7 @@ struct Command {
   absl::Status (*run)(const CommandLine&, Console&);
 };
 
-constexpr std::array<Command, 7> kCommands = {{
+constexpr std::array<Command, 8> kCommands = {{
     {"show", " LOG", "Rank each problem's candidates, and say why each loser lost.", 1, 1,
      AddShowFlags, Show},
     {"diff", " LOG LOG", "Compare the choices, times and failures in two logs.", 2, 2, nullptr,
@@ -127,6 +127,8 @@ constexpr std::array<Command, 7> kCommands = {{
      0, AddPeakFlags, Peak},
     {"quality", "", "Compare the picks for 20 transformer GEMMs with an exhaustive search.", 0, 0,
      AddShapeFlags, Quality},
+    {"devices", "", "List what --device can name here, with the limits of OpenCL's devices.", 0, 0,
+     nullptr, Devices},
 }};
 
 std::string Help() {
@@ -180,7 +182,7 @@ int Main(std::span<const std::string> words, Console& console) {
   if (AsksForHelp(words)) return console.Finish(Print(Help()));
   return console.BadUsage(absl::InvalidArgumentError(absl::StrCat(
       name.empty() ? "a command is needed" : absl::StrCat("'", name, "' is no command"),
-      "; the commands are show, diff, replay, merge, report, peak and quality")));
+      "; the commands are show, diff, replay, merge, report, peak, quality and devices")));
 }
 
 }  // namespace

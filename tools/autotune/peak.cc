@@ -16,6 +16,7 @@ absl::StatusOr<proto::DevicePeak> MeasurePeak(const CodegenBackend& backend,
   *peak.mutable_target() = backend.description();
   std::map<std::string, double> measured;  // Several types may have one probe.
   for (const ElementType type : types) {
+    if (type == proto::F64 && backend.capabilities().lacks_f64 && types.size() > 1) continue;
     GS_ASSIGN_OR_RETURN(const proto::PeakProbe probe, backend.CompilePeakProbe(type));
     double& flops = measured[probe.SerializeAsString()];
     if (flops == 0) {

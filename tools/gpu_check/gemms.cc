@@ -199,18 +199,19 @@ absl::StatusOr<Contents> RunAlgorithm(const Backend& backend, const proto::Probl
     GS_ASSIGN_OR_RETURN(buffers.emplace_back(), Place(backend, result, memory));
     results.emplace_back(result.SpanBytes(), '\0');
   }
-  const auto run = [&] {
-    for (size_t i = 0; i < results.size(); ++i) {
-      GS_RETURN_IF_ERROR(
-          stream->Fill(buffers[operands.size() + i], kUnwritten, std::ssize(results[i])));
-    }
-    return loaded.routine->Run(*stream, buffers, workspace.get());
+  const auto clear = [&] {
+    absl::Status status;
+    for (size_t i = 0; i < results.size(); ++i)
+      status.Update(stream->Fill(buffers[operands.size() + i], kUnwritten, std::ssize(results[i])));
+    return status;
   };
+  const auto run = [&] { return loaded.routine->Run(*stream, buffers, workspace.get()); };
+  GS_RETURN_IF_ERROR(clear());
   GS_RETURN_IF_ERROR(run());
-  if (replay) {
-    GS_ASSIGN_OR_RETURN(const auto recording, stream->Capture(run));
-    GS_RETURN_IF_ERROR(stream->Fill(buffers.back(), 0, std::ssize(results.back())));
-    GS_RETURN_IF_ERROR(recording());
+  if (const std::unique_ptr<Recording> recording = replay ? stream->CreateRecording() : nullptr) {
+    GS_RETURN_IF_ERROR(recording->Record(run, /*is_warm_up=*/true));
+    GS_RETURN_IF_ERROR(clear());
+    GS_RETURN_IF_ERROR(recording->Replay());
     GS_RETURN_IF_ERROR(stream->Synchronize());
   }
   for (size_t i = 0; i < results.size(); ++i) {
@@ -225,11 +226,13 @@ absl::Status CompareGemm(const Gemm& gemm, const Contents& actual, const Content
   // The sums are exact, so only GELU can differ: by one step of D, and by 4 ULP of f32 in its gate
   // on either side, for arguments up to 4.
   const bool inexact = gemm.activation() == Gemm::GELU_TANH;
+  // As in the picker's check, the gate of a result with 11 bits or fewer may be the hardware's.
+  const double gate = 8 * Epsilon(proto::F32) +
+                      (ByteWidth(type) == 2 || gemm.allow_tf32() ? kHardwareTanhError / 2 : 0);
   for (int64_t i = 0; i < std::ssize(expected[0]) / ByteWidth(type); ++i) {
     const double got = LoadElement(type, actual[0].data(), i);
     const double want = LoadElement(type, expected[0].data(), i);
-    const double tolerance =
-        Epsilon(type) * std::abs(want) + 8 * Epsilon(proto::F32) * std::max(4.0, std::abs(want));
+    const double tolerance = Epsilon(type) * std::abs(want) + gate * std::max(4.0, std::abs(want));
     if (got == want || (std::isnan(got) && std::isnan(want))) continue;
     if (inexact && std::abs(got - want) <= tolerance) continue;
     return absl::DataLossError(

@@ -106,7 +106,7 @@ class CpuBackend final : public CodegenBackend {
 
   Capabilities capabilities() const override {
     return {.fused_attention = true,
-            .any_epilogue = true,
+            .rows_with_any_epilogue = INT64_MAX,
             .skips_padding = true,
             .gathers_windows = true,
             .loops_in_kernels = true};
@@ -115,6 +115,7 @@ class CpuBackend final : public CodegenBackend {
   absl::Status Accepts(const proto::Problem& problem) const override {
     if (problem.has_eigh()) return Check(problem.eigh());
     GS_RETURN_IF_ERROR(ValidateProblem(problem));
+    if (problem.has_linalg()) return absl::OkStatus();
     return problem.has_gemm() ? Check(problem.gemm(), target_.cpu) : Check(problem.attention());
   }
 

@@ -190,7 +190,7 @@ class DirectGemms final : public CpuFamily {
                                           KernelSources& sources) const override {
     if (!problem.has_gemm()) return WrongKindOfProblem();
     if (!Takes(problem.gemm()))
-      return absl::InvalidArgumentError("a direct kernel takes only floats");
+      return absl::InvalidArgumentError("a direct kernel takes only floats, and no groups");
     GS_ASSIGN_OR_RETURN(
         const DirectKernelSpec spec,
         Loops(problem.gemm()).Tile(algorithm.cpu().direct(), LanesOf(problem.gemm())));
@@ -211,7 +211,7 @@ class DirectGemms final : public CpuFamily {
 
  private:
   static bool Takes(const proto::GemmProblem& p) {
-    return IsFloat(p.a().type()) && IsFloat(p.b().type());
+    return IsFloat(p.a().type()) && IsFloat(p.b().type()) && !p.has_group_ends();
   }
 
   int64_t LanesOf(const proto::GemmProblem& p) const {

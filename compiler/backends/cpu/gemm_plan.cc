@@ -106,7 +106,7 @@ class LoopPlanner {
     plan_.set_m(m_);
     plan_.set_n(n_);
     plan_.set_k(k_);
-    plan_.set_rows_vary(!problem_.row_limits().empty());
+    plan_.set_rows_vary(!problem_.row_limits().empty() || problem_.has_group_ends());
     plan_.set_alpha(problem_.alpha());
     plan_.set_beta(problem_.beta());
     GeneratedGemm& blocking = *plan_.mutable_blocking() = algorithm_;
@@ -288,7 +288,9 @@ class LoopPlanner {
       const int64_t round_bytes =
           PanelBytes(std::max<int64_t>(plan_.round_depth(), kStepsPerRound));
       const int64_t fewest =
-          std::clamp<int64_t>(FewestTrue(m_, problem_.row_limits()) / tile_rows_, 1, run);
+          problem_.has_group_ends()
+              ? 1
+              : std::clamp<int64_t>(FewestTrue(m_, problem_.row_limits()) / tile_rows_, 1, run);
       const int64_t streams = CeilDiv(round_bytes, fewest * kCacheLineBytes);
       if (plan_.rows_vary()) plan_.set_background_round_bytes(CeilDiv(round_bytes, streams));
       plan_.set_background_round_step(CeilDiv(round_bytes, run * streams));
@@ -447,6 +449,8 @@ absl::Status CheckGemmLoops(const proto::GemmProblem& problem, const GeneratedGe
   if (algorithm.transposed() && !problem.column_limits().empty()) {
     return fail("rows that vary cannot become columns");
   }
+  if (problem.has_group_ends() && (algorithm.transposed() || algorithm.splits_depth()))
+    return fail("groups of rows cannot become columns, or share out K");
   // Transposing has moved any codes to A.
   if (HasCodes(problem) || ByteWidth(problem.a().type()) == 1)
     GS_RETURN_IF_ERROR(CheckCodes(problem, algorithm));

@@ -106,6 +106,19 @@ struct Blocking {
   double cache_scale = 1;
 };
 
+// Routers are uneven, so tiles and blocks suit a group of this many times the mean.
+constexpr int64_t kBusyGroup = 4;
+
+// A grouped GEMM is searched as a batch of such groups.
+proto::GemmProblem AsBatch(proto::GemmProblem problem) {
+  if (!problem.has_group_ends()) return problem;
+  const int64_t rows = std::min(problem.m(), kBusyGroup * CeilDiv(problem.m(), problem.batch(0)));
+  problem.set_batch(0, CeilDiv(problem.m(), rows));
+  problem.set_m(rows);
+  problem.clear_row_limits();
+  return problem;
+}
+
 // The search in one orientation.
 class Search {
  public:
@@ -520,7 +533,7 @@ std::vector<EstimatedGemm> RankGemms(const proto::GemmProblem& problem, const Cp
 
 Configurations GemmCandidates(const proto::GemmProblem& problem, const CpuInfo& cpu, int threads,
                               bool exhaustive) {
-  CandidateList candidates(problem, cpu, threads);
+  CandidateList candidates(AsBatch(problem), cpu, threads);
   candidates.AddLikely();
   if (exhaustive) candidates.AddEverything();
   return candidates.Take();

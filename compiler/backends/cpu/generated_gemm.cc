@@ -152,6 +152,10 @@ absl::StatusOr<proto::RoutinePlan> PlanGeneratedGemm(const proto::GemmProblem& p
   *plan.mutable_loops() = PlanGemmLoops(oriented, choice, cpu, kernels);
   PlanLastTasks(plan);
   PlanLimits(oriented, plan);
+  if (const auto ends = PositionOf(AsProblem(oriented), "group ends")) {
+    plan.set_group_ends(*ends);
+    plan.set_fewest_tasks(choice.threads() > 1 ? kFewestTasksPerThread * choice.threads() : 0);
+  }
   std::vector<Matrices> buffers = BuffersOf(AsProblem(oriented));
   if (choice.b() == GeneratedGemm::PREPACKED) PlanPrepacking(buffers, routine);
   *plan.mutable_batch() = PlanBatch(buffers);

@@ -49,6 +49,7 @@ absl::Status Check(const proto::GemmProblem& problem, const proto::OneDnnGemm& a
       !problem.column_limits().empty()) {
     return absl::InvalidArgumentError("oneDNN's sgemm would compute the padding too");
   }
+  if (problem.has_group_ends()) return absl::InvalidArgumentError("oneDNN's sgemm has no groups");
   // BLAS may leave A and B unread then, which would lose their NaNs.
   if (static_cast<float>(problem.alpha()) == 0) {
     return absl::InvalidArgumentError("oneDNN's sgemm is not used with an alpha of 0");

@@ -21,10 +21,6 @@ void Transpose(proto::MatrixLayout* layout) {
   layout->set_column_stride(row_stride);
 }
 
-ElementType AccumulatorFor(std::initializer_list<ElementType> types) {
-  return std::ranges::count(types, proto::F64) > 0 ? proto::F64 : proto::F32;
-}
-
 }  // namespace
 
 std::vector<std::string> CpuFamily::VersionsWith(const std::string& library) const {
@@ -66,17 +62,6 @@ proto::TaskSplit PlanSplit(int64_t extent, int64_t unit, int64_t products) {
   const auto most = static_cast<double>(std::min(split.units(), kMostParts));
   split.set_parts(static_cast<int>(std::clamp(worthwhile, 1.0, most)));
   return split;
-}
-
-ElementType AccumulatorType(const proto::GemmProblem& problem) {
-  if (!IsFloat(problem.a().type()))
-    return problem.a().type() == proto::I64 ? proto::I64 : proto::I32;
-  return AccumulatorFor({problem.a().type(), problem.b().type(), problem.d().type()});
-}
-
-ElementType AccumulatorType(const proto::AttentionProblem& problem) {
-  return AccumulatorFor(
-      {problem.q().type(), problem.k().type(), problem.v().type(), problem.o().type()});
 }
 
 bool HasCodes(const proto::GemmProblem& problem) { return ByteWidth(problem.b().type()) == 1; }

@@ -69,9 +69,6 @@ proto::GemmBuffers PlanBuffers(const proto::Problem& gemm);
 // multiply-adds. Parts start at multiples of `unit`.
 proto::TaskSplit PlanSplit(int64_t extent, int64_t unit, int64_t products);
 
-ElementType AccumulatorType(const proto::GemmProblem& problem);
-ElementType AccumulatorType(const proto::AttentionProblem& problem);
-
 // Whether B is packed as codes, and whether those are multiplied as integers.
 bool HasCodes(const proto::GemmProblem& problem);
 bool MultipliesCodes(const proto::GemmProblem& problem);

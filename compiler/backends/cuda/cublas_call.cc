@@ -60,8 +60,7 @@ absl::Status CheckBytes(const GemmCall& call) {
 absl::StatusOr<Gemm::Activation> ActivationOf(const Gemm& problem) {
   if (!problem.has_epilogue()) return Gemm::UNRECOGNISED;
   const Gemm::Activation activation = problem.activation();
-  const bool gelu =
-      activation == Gemm::GELU_TANH || (activation == Gemm::GELU_ERF && problem.allow_tf32());
+  const bool gelu = activation == Gemm::GELU_TANH;
   if (problem.epilogue().inputs_size() > 0 || !(gelu || activation == Gemm::RELU)) {
     return Refuse("has only ReLU and tanh-GELU as epilogues");
   }
@@ -235,6 +234,7 @@ absl::StatusOr<GemmCall> DescribeCall(const proto::Problem& whole) {
   const Gemm& problem = whole.gemm();
   GS_RETURN_IF_ERROR(CheckTypes(problem));
   if (HoldsWindows(problem.a())) return Refuse("cannot gather a convolution's windows");
+  if (problem.has_group_ends()) return Refuse("cannot take groups of rows");
   for (const int64_t size : {problem.m(), problem.n(), problem.k()}) {
     if (size < 1 || size > kLargestSize) return Refuse("needs M, N and K from 1 to ", kLargestSize);
   }
@@ -245,11 +245,12 @@ absl::StatusOr<GemmCall> DescribeCall(const proto::Problem& whole) {
   return column_major.ok() || !has_dense_rows ? column_major : row_major;
 }
 
-bool HasZeroScale(const GemmCall& call) {
+bool NeedsOwnEpilogue(const GemmCall& call) {
   const auto is_zero = [&](double x) {
     return call.accumulator() == proto::F64 ? x == 0 : static_cast<float>(x) == 0;
   };
-  return is_zero(call.alpha()) || (call.adds_c() && is_zero(call.beta()));
+  return is_zero(call.alpha()) || (call.adds_c() && is_zero(call.beta())) ||
+         (call.activation() == Gemm::GELU_TANH && call.d().type() == proto::F32 && !call.tf32());
 }
 
 GemmCall ProductOf(GemmCall call) {

@@ -20,8 +20,9 @@ inline constexpr int kMostTrips = 8;
 // The error says which part of the problem is in the way.
 absl::StatusOr<GemmCall> DescribeCall(const proto::Problem& problem);
 
-// cuBLAS does not read what it would multiply by 0, and so loses its NaNs.
-bool HasZeroScale(const GemmCall& call);
+// cuBLAS does not read what it would multiply by 0, and so loses its NaNs. And its GELU has a tanh
+// that is good to only 1e-5.
+bool NeedsOwnEpilogue(const GemmCall& call);
 
 // The plain product that comes before a separate epilogue.
 GemmCall ProductOf(GemmCall call);

@@ -17,9 +17,6 @@ namespace {
 
 using Algorithm = proto::CudaAlgorithm;
 
-// From Ampere on, classic cuBLAS ignores its algorithm argument.
-constexpr int kAmpere = 80;
-
 // Far above the 32 MiB that NVIDIA recommends, so that only a damaged record reaches it.
 constexpr int64_t kMostLibraryWorkspace = int64_t{1} << 30;
 
@@ -87,6 +84,7 @@ absl::Status CheckClassic(const GemmCall& call, const Algorithm& algorithm, int 
   const bool known = (number >= 0 && number <= kGemmLastAlgorithm) ||
                      (number >= kGemmFirstTensorAlgorithm && number <= kGemmLastTensorAlgorithm &&
                       call.a().type() == proto::F16);
+  // From Ampere on, the library ignores the number.
   if (number == kGemmDefault || (known && capability < kAmpere)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("cuBLAS has no algorithm ", number, " for ",
                                                  ElementTypeName(call.a().type()), " on sm_",
@@ -99,8 +97,9 @@ class LibraryGemms : public AlgorithmFamily {
   explicit LibraryGemms(const CudaTarget& target) : target_(target) {}
 
   Configurations List(const proto::Problem& problem, bool exhaustive) const final {
+    if (!problem.has_gemm() || target_.context == nullptr) return {};
     const absl::StatusOr<GemmCall> call = DescribeCall(problem);
-    if (!call.ok() || target_.context == nullptr) return {};
+    if (!call.ok()) return {};
     Configurations list;
     for (Algorithm& algorithm :
          List(*call, LibraryWorkspaceFor(*call, target_.capability), exhaustive)) {
@@ -123,14 +122,17 @@ class LibraryGemms : public AlgorithmFamily {
           "the library's workspace is %d bytes, and must be a multiple of %d up to 1 GiB",
           workspace, kBufferAlignment));
     }
-    GS_RETURN_IF_ERROR(Check(call, algorithm.cuda()));
+    if (algorithm.cuda().has_cublas_lt() && NeedsOwnEpilogue(call))
+      plan.mutable_algorithm()->mutable_cublas_lt()->set_separate_epilogue(true);
+    GS_RETURN_IF_ERROR(Check(call, plan.algorithm()));
     routine.set_workspace_bytes(workspace);
 
     // Without a config, which library and epilogue run is known only when the program loads.
-    const proto::CublasLtGemm& lt = algorithm.cuda().cublas_lt();
-    if (lt.separate_epilogue() || (!lt.has_config() && (HasEpilogue(call) || HasZeroScale(call)))) {
+    const proto::CublasLtGemm& lt = plan.algorithm().cublas_lt();
+    if (lt.separate_epilogue() ||
+        (!lt.has_config() && (HasEpilogue(call) || NeedsOwnEpilogue(call)))) {
       const GemmCall& product = *plan.mutable_product() = ProductOf(call);
-      PlanEpilogue(problem.gemm().epilogue(), plan, kernels);
+      GS_RETURN_IF_ERROR(PlanEpilogue(problem.gemm().epilogue(), plan, kernels));
       if (product.d().type() != call.d().type())
         routine.set_workspace_bytes(workspace + SpanBytes(product.d(), call.batch()));
     }
@@ -139,7 +141,7 @@ class LibraryGemms : public AlgorithmFamily {
 
  protected:
   std::optional<LtPlan> FirstAnswer(const GemmCall& call, int64_t workspace) const {
-    return AskHeuristic(*target_.context, call, ProductOf(call), HasZeroScale(call), workspace);
+    return AskHeuristic(*target_.context, call, ProductOf(call), NeedsOwnEpilogue(call), workspace);
   }
 
   const CudaTarget target_;
@@ -189,12 +191,10 @@ class CublasLtGemms final : public LibraryGemms {
 
   absl::Status Check(const GemmCall& call, const Algorithm& algorithm) const override {
     const proto::CublasLtGemm& lt = algorithm.cublas_lt();
-    if (HasZeroScale(call) && !lt.separate_epilogue()) {
-      return absl::InvalidArgumentError("an alpha or beta of 0 needs a separate epilogue");
-    }
     if (!lt.has_config()) return absl::OkStatus();
     const GemmCall library_call = lt.separate_epilogue() ? ProductOf(call) : call;
-    if (target_.context == nullptr) return CheckLtConfig(library_call, lt.config());
+    if (target_.context == nullptr)
+      return CheckLtConfig(library_call, lt.config(), target_.capability);
     GS_ASSIGN_OR_RETURN(const LtMatmul matmul, LtMatmul::Create(*target_.context, library_call));
     return matmul.Rebuild(lt.config(), algorithm.library_workspace_bytes()).status();
   }
@@ -239,10 +239,16 @@ std::unique_ptr<AlgorithmFamily> CreateCublasGemms(const CudaTarget& target) {
   return std::make_unique<CublasGemms>(target);
 }
 
+absl::StatusOr<proto::RoutinePlan> PlanLibraryGemm(const CudaTarget& target,
+                                                   const proto::Problem& problem,
+                                                   KernelSources& kernels) {
+  return CublasLtGemms(target).Plan(problem, DefaultGemm(problem, target.capability), kernels);
+}
+
 proto::Algorithm DefaultGemm(const proto::Problem& problem, int capability) {
   proto::Algorithm algorithm;
   if (const absl::StatusOr<GemmCall> call = DescribeCall(problem); call.ok()) {
-    algorithm.mutable_cuda()->mutable_cublas_lt()->set_separate_epilogue(HasZeroScale(*call));
+    algorithm.mutable_cuda()->mutable_cublas_lt()->set_separate_epilogue(NeedsOwnEpilogue(*call));
     algorithm.mutable_cuda()->set_library_workspace_bytes(LibraryWorkspaceFor(*call, capability));
   }
   return algorithm;

@@ -6,8 +6,8 @@
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cuda/cublas_call.h"
-#include "compiler/backends/cuda/cuda_kernel_generator.h"
 #include "compiler/backends/cuda/families.h"
+#include "compiler/backends/cuda/ptx.h"
 #include "ir/problem_info.h"
 #include "runtime/cuda/cuda_device.h"
 
@@ -27,22 +27,39 @@ class CudaBackend final : public CodegenBackend {
 #define FAMILY(create) AddFamily(create(target));
 #include "compiler/backends/cuda/families.def"
 #undef FAMILY
+    AddFamily(gpu::CreateRowGemms(target.gpu));
+    AddFamily(gpu::CreateTiledGemms(target.gpu));
+    AddFamily(gpu::CreateFactorizations(target.gpu));
   }
 
-  Capabilities capabilities() const override { return {}; }
+  Capabilities capabilities() const override {
+    return {.fused_attention = true,
+            .rows_with_any_epilogue = gpu::kFewRows,
+            .gathers_windows = true,
+            .has_tf32 = true};
+  }
 
+  // Only where a library has no way at all does a problem rest on our kernels alone.
   absl::Status Accepts(const proto::Problem& problem) const override {
-    if (problem.has_gemm()) return DescribeCall(problem).status();
     if (problem.has_eigh()) return absl::OkStatus();
-    return absl::InvalidArgumentError("on CUDA, attention runs as two GEMMs and a softmax kernel");
+    GS_RETURN_IF_ERROR(ValidateProblem(problem));
+    if (problem.has_linalg()) return absl::OkStatus();
+    if (problem.has_attention()) return CheckDecomposedAttention(problem);
+    if (problem.gemm().has_group_ends()) return gpu::CheckGeneratedGemm(problem.gemm());
+    const absl::Status refusal = DescribeCall(problem).status();
+    return refusal.ok() || CheckStagedGemm(problem).ok() ? absl::OkStatus() : refusal;
   }
 
+  // A library's default names no algorithm, so that it suits any version.
   proto::Algorithm DefaultAlgorithm(const proto::Problem& problem) const override {
-    return problem.has_eigh() ? DefaultEigh(problem.eigh()) : DefaultGemm(problem, capability_);
+    if (problem.has_eigh()) return DefaultEigh(problem.eigh());
+    if (problem.has_gemm() && DescribeCall(problem).ok()) return DefaultGemm(problem, capability_);
+    const proto::Algorithm first = CodegenBackend::DefaultAlgorithm(problem);
+    return first.cuda().has_cudnn() ? DefaultCudnn() : first;
   }
 
   std::unique_ptr<KernelGenerator> CreateKernelGenerator() const override {
-    return CreateCudaKernelGenerator(capability_);
+    return gpu::CreateGpuKernelGenerator({}, PtxFor(capability_));
   }
 
   // The library's own choice for ever larger square GEMMs.
@@ -62,7 +79,8 @@ class CudaBackend final : public CodegenBackend {
  private:
   absl::Status CompileModule(const mlir::ModuleOp& source,
                              proto::KernelModule& module) const override {
-    GS_ASSIGN_OR_RETURN(*module.mutable_code(), CompileToPtx(source, capability_));
+    GS_ASSIGN_OR_RETURN(*module.mutable_code(),
+                        PtxFor(capability_).compile(source, /*has_more_buffers=*/false));
     return absl::OkStatus();
   }
 

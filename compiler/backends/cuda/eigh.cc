@@ -72,7 +72,7 @@ class CudaEighs final : public AlgorithmFamily {
     if (context_ != nullptr) GS_RETURN_IF_ERROR(SolverFor(*context_, choice.method()).status());
     plan.set_peaks_offset(
         AlignBuffer(problem.batch() * problem.n() * problem.n() * ByteWidth(problem.type())));
-    PlanEighKernels(plan, kernels);
+    GS_RETURN_IF_ERROR(PlanEighKernels(plan, kernels));
     routine.set_workspace_bytes(plan.peaks_offset() + 2 * problem.batch() * int64_t{sizeof(int)});
     return routine;
   }

@@ -2,35 +2,25 @@
 
 #include <limits>
 
-#include "base/fingerprint.h"
 #include "base/status_macros.h"
-#include "compiler/backends/cuda/cuda_kernel_generator.h"
+#include "compiler/backends/gpu/entry.h"
 #include "compiler/codegen/scalar_expression.h"
 #include "ir/types.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace gemmsmith::cuda {
 namespace {
 
 using gpu::Array;
 using gpu::Digits;
-using ThreadBody = std::function<void(Emitter&, Digits)>;
 
 // Each of these kernels has four buffers, of which the first `operands` are only read.
-absl::Status EmitThreads(mlir::ModuleOp module, const std::string& symbol, size_t operands,
-                         int64_t count, ThreadBody body) {
-  const gpu::Phase phase = gpu::EachThread(count, std::move(body));
-  WriteEntry(module, symbol, {.operands = operands, .results = 4 - operands}, {&phase, 1});
-  return absl::OkStatus();
-}
-
-proto::KernelLaunch LaunchOf(const std::string& symbol, int64_t count) {
-  const gpu::Phase phase = gpu::EachThread(count, nullptr);
-  proto::KernelLaunch launch;
-  launch.set_symbol(symbol);
-  launch.set_tasks(phase.blocks);
-  launch.set_threads_per_block(phase.threads);
-  return launch;
+absl::StatusOr<proto::KernelLaunch> AddKernel(KernelSources& kernels, const std::string& name,
+                                              const std::string& key, size_t operands,
+                                              int64_t count,
+                                              std::function<absl::Status(Emitter&, Digits)> body) {
+  return gpu::RoutineKernel::ForThreads({}, {.operands = operands, .results = 4 - operands}, count,
+                                        std::move(body))
+      .AddTo(kernels, name, key);
 }
 
 // One of a kernel's buffers.
@@ -78,9 +68,7 @@ class EighThread {
   void Measure() {
     const Val bits = Bitcast(ReadSymmetric(), code_.Int(wide_ ? 64 : 32));
     const Val exponent = Cast(bits >> fraction_bits_, code_.Int(32)) & (greatest_exponent_ + 1);
-    mlir::LLVM::AtomicRMWOp::create(code_.builder(), code_.location(),
-                                    mlir::LLVM::AtomicBinOp::umax, words_.Address(matrix_).value(),
-                                    exponent.value(), mlir::LLVM::AtomicOrdering::monotonic);
+    words_.RaiseAtomically(matrix_, exponent);
   }
 
   void Scale() {
@@ -131,41 +119,38 @@ class EighThread {
 
 }  // namespace
 
-void PlanEpilogue(const proto::ScalarFunction& epilogue, proto::CublasPlan& plan,
-                  KernelSources& kernels) {
-  const std::string symbol =
-      "epilogue_" + Fingerprint(plan.call().SerializeAsString() + epilogue.mlir());
-  const int64_t count = plan.call().batch() * plan.call().m() * plan.call().n();
-  *plan.mutable_epilogue() = LaunchOf(symbol, count);
-  kernels.push_back({symbol, [=](mlir::ModuleOp module) -> absl::Status {
-                       ScalarExpression function;
-                       if (!epilogue.mlir().empty()) {
-                         GS_ASSIGN_OR_RETURN(function,
-                                             ParseScalarFunction(module.getContext(), epilogue));
-                       }
-                       return EmitThreads(module, symbol, /*operands=*/3, count,
-                                          [&](Emitter& emitter, Digits digits) {
-                                            EmitEpilogue(plan, function, emitter, digits);
-                                          });
-                     }});
+absl::Status PlanEpilogue(const proto::ScalarFunction& epilogue, proto::CublasPlan& plan,
+                          KernelSources& kernels) {
+  const auto body = [=](Emitter& emitter, Digits digits) {
+    ScalarExpression function;
+    if (!epilogue.mlir().empty()) {
+      GS_ASSIGN_OR_RETURN(function,
+                          ParseScalarFunction(emitter.code().builder().getContext(), epilogue));
+    }
+    EmitEpilogue(plan, function, emitter, digits);
+    return absl::OkStatus();
+  };
+  const proto::CublasCall& call = plan.call();
+  GS_ASSIGN_OR_RETURN(*plan.mutable_epilogue(),
+                      AddKernel(kernels, "epilogue", call.SerializeAsString() + epilogue.mlir(),
+                                /*operands=*/3, call.batch() * call.m() * call.n(), body));
+  return absl::OkStatus();
 }
 
-void PlanEighKernels(proto::CudaEighPlan& plan, KernelSources& kernels) {
+absl::Status PlanEighKernels(proto::CudaEighPlan& plan, KernelSources& kernels) {
   const proto::EighProblem& problem = plan.problem();
-  const int64_t count = problem.batch() * problem.n() * problem.n();
   const auto add = [&](const std::string& name, void (EighThread::*step)()) {
-    const std::string symbol = name + Fingerprint(problem.SerializeAsString());
-    kernels.push_back({symbol, [=](mlir::ModuleOp module) {
-                         return EmitThreads(module, symbol, /*operands=*/1, count,
-                                            [&](Emitter& emitter, Digits digits) {
-                                              (EighThread(plan, emitter, digits).*step)();
-                                            });
-                       }});
-    return LaunchOf(symbol, count);
+    return AddKernel(kernels, name, problem.SerializeAsString(), /*operands=*/1,
+                     problem.batch() * problem.n() * problem.n(),
+                     [=](Emitter& emitter, Digits digits) {
+                       (EighThread(plan, emitter, digits).*step)();
+                       return absl::OkStatus();
+                     });
   };
-  *plan.add_before() = add("eigh_measure_", &EighThread::Measure);
-  *plan.add_before() = add("eigh_scale_", &EighThread::Scale);
-  *plan.mutable_after() = add("eigh_finish_", &EighThread::Finish);
+  GS_ASSIGN_OR_RETURN(*plan.add_before(), add("eigh_measure", &EighThread::Measure));
+  GS_ASSIGN_OR_RETURN(*plan.add_before(), add("eigh_scale", &EighThread::Scale));
+  GS_ASSIGN_OR_RETURN(*plan.mutable_after(), add("eigh_finish", &EighThread::Finish));
+  return absl::OkStatus();
 }
 
 }  // namespace gemmsmith::cuda

@@ -8,13 +8,13 @@
 namespace gemmsmith::cuda {
 
 // Applies alpha, C, the bias and `epilogue`, which may be empty, to the plan's plain product.
-void PlanEpilogue(const proto::ScalarFunction& epilogue, proto::CublasPlan& plan,
-                  KernelSources& kernels);
+absl::Status PlanEpilogue(const proto::ScalarFunction& epilogue, proto::CublasPlan& plan,
+                          KernelSources& kernels);
 
 // Before the solver, each matrix is made symmetric and scaled by a power of 2 to a peak near 1, or
 // becomes 0 if it is not finite. After it, the vectors are transposed and the scale is undone on
 // the values. A matrix that is not finite, or whose `info` is not 0, gets NaN.
-void PlanEighKernels(proto::CudaEighPlan& plan, KernelSources& kernels);
+absl::Status PlanEighKernels(proto::CudaEighPlan& plan, KernelSources& kernels);
 
 }  // namespace gemmsmith::cuda
 

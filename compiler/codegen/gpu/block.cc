@@ -12,7 +12,19 @@ namespace {
 // Each load that is in flight holds a vector of registers.
 constexpr int kMostVectorLoads = 12;
 
-// `result` is null for an intrinsic that has none.
+Val ReadRegister(Code& code, llvm::StringRef name) {
+  const Val value = CallNvvm(code, ("read.ptx.sreg." + name).str(), code.Int(32), {});
+  return Cast(value, code.Int(64), /*is_signed=*/false);
+}
+
+int64_t StoredBytes(mlir::Type element) { return StorageType(element).getIntOrFloatBitWidth() / 8; }
+
+int AlignmentOf(mlir::Type element, int lanes) {
+  return static_cast<int>(std::min<int64_t>(StoredBytes(element) * lanes, kVectorBytes));
+}
+
+}  // namespace
+
 Val CallNvvm(Code& code, llvm::StringRef name, mlir::Type result, llvm::ArrayRef<Val> operands) {
   llvm::SmallVector<mlir::Value> values;
   for (const Val& operand : operands)
@@ -27,27 +39,28 @@ Val CallNvvm(Code& code, llvm::StringRef name, mlir::Type result, llvm::ArrayRef
           .getResult(0));
 }
 
-Val ReadRegister(Code& code, llvm::StringRef name) {
-  const Val value = CallNvvm(code, ("read.ptx.sreg." + name).str(), code.Int(32), {});
-  return Cast(value, code.Int(64), /*is_signed=*/false);
-}
-
-int64_t StoredBytes(mlir::Type element) { return StorageType(element).getIntOrFloatBitWidth() / 8; }
-
-}  // namespace
-
 int64_t Array::ElementBytes(mlir::Type element) { return StoredBytes(ComputeType(element)); }
 
 Val Array::Address(Val index) const {
   return base_.code().Address(base_, StorageType(element_), index);
 }
 
-Val Array::Get(Val index) const {
-  return FromStorage(base_.code().Load(StorageType(element_), Address(index)), element_);
+Val Array::Get(Val index, int lanes) const {
+  return FromStorage(
+      base_.code().Load(StorageType(element_), Address(index), lanes, AlignmentOf(element_, lanes)),
+      element_);
 }
 
 void Array::Set(Val index, Val value) const {
-  base_.code().Store(ToStorage(value, element_), Address(index));
+  base_.code().Store(ToStorage(value, element_), Address(index),
+                     AlignmentOf(element_, value.lanes()));
+}
+
+void Array::RaiseAtomically(Val index, Val value) const {
+  Code& code = base_.code();
+  mlir::LLVM::AtomicRMWOp::create(code.builder(), code.location(), mlir::LLVM::AtomicBinOp::umax,
+                                  Address(index).value(), value.value(),
+                                  mlir::LLVM::AtomicOrdering::monotonic);
 }
 
 Block::Block(Emitter& emitter, Val number, int threads, Val shared, Val scratch)
@@ -75,7 +88,8 @@ Val Block::Exchange(Val value, int mask) {
 
 Array Block::SharedArray(mlir::Type element, int64_t count) {
   const Val base = code().Address(shared_, code().Int(8), shared_bytes_);
-  shared_bytes_ += static_cast<int64_t>(llvm::alignTo(count * Array::ElementBytes(element), 8));
+  shared_bytes_ +=
+      static_cast<int64_t>(llvm::alignTo(count * Array::ElementBytes(element), kVectorBytes));
   return {base, ComputeType(element)};
 }
 
@@ -111,8 +125,10 @@ void Digits::Bind(Emitter& emitter, llvm::ArrayRef<const Node*> variables, int l
   }
 }
 
-Phase EachThread(int64_t count, std::function<void(Emitter&, Digits)> body) {
-  return {.blocks = llvm::divideCeilSigned(count, kUsualThreads),
+Phase EachThread(const Resources& resources, int64_t count,
+                 std::function<void(Emitter&, Digits)> body) {
+  return {.blocks = llvm::divideCeilSigned(count, resources.usual_threads()),
+          .threads = resources.usual_threads(),
           .emit = [count, body = std::move(body)](Block& block) {
             const Val thread = block.thread_in_grid();
             block.code().If(thread < count, [&] { body(block.emitter(), Digits(thread, count)); });

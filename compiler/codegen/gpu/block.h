@@ -3,6 +3,7 @@
 #ifndef GEMMSMITH_COMPILER_CODEGEN_GPU_BLOCK_H_
 #define GEMMSMITH_COMPILER_CODEGEN_GPU_BLOCK_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -14,11 +15,16 @@ namespace gemmsmith::gpu {
 
 inline constexpr int kWarpSize = 32;
 
-// Four warps, one for each of a multiprocessor's schedulers.
-inline constexpr int kUsualThreads = 128;
+// What a block may use. The defaults are NVIDIA's.
+struct Resources {
+  // Four warps, one for each of a multiprocessor's schedulers.
+  int usual_threads() const { return std::min(most_threads, 128); }
 
-// Leaves each thread 128 of a multiprocessor's 65536 registers.
-inline constexpr int kMostThreads = 512;
+  // A power of 2, and at least kWarpSize. 512 leaves each thread 128 of 65536 registers.
+  int most_threads = 512;
+  int64_t shared_bytes = 48 << 10;  // At least 8 for each thread, and 1 KiB.
+  bool has_shuffles = true;
+};
 
 // The widest load or store.
 inline constexpr int kVectorBytes = 16;
@@ -28,8 +34,10 @@ class Array {
  public:
   Array(Val base, mlir::Type element) : base_(base), element_(element) {}
   Val Address(Val index) const;
-  Val Get(Val index) const;
+  // A vector must start at a multiple of its lanes.
+  Val Get(Val index, int lanes = 1) const;
   void Set(Val index, Val value) const;
+  void RaiseAtomically(Val index, Val value) const;  // To the greater, as unsigned integers.
 
   // In shared memory and scratch memory, which hold values in their ComputeType.
   static int64_t ElementBytes(mlir::Type element);
@@ -52,7 +60,7 @@ class Block {
   Val thread() const { return thread_; }
   Val thread_in_grid() const { return number_ * threads_ + thread_; }
 
-  // Every thread of the block must reach these two.
+  // Every thread of the block must reach these two. The second needs shuffles.
   void Barrier();
   // The scalar that the thread numbered `thread() ^ mask` has. `mask` is below kWarpSize.
   Val Exchange(Val value, int mask);
@@ -74,7 +82,7 @@ class Block {
 // Work for a grid of blocks. `emit` refers to its nest, and must not outlive it.
 struct Phase {
   int64_t blocks = 1;
-  int threads = kUsualThreads;  // A power of 2, and at least a warp.
+  int threads = 0;  // A power of 2.
   std::function<void(Block&)> emit;
 };
 
@@ -90,6 +98,10 @@ class ScratchSpace {
  private:
   int64_t bytes_ = 0;
 };
+
+// Calls "llvm.nvvm.NAME". Literals become i32, and `result` is null if there is none. OpenCL's
+// printer knows only the barrier and the indices of the thread and the block.
+Val CallNvvm(Code& code, llvm::StringRef name, mlir::Type result, llvm::ArrayRef<Val> operands);
 
 // The block's index in the whole grid, as an i64.
 Val BlockIndex(Code& code);
@@ -111,7 +123,8 @@ class Digits {
 };
 
 // Runs `body` in each of the first `count` threads of a grid.
-Phase EachThread(int64_t count, std::function<void(Emitter&, Digits)> body);
+Phase EachThread(const Resources& resources, int64_t count,
+                 std::function<void(Emitter&, Digits)> body);
 
 // The lanes along `variable` that make the widest contiguous access behind `roots` or in `stores`
 // kVectorBytes long. It is 1 if none is contiguous, or if vectors would take too many registers.

@@ -9,33 +9,32 @@ namespace {
 
 using llvm::divideCeilSigned;
 
-// A block sorts this many positions, with one thread for each pair.
-constexpr int64_t kLongestRun = int64_t{2} * kMostThreads;
-
 // Sorts the positions of each row's elements, never the elements, so any comparator and any number
 // of operands cost the same memory. Between phases, a row's runs of `width` positions are each in
 // order, and only the first `kept` of a run are there.
 class Sorter {
  public:
-  Sorter(const Nest& nest, ScratchSpace& scratch)
+  Sorter(const Nest& nest, const Resources& resources, ScratchSpace& scratch)
       : nest_(&nest),
+        threads_(resources.usual_threads()),
         rows_(PointCount(nest.rows)),
         length_(nest.ordering->left->extent),
         kept_(nest.ordering->position->extent),
         run_(std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil<uint64_t>(length_)), 2,
-                                 kLongestRun)) {
+                                 int64_t{2} * resources.most_threads)) {
     for (int64_t side = 0; side < 2 && (run_ << side) < length_; ++side) {
       sides_[side] = scratch.Take(rows_ * length_ * int64_t{sizeof(int32_t)});
     }
   }
 
   Schedule Phases() const {
-    const int threads = std::max(kUsualThreads, static_cast<int>(run_ / 2));
+    const int threads = std::max(threads_, static_cast<int>(run_ / 2));
     Schedule schedule = {{divideCeilSigned(rows_ * RunsOf(run_) * (run_ / 2), threads), threads,
                           [*this, threads](Block& block) { SortRuns(block, threads); }}};
     for (int64_t width = run_; width < length_; width *= 2) {
       const int64_t count = rows_ * RunsOf(2 * width) * std::min(2 * width, kept_);
-      schedule.push_back({.blocks = divideCeilSigned(count, kUsualThreads),
+      schedule.push_back({.blocks = divideCeilSigned(count, threads_),
+                          .threads = threads_,
                           .emit = [*this, width, count](Block& block) {
                             block.code().If(block.thread_in_grid() < count,
                                             [&] { Merge(block, width, count); });
@@ -164,17 +163,18 @@ class Sorter {
   }
 
   const Nest* nest_;
+  int threads_;
   int64_t rows_;
   int64_t length_;
   int64_t kept_;
-  int64_t run_;
+  int64_t run_;  // What a block sorts, with one thread for each pair.
   std::array<int64_t, 2> sides_ = {};
 };
 
 }  // namespace
 
-Schedule ScheduleOrdering(const Nest& nest, ScratchSpace& scratch) {
-  return Sorter(nest, scratch).Phases();
+Schedule ScheduleOrdering(const Nest& nest, const Resources& resources, ScratchSpace& scratch) {
+  return Sorter(nest, resources, scratch).Phases();
 }
 
 }  // namespace gemmsmith::gpu

@@ -21,9 +21,6 @@ constexpr int64_t kMostKeptElements = 48;
 constexpr int64_t kStepsWorthALaunch = 32;
 constexpr int64_t kMostSplits = 128;
 
-// Each value takes up to 8 bytes of shared memory for each of 512 threads, of 48 KiB.
-constexpr size_t kMostValuesAcrossWarps = 10;
-
 // Who works on a row: `members` threads in each of `splits` blocks.
 struct Team {
   int64_t size() const { return members * splits; }
@@ -31,7 +28,7 @@ struct Team {
   int rows_per_block() const { return threads / members; }
 
   // The members that one warp holds, and the warps that hold the rest.
-  int members_in_warp() const { return rows_first ? 1 : std::min(members, kWarpSize); }
+  int members_in_warp() const { return rows_first || !shuffles ? 1 : std::min(members, kWarpSize); }
   int warps() const { return members / members_in_warp(); }
 
   int64_t rows = 1;
@@ -39,9 +36,10 @@ struct Team {
   int64_t pieces = 1;  // The vectors in a row.
   int members = 1;
   int64_t splits = 1;
-  int threads = kUsualThreads;
+  int threads = 0;
   // Whether neighbouring threads take neighbouring rows, because those are neighbours in memory.
   bool rows_first = false;
+  bool shuffles = true;
 };
 
 bool KeepsOrder(const Reduction* reduction) { return reduction->identities.empty(); }
@@ -60,12 +58,16 @@ bool RowsAreContiguous(const Nest& nest) {
   return balance > 0;
 }
 
-Team ChooseTeam(const Nest& nest) {
-  size_t values = 0;
-  for (const Reduction* reduction : nest.reductions) values += reduction->inputs.size();
-  const bool across_warps = values <= kMostValuesAcrossWarps;
+Team ChooseTeam(const Nest& nest, const Resources& resources) {
+  // Any thread may have to put all its values in shared memory.
+  int64_t bytes = 0;
+  for (const Reduction* reduction : nest.reductions) {
+    for (const Node* result : reduction->results) bytes += Array::ElementBytes(result->type);
+  }
+  const bool across_warps = bytes * resources.most_threads <= resources.shared_bytes;
   Team team = {.rows = PointCount(nest.rows),
-               .rows_first = across_warps && RowsAreContiguous(nest)};
+               .rows_first = across_warps && RowsAreContiguous(nest),
+               .shuffles = resources.has_shuffles};
   const int64_t length = PointCount(nest.columns);
   if (!team.rows_first && length >= 2 * kWarpSize && llvm::none_of(nest.reductions, KeepsOrder)) {
     team.lanes = UsefulLanes(nest.Roots(), nest.stores, nest.columns.back());
@@ -73,7 +75,10 @@ Team ChooseTeam(const Nest& nest) {
   }
   team.pieces = length / team.lanes;
 
-  int64_t most = across_warps ? kMostThreads / (team.rows_first ? kWarpSize : 1) : kWarpSize;
+  int64_t most =
+      across_warps ? resources.most_threads / (team.rows_first ? kWarpSize : 1) : kWarpSize;
+  // Without shuffles, each member reads the parts of all the others.
+  if (!team.shuffles) most = std::min<int64_t>(most, across_warps ? kWarpSize : 1);
   // To keep the order, each member folds a stretch of the row, which must not be empty.
   if (llvm::any_of(nest.reductions, KeepsOrder)) {
     most = std::min(most, static_cast<int64_t>(std::bit_floor<uint64_t>(length)));
@@ -87,7 +92,8 @@ Team ChooseTeam(const Nest& nest) {
       team.splits *= 2;
     }
   }
-  team.threads = std::max(kUsualThreads, team.members * (team.rows_first ? kWarpSize : 1));
+  team.threads =
+      std::max(resources.usual_threads(), team.members * (team.rows_first ? kWarpSize : 1));
   return team;
 }
 
@@ -336,8 +342,8 @@ class RowWriter {
 
 }  // namespace
 
-Schedule ScheduleRows(const Nest& nest, ScratchSpace& scratch) {
-  const Team team = ChooseTeam(nest);
+Schedule ScheduleRows(const Nest& nest, const Resources& resources, ScratchSpace& scratch) {
+  const Team team = ChooseTeam(nest, resources);
   const int64_t blocks = divideCeilSigned(team.rows, team.rows_per_block()) * team.splits;
   if (team.splits == 1) {
     return {{blocks, team.threads,

@@ -8,17 +8,21 @@
 
 namespace gemmsmith::gpu {
 
-// Elementwise work, transposes, scans and scatters. Neighbouring threads write neighbouring
+// Elementwise work, transposes and scans. Neighbouring threads write neighbouring
 // vectors, and what is contiguous along another dimension is read through tiles in shared memory.
-Schedule SchedulePoints(const Nest& nest);
+Schedule SchedulePoints(const Nest& nest, const Resources& resources);
+
+// Updates that cannot collide run at the same time. So do many that only replace elements: the last
+// for each element is found first.
+Schedule ScheduleScatter(const Nest& nest, const Resources& resources, ScratchSpace& scratch);
 
 // A nest with reductions. The threads that share a row combine their parts through warp shuffles,
 // then shared memory, and for a few long rows, across blocks through scratch memory.
-Schedule ScheduleRows(const Nest& nest, ScratchSpace& scratch);
+Schedule ScheduleRows(const Nest& nest, const Resources& resources, ScratchSpace& scratch);
 
 // A sort or a top-k. Blocks sort runs of positions in shared memory, and longer rows are then
 // merged. Rows have at most INT32_MAX elements.
-Schedule ScheduleOrdering(const Nest& nest, ScratchSpace& scratch);
+Schedule ScheduleOrdering(const Nest& nest, const Resources& resources, ScratchSpace& scratch);
 
 }  // namespace gemmsmith::gpu
 

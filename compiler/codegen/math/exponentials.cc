@@ -108,6 +108,7 @@ TwoFloats PreciseLog(Val x) {
 
 // For an x that is not negative.
 Val PowOfSize(Val x, Val y) {
+  if (x.code().avoids_f64()) return Intrinsic("llvm.pow", {x, y});
   if (x.bits() == 32) {
     const mlir::Type wide = x.code().F64();
     return Cast(Exp(Cast(y, wide) * Log(Cast(x, wide))), x.element());

@@ -118,14 +118,19 @@ Val SinOfAngle(const Angle& angle) {
 
 }  // namespace
 
-Val Sin(Val x) { return Select(x == 0.0, x, SinOfAngle(ReduceAngle(x))); }
+Val Sin(Val x) {
+  if (x.code().avoids_f64()) return Intrinsic("llvm.sin", {x});
+  return Select(x == 0.0, x, SinOfAngle(ReduceAngle(x)));
+}
 
 Val Cos(Val x) {
+  if (x.code().avoids_f64()) return Intrinsic("llvm.cos", {x});
   const Angle angle = ReduceAngle(x);
   return SinOfAngle({angle.quarters + 1, angle.rest});
 }
 
 Val Tan(Val x) {
+  if (x.code().avoids_f64()) return Intrinsic("llvm.tan", {x});
   static constexpr Curve kOverX = {
       [](long double z) { return std::tan(std::sqrt(z)) / std::sqrt(z); }, 0, kLargestSquare};
   const auto [quarters, r] = ReduceAngle(x);

@@ -1,9 +1,11 @@
 #include "compiler/import/padding/padder.h"
 
+#include <functional>
 #include <string>
 #include <utility>
 
 #include "compiler/import/dynamic_ops.h"
+#include "compiler/import/matrices.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace gemmsmith::padding {
@@ -187,6 +189,37 @@ Tensors Padder::KeepLeading(Operation* op, Tensors operands) {
   return graph_.Keep(op, operands, layouts);
 }
 
+// Only the batch may vary. A padded matrix is 0, which no method takes long over.
+Tensors Padder::Matrices(Operation* op, Tensors operands) {
+  const auto leading = static_cast<int64_t>(operands[0].layout.size()) -
+                       (SpellingOf(op).ends_with("permutation") ? 1 : 2);
+  for (const Padded& operand : operands) {
+    if (leading < 0 || operand.layout.size() != operands[0].layout.size() ||
+        llvm::any_of(llvm::drop_begin(operand.layout, leading), std::mem_fn(&Extent::varies))) {
+      graph_.Refuse("the matrices of a factorisation or a solve vary in size");
+      return {};
+    }
+  }
+  Layout batch;
+  for (int64_t d = 0; d < leading; ++d) {
+    batch.push_back(graph_.Unify(llvm::map_to_vector(
+        operands, [&](Padded& operand) { return PaddedGraph::Dimension(&operand, d); })));
+    graph_.Mask(operands[0], d, 0.0);
+  }
+  std::vector<Layout> layouts;
+  for (Value result : op->getResults()) {
+    Layout& layout = layouts.emplace_back(batch);
+    for (int64_t d = leading; d < RankOf(result); ++d) {
+      const int64_t declared = ShapeOf(result)[d];
+      const Layout& given = operands.back().layout;
+      layout.push_back(mlir::ShapedType::isDynamic(declared) && d < std::ssize(given)
+                           ? given[d]
+                           : Extent::Fixed(declared));
+    }
+  }
+  return graph_.Keep(op, operands, layouts);
+}
+
 // The ops that import respells.
 Tensors Padder::Spelling(Operation* op) {
   const StringRef name = SpellingOf(op);
@@ -207,12 +240,15 @@ Tensors Padder::Spelling(Operation* op) {
         return TopK(graph_, x.value, entries.getAs<mlir::IntegerAttr>("k").getInt());
     }
   }
-  if (name.ends_with("syevd_ffi") || name == "Eigh") {
-    if (x.layout.back().varies() || x.layout.rbegin()[1].varies())
-      graph_.Refuse("the matrices of an eigendecomposition vary in size");
-    for (int64_t d = 0; d < std::ssize(x.layout); ++d) graph_.Mask(x, d, 0.0);
-    return KeepLeading(op, operands);
+  if (name == "chlo.ragged_dot") {
+    if (x.layout.back().varies() || graph_.Varies(operands[1].value))
+      graph_.Refuse("the matrices of a ragged_dot vary in size");
+    graph_.Compact(x, 0);
+    return graph_.Keep(op, operands,
+                       Layout{x.layout[0], Extent::Fixed(ShapeOf(op->getResult(0)).back())});
   }
+  if (IsMatrixCall(name) || name == "stablehlo.cholesky" || name == "stablehlo.triangular_solve")
+    return Matrices(op, operands);
   if (name == "stablehlo.batch_norm_inference" && !x.layout[NumberOf(op, "feature_index")].varies())
     return KeepLeading(op, operands);
   if (op->getNumResults() == 1 && !name.starts_with("stablehlo.batch_norm")) return Elementwise(op);

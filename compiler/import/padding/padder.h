@@ -56,6 +56,7 @@ class Padder {
   Tensors Elementwise(mlir::Operation* op);
   Tensors Broadcasting(mlir::Operation* op);
   Tensors KeepLeading(mlir::Operation* op, Tensors operands);
+  Tensors Matrices(mlir::Operation* op, Tensors operands);
   Tensors Spelling(mlir::Operation* op);
   Tensors Apply(mlir::Operation* op, const GivenSizes& given);
   Values Replace(mlir::Operation* op, llvm::function_ref<Tensors()> rule);

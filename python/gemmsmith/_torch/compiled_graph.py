@@ -87,6 +87,19 @@ def _needs_wrapper(aten: torch.fx.GraphModule, effects: Any, inputs: int) -> boo
     )
 
 
+def _drop_tokens(aten: torch.fx.GraphModule) -> None:
+    """PyTorch orders its check of a factorisation by a token, and an assertion needs none."""
+    check = torch.ops.aten._linalg_check_errors.default
+    for node in aten.graph.find_nodes(
+        op="call_function", target=torch.ops.higher_order.with_effects
+    ):
+        if node.args[1] is check:
+            for user in list(node.users):
+                user.replace_all_uses_with(node.args[0])
+                aten.graph.erase_node(user)
+            node.target, node.args, node.meta["val"] = check, node.args[2:], None
+
+
 def _foreign_calls(graph: torch.fx.GraphModule) -> Iterator[str]:
     """The functions in Dynamo's graph that are not PyTorch's, and that it has not looked inside."""
     for node in graph.graph.nodes:
@@ -156,6 +169,7 @@ class CompiledGraph:
                     if index in self._widened:
                         node.meta["stored_as"] = examples[index].dtype
             self._needs_wrapper = _needs_wrapper(aten, effects, len(inputs))
+            _drop_tokens(aten)
             self._aten = aten
             return make_boxed_func(lambda *inputs: self._forward(*inputs))
 

@@ -1,5 +1,6 @@
 """Turns the nodes of an ATen graph into StableHLO."""
 
+import functools
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,7 +15,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from gemmsmith._errors import Error
-from gemmsmith._torch import prims  # noqa: F401  (it registers every lowering)
+from gemmsmith._torch import (
+    complex_numbers,
+    control_flow,
+    numbers,
+    prims,  # noqa: F401  (it registers every lowering)
+)
+from gemmsmith._torch.complex_numbers import Complex
 from gemmsmith._torch.decompositions import find_decomposition, whole_ops_kept
 from gemmsmith._torch.graph import Graph, Value, tensor_type
 from gemmsmith._torch.registry import Result, find_lowering
@@ -59,7 +66,7 @@ def check_tensor(tensor: object) -> None:
         raise NotImplementedError("a shape depends on values")
     if tensor.device.type not in ("cpu", "cuda"):
         raise NotImplementedError(f"tensors on the device {tensor.device} are not supported")
-    tensor_type(tensor.shape, tensor.dtype)
+    tensor_type(tensor.shape, tensor.dtype.to_real())
 
 
 def lower(graph: Graph, node: Node, lookup: Lookup, expanding: Sequence[object] = ()) -> Any:
@@ -68,25 +75,31 @@ def lower(graph: Graph, node: Node, lookup: Lookup, expanding: Sequence[object] 
         return number
     if node.target is operator.getitem:
         return lookup(node.args[0])[node.args[1]] if node.users else None
-    lowering = find_lowering(node.target)
+    if numbers.is_computable(node):
+        return numbers.lower(graph, node, lookup)
+    is_complex = complex_numbers.concerns(node)
+    lowering = (complex_numbers.find_rule if is_complex else find_lowering)(node.target)
     decomposition = None if node.target in expanding else find_decomposition(node.target)
-    if lowering is None and decomposition is None:
-        raise NotImplementedError("the op is not supported")
+    if lowering is None and decomposition is None and node.target not in control_flow.OPS:
+        raise NotImplementedError("the op is not supported" + " for complex numbers" * is_complex)
     expected = node.meta.get("val")
     tensors = [leaf for leaf in pytree.tree_leaves(expected) if leaf is not None]
     for tensor in tensors:
         check_tensor(tensor)
+    if node.target in control_flow.OPS:
+        return control_flow.lower(graph, node, lookup, functools.partial(_lower_graph, graph))
+    numbers.check_reader(node)
     used = [user.args[1] for user in node.users if user.target is operator.getitem and user.users]
     if lowering is None:
         lowered = _lower_parts(graph, node, lookup, decomposition, expanding)
     else:
         first = tensors[0] if tensors else torch.tensor(True)
-        result = Result(graph, tuple(first.shape), first.dtype, first, node)
+        result = Result(graph, tuple(first.shape), first.dtype.to_real(), first, node)
         lowered = lowering(result, *_bind(node, lookup))
         # A lowering may leave out results that are seldom used.
         if (
             decomposition
-            and not isinstance(lowered, Value)
+            and not isinstance(lowered, Value | Complex)
             and max(used, default=-1) >= len(lowered)
         ):
             lowered = _lower_parts(graph, node, lookup, decomposition, expanding)
@@ -110,8 +123,40 @@ def _bind(node: Node, lookup: Lookup) -> Sequence[Any]:
     return bound
 
 
-def _conform(value: Value, expected: torch.Tensor) -> Value:
-    return value.to(expected.dtype).reshape(expected.shape)
+def _conform(value: Value | Complex, expected: torch.Tensor) -> Value | Complex:
+    def conform(part: Value) -> Value:
+        return part.to(expected.dtype.to_real()).reshape(expected.shape)
+
+    return value.map(conform) if isinstance(value, Complex) else conform(value)
+
+
+def _lower_graph(
+    graph: Graph,
+    source: torch.fx.GraphModule,
+    given: Sequence[Any],
+    expanding: Sequence[object] = (),
+) -> Any:
+    values = dict(zip(source.graph.find_nodes(op="placeholder"), given, strict=True))
+    for node in source.graph.nodes:
+        if node.op == "call_function":
+            values[node] = lower(graph, node, values.__getitem__, expanding)
+        elif node.op == "get_attr" and isinstance(x := getattr(source, node.target), torch.Tensor):
+            values[node] = constant(graph, x)
+    return torch.fx.node.map_arg(source.graph.output_node().args[0], values.__getitem__)
+
+
+def constant(graph: Graph, tensor: torch.Tensor) -> Value | Complex:
+    value = graph.constant(complex_numbers.as_real(tensor))
+    return Complex.unpack(value) if tensor.is_complex() else value
+
+
+def argument(graph: Graph, example: torch.Tensor, stored_as: torch.dtype) -> tuple[Value, Any]:
+    """An argument of the function, and what stands for `example` in it."""
+    if example.is_complex():
+        pairs = graph.new_value((*example.shape, 2), example.dtype.to_real())
+        return pairs, Complex.unpack(pairs)
+    value = graph.new_value(example.shape, stored_as)
+    return value, value.to(example.dtype)
 
 
 def _lower_parts(
@@ -120,14 +165,7 @@ def _lower_parts(
     given = list(map(lookup, node.all_input_nodes))
     if "gemmsmith_parts" not in node.meta:
         node.meta["gemmsmith_parts"] = _trace_parts(node, decomposition)
-    parts = node.meta["gemmsmith_parts"]
-    values = dict(zip(parts.graph.find_nodes(op="placeholder"), given, strict=True))
-    for part in parts.graph.nodes:
-        if part.op == "get_attr":
-            values[part] = graph.constant(getattr(parts, part.target))
-        elif part.op == "call_function":
-            values[part] = lower(graph, part, values.__getitem__, (*expanding, node.target))
-    return torch.fx.node.map_arg(parts.graph.output_node().args[0], values.__getitem__)
+    return _lower_graph(graph, node.meta["gemmsmith_parts"], given, (*expanding, node.target))
 
 
 def _trace_parts(node: Node, decomposition: Callable[..., Any]) -> Any:

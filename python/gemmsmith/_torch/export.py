@@ -20,7 +20,15 @@ from gemmsmith._arrays import Array, bfloat16
 from gemmsmith._errors import Error
 from gemmsmith._export import Exported
 from gemmsmith._torch import padding, symbols
-from gemmsmith._torch.convert import MOST_INLINE_ELEMENTS, check_tensor, lower, refusal
+from gemmsmith._torch.complex_numbers import Complex, as_real
+from gemmsmith._torch.convert import (
+    MOST_INLINE_ELEMENTS,
+    argument,
+    check_tensor,
+    constant,
+    lower,
+    refusal,
+)
 from gemmsmith._torch.decompositions import tracing_table
 from gemmsmith._torch.exported_sizes import ExportedSizes
 from gemmsmith._torch.graph import Graph, Value
@@ -155,6 +163,8 @@ class _Function:
         outputs = torch.fx.node.map_arg(program.graph.output_node().args[0], self._values.get)
         pairs = list(zip(signature.output_specs, outputs, strict=True))
         self.outputs = [value for spec, value in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        if any(isinstance(value, Complex) for value in self.outputs):
+            raise Error("cannot export a complex result; return torch.view_as_real of it")
         if skip_padding and (mask := self.arguments.get(padding.MASK)):
             self.outputs = [_without_padding(value, mask) for value in self.outputs]
         self.results = [
@@ -174,11 +184,14 @@ class _Function:
         except NotImplementedError as error:
             raise Error(f"cannot convert {name}: {error}") from None
         if is_constant and tensor.numel() <= MOST_INLINE_ELEMENTS:
-            self._values[node] = self.graph.constant(tensor)
+            self._values[node] = constant(self.graph, tensor)
             return
-        kind[name] = tensor
-        self._arguments[name] = self.graph.new_value(node.meta["val"].shape, tensor.dtype)
-        self._values[node] = self._arguments[name].to(node.meta["val"].dtype)
+        if tensor.is_complex() and kind is self.inputs:
+            raise Error(f"cannot export {name}, which is complex; pass torch.view_as_real of it")
+        kind[name] = as_real(tensor)
+        self._arguments[name], self._values[node] = argument(
+            self.graph, node.meta["val"], tensor.dtype
+        )
 
     def text(self, guards: Mapping[Any, str] | None = None) -> str:
         if self.graph.symbol_arguments(self.arguments.values()):

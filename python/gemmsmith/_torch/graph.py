@@ -143,7 +143,11 @@ class Graph:
 
     def region(self, dtypes: Sequence[torch.dtype], body: Callable[..., Sequence[Value]]) -> str:
         """The text of a region that applies `body` to scalars of these types."""
-        arguments = [self.new_value((), dtype) for dtype in dtypes]
+        return self.region_of([Value(self, "", (), dtype) for dtype in dtypes], body)
+
+    def region_of(self, like: Sequence[Value], body: Callable[..., Sequence[Value]]) -> str:
+        """The same, for tensors of these values' types."""
+        arguments = [self.new_value(value.shape, value.dtype) for value in like]
         with self._writing([]) as inner:
             self.emit_many("return", body(*arguments), [])
         header = ", ".join(f"{value.name}: {value.type}" for value in arguments)

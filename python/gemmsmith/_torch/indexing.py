@@ -9,7 +9,7 @@ import torch
 from gemmsmith._torch.graph import Scalar, Value, array, broadcast_all, concatenate
 from gemmsmith._torch.pointwise import scaled
 from gemmsmith._torch.registry import Result, lowers
-from gemmsmith._torch.sizes import Size, is_static, memory_order
+from gemmsmith._torch.sizes import Size, is_static, memory_order, same
 
 # By PyTorch's names for them.
 _REDUCTIONS = {
@@ -22,14 +22,20 @@ _REDUCTIONS = {
 
 
 class Indices:
-    """Index tensors for some dimensions of `x`. Their shape goes before the `at`th of the rest."""
+    """Index tensors for some dimensions of `x`. Their shape goes before the `at`th of the rest.
 
-    def __init__(self, x: Value, indices: dict[int, Value], at: int) -> None:
+    Along a `batching` dimension, which only a scatter may have, each index stays in its own slice.
+    """
+
+    def __init__(
+        self, x: Value, indices: dict[int, Value], at: int, batching: Sequence[int] = ()
+    ) -> None:
         same_type = len({index.dtype for index in indices.values()}) == 1
         parts = broadcast_all([i if same_type else i.to(torch.int64) for i in indices.values()])
         batch = parts[0].shape
-        rest = [size for dim, size in enumerate(x.shape) if dim not in indices]
+        rest = [size for dim, size in enumerate(x.shape) if dim not in (*indices, *batching)]
         self.x = x
+        self.batching = list(batching)
         self.dims = list(indices)
         self.vectors = concatenate([part.reshape((*batch, 1)) for part in parts], len(batch))
         self.shape = (*rest[:at], *batch, *rest[at:])
@@ -60,6 +66,8 @@ class Indices:
         numbers = (
             f"#stablehlo.scatter<update_window_dims = {self.rest_dims}, "
             f"inserted_window_dims = {self.dims}, scatter_dims_to_operand_dims = {self.dims}, "
+            f"input_batching_dims = {self.batching}, "
+            f"scatter_indices_batching_dims = {self.batching}, "
             f"index_vector_dim = {self.vectors.rank - 1}>"
         )
         update = x.like(update)
@@ -110,11 +118,17 @@ def _subscripts(x: Value, indices: Sequence[Value | None], check: bool = True) -
     return Indices(x, wrapped, min(given) if adjacent else 0)
 
 
-def _along(x: Value, dim: int, index: Value) -> Indices:
-    """As torch.gather and torch.scatter read `index`."""
+def _along(x: Value, dim: int, index: Value, scatters: bool = True) -> Indices:
+    """As torch.gather and torch.scatter read `index`. Batches can be scattered in parallel."""
     x, index = x.reshape(x.shape or (1,)), index.reshape(index.shape or (1,))
-    indices = {d: x.graph.iota(index.shape, d, index.dtype) for d in range(x.rank)}
-    return Indices(x, indices | {x.axis(dim): _in_range(index, x, x.axis(dim))}, 0)
+    dim = x.axis(dim)
+    batching = [
+        d for d in range(x.rank) if scatters and d != dim and same(x.shape[d], index.shape[d])
+    ]
+    indices = {
+        d: x.graph.iota(index.shape, d, index.dtype) for d in range(x.rank) if d not in batching
+    }
+    return Indices(x, indices | {dim: _in_range(index, x, dim)}, 0, batching)
 
 
 def _slices(x: Value, dim: int, index: Value) -> Indices:
@@ -153,6 +167,13 @@ def _index(out: Result, x: Value, indices: list[Value | None]) -> Value:
     return _subscripts(x, indices).gather()
 
 
+@lowers("select.int")
+def _select(out: Result, x: Value, dim: int, index: Size | Value) -> Value:
+    if isinstance(index, Value):
+        return _subscripts(x, [*[None] * x.axis(dim), index]).gather()
+    return x.narrow(x.axis(dim), index + x.shape[dim] if index < 0 else index, 1)
+
+
 @lowers("_unsafe_index")
 def _unchecked_index(out: Result, x: Value, indices: list[Value | None]) -> Value:
     """PyTorch's decompositions use it for indices that they have computed themselves."""
@@ -161,15 +182,19 @@ def _unchecked_index(out: Result, x: Value, indices: list[Value | None]) -> Valu
 
 @lowers("gather.default")
 def _gather(out: Result, x: Value, dim: int, index: Value, *_: object) -> Value:
-    return _along(x, dim, index).gather()
+    return _along(x, dim, index, scatters=False).gather()
 
 
 @lowers("index_put.default")
 def _index_put(out: Result, x: Value, indices: list[Value | None], new: Value, add: bool) -> Value:
     *skipped, mask = indices
-    if mask is not None and mask.dtype == torch.bool and not any(skipped) and new.rank == 0:
-        mask = mask.broadcast(x.shape, range(len(skipped), len(skipped) + mask.rank))
-        return mask.select(x + new if add else x.like(new), x)
+    if mask is not None and mask.dtype == torch.bool and not any(skipped):
+        first, end = len(skipped), len(skipped) + mask.rank
+        # The chosen places are one dimension of x[mask], along which `new` has to repeat.
+        shape = (1,) * (x.rank - mask.rank + 1 - new.rank) + new.shape
+        if len(shape) == x.rank - mask.rank + 1 and same(shape[first], 1):
+            new = x.like(new).reshape((*shape[:first], *[1] * mask.rank, *shape[first + 1 :]))
+            return mask.broadcast(x.shape, range(first, end)).select(x + new if add else new, x)
     return _subscripts(x, indices).scatter(new, "add" if add else None)
 
 
@@ -246,7 +271,7 @@ def _as_strided(
     return Indices(flat, {0: index}, 0).gather()
 
 
-def _diagonal_of(x: Value, length: Size, offset: int, row_dim: int, column_dim: int) -> Indices:
+def diagonal_of(x: Value, length: Size, offset: int, row_dim: int, column_dim: int) -> Indices:
     steps = x.graph.iota([length], 0)
     indices = {
         x.axis(row_dim): steps + max(-offset, 0),
@@ -257,9 +282,9 @@ def _diagonal_of(x: Value, length: Size, offset: int, row_dim: int, column_dim: 
 
 @lowers("diagonal.default")
 def _diagonal(out: Result, x: Value, *which: int) -> Value:
-    return _diagonal_of(x, out.shape[-1], *which).gather()
+    return diagonal_of(x, out.shape[-1], *which).gather()
 
 
 @lowers("diagonal_scatter")
 def _diagonal_scatter(out: Result, x: Value, new: Value, *which: int) -> Value:
-    return _diagonal_of(x, new.shape[-1], *which).scatter(new)
+    return diagonal_of(x, new.shape[-1], *which).scatter(new)

@@ -22,7 +22,7 @@ def _require_one_type(*operands: Value | None) -> None:
         raise NotImplementedError(f"its operands mix the types {' and '.join(sorted(types))}")
 
 
-def _dot(a: Value, b: Value, batch: int, b_dim: int, dtype: torch.dtype | None = None) -> Value:
+def dot(a: Value, b: Value, batch: int, b_dim: int, dtype: torch.dtype | None = None) -> Value:
     """Contracts a's last dimension with `b_dim`. Both start with `batch` shared dimensions."""
     _require_one_type(a, b)
     b_dim, shared = b.axis(b_dim), list(range(batch))
@@ -35,7 +35,7 @@ def _dot(a: Value, b: Value, batch: int, b_dim: int, dtype: torch.dtype | None =
     return a.graph.emit("dot_general", [a, b], shape, dtype, dot_dimension_numbers=numbers)
 
 
-def _with_common_batch(*matrices: Value) -> list[Value]:
+def with_common_batch(*matrices: Value) -> list[Value]:
     batch = broadcast_shapes(*(x.shape[:-2] for x in matrices))
     return [x.expand((*batch, *x.shape[-2:])) for x in matrices]
 
@@ -43,20 +43,42 @@ def _with_common_batch(*matrices: Value) -> list[Value]:
 @lowers("matmul.default mm.default bmm.default mv.default dot.default")
 def _matmul(out: Result, a: Value, b: Value, dtype: torch.dtype | None = None) -> Value:
     if a.rank == 1 or b.rank <= 2:
-        return _dot(a, b, 0, max(b.rank - 2, 0), dtype)
-    a, b = _with_common_batch(a, b)
-    return _dot(a, b, a.rank - 2, -2, dtype)
+        return dot(a, b, 0, max(b.rank - 2, 0), dtype)
+    a, b = with_common_batch(a, b)
+    return dot(a, b, a.rank - 2, -2, dtype)
+
+
+@lowers("_grouped_mm.default transformers.grouped_mm_fallback")
+def _grouped_matmul(
+    out: Result, a: Value, b: Value, ends: Value | None, bias: Value | None = None, *_: object
+) -> Value:
+    """PyTorch leaves the rows after the last group unwritten, and here they are 0."""
+    if bias is not None or b.rank != 3 or (a.rank == 3) != (ends is None):
+        raise NotImplementedError("only groups of rows are supported, with no bias")
+    if ends is None:
+        return _matmul(out, a, b, out.dtype)
+    _require_one_type(a, b)
+    ends = ends.fixed_from(0).to(torch.int32)
+    starts = concatenate([ends.like(0).reshape([1]), ends.slice(0, 0, -1)], 0)
+    numbers = (
+        "#chlo.ragged_dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1], "
+        "lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>"
+    )
+    operands = [a.fixed_from(1), b.fixed_from(0), ends - starts]
+    return a.graph.emit(
+        "chlo.ragged_dot", operands, out.shape, out.dtype, ragged_dot_dimension_numbers=numbers
+    )
 
 
 @lowers("_int_mm.default")
 def _integer_matmul(out: Result, a: Value, b: Value) -> Value:
-    return _dot(a.to(out.dtype), b.to(out.dtype), 0, 0, None)
+    return dot(a.to(out.dtype), b.to(out.dtype), 0, 0, None)
 
 
 @lowers("_weight_int8pack_mm.default")
 def _matmul_by_codes(out: Result, a: Value, codes: Value, scales: Value) -> Value:
     wide = accumulator(a.dtype)
-    return _dot(a.to(wide), codes.to(wide), 0, 1, None) * scales.to(wide)
+    return dot(a.to(wide), codes.to(wide), 0, 1, None) * scales.to(wide)
 
 
 def _skips_product(op: Any, out: Result, *operands: Value) -> bool:
@@ -87,7 +109,7 @@ for _name in ("addmm", "addmv", "baddbmm"):
 @lowers("linear.default")
 def _linear(out: Result, x: Value, weight: Value, bias: Value | None) -> Value:
     _require_one_type(x, bias)
-    product = _dot(x, weight, 0, -1)
+    product = dot(x, weight, 0, -1)
     return product if bias is None else product + bias
 
 
@@ -108,15 +130,15 @@ def _attention(
     _require_one_type(q, k, v)
     if grouped:
         k, v = (x.repeat_each(x.rank - 3, q.shape[-3] // x.shape[-3]) for x in (k, v))
-    q, k, v = _with_common_batch(q, k, v)
-    scores = _dot(q, k, q.rank - 2, -1, accumulator(q.dtype))
+    q, k, v = with_common_batch(q, k, v)
+    scores = dot(q, k, q.rank - 2, -1, accumulator(q.dtype))
     scores = scaled(scores, q.shape[-1] ** -0.5 if scale is None else scale)
     if causal:
         rows, columns = (out.graph.iota(scores.shape[-2:], dim, torch.int32) for dim in (0, 1))
         scores = rows.compare("GE", columns).select(scores, -math.inf)
     if mask is not None:
         scores += mask.select(scores.like(0), -math.inf) if mask.dtype == torch.bool else mask
-    mixed = _dot(softmax(scores, -1).to(v.dtype), v, q.rank - 2, -2)
+    mixed = dot(softmax(scores, -1).to(v.dtype), v, q.rank - 2, -2)
     if mask is None:
         return mixed
     # A row that is masked whole gives zeros. Were the weights zeroed instead of the result, a row

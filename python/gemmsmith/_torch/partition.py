@@ -19,7 +19,8 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 from gemmsmith._arrays import ROLES, Role
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._export import distinct
-from gemmsmith._torch import convert, sizes
+from gemmsmith._torch import convert, numbers, sizes
+from gemmsmith._torch.complex_numbers import Complex
 from gemmsmith._torch.graph import Graph, Value
 from gemmsmith._torch.segment import MakeSegment, Segment, Signature, restride, size_carrier
 
@@ -42,6 +43,8 @@ def _lower(graph: Graph, node: Node, lookup: convert.Lookup) -> Any:
     if not _is_update(node):
         return convert.lower(graph, node, lookup)
     old, new = map(lookup, node.args[:2])
+    if isinstance(old, Complex) or isinstance(new, Complex):
+        raise NotImplementedError("it writes complex numbers to an input")
     return new.to(old.dtype).expand(old.shape)
 
 
@@ -49,11 +52,23 @@ def _is_size(node: Node) -> bool:
     return sizes.follows_from_sizes(node.meta.get("val"))
 
 
-def _argument(graph: Graph, node: Node) -> Any:
+def _argument(graph: Graph, node: Node) -> tuple[Value, Any]:
+    convert.check_tensor(tensor := node.meta.get("val"))
+    return convert.argument(graph, tensor, node.meta.get("stored_as", tensor.dtype))
+
+
+def _stand_in(graph: Graph, node: Node) -> Any:
     if _is_size(node):
         return node.meta["val"]
-    convert.check_tensor(tensor := node.meta.get("val"))
-    return graph.new_value(tensor.shape, node.meta.get("stored_as", tensor.dtype))
+    if numbers.is_computable(node):
+        return graph.new_value((), numbers.type_of(node.meta["val"]))
+    return _argument(graph, node)[1]
+
+
+def _in_memory_order(value: Value | Complex, order: list[int]) -> Value:
+    if isinstance(value, Complex):
+        return value.map(lambda part: part.permute(order)).pack()
+    return value.permute(order)
 
 
 def _left_to_pytorch(nodes: Sequence[Node]) -> set[Node]:
@@ -68,7 +83,7 @@ def _left_to_pytorch(nodes: Sequence[Node]) -> set[Node]:
             continue
         trial = Graph()
         try:
-            _lower(trial, node, functools.partial(_argument, trial))
+            _lower(trial, node, functools.partial(_stand_in, trial))
         except NotImplementedError as error:
             left.add(node)
             name, place = convert.name_of(node), convert.place_of(node)
@@ -168,8 +183,9 @@ class Partitioner:
         return self._graph
 
     def _is_lazy(self, node: Node) -> bool:
-        """A view or a size is made wherever it is needed."""
-        return _is_size(node) or (_is_view(node) and node not in self._left)
+        """A view or a number is made wherever it is needed."""
+        is_number = _is_size(node) or numbers.is_computable(node)
+        return is_number or (_is_view(node) and node not in self._left)
 
     def _in_pytorch(self, node: Node) -> Any:
         if _is_update(node) and node not in self._left:
@@ -228,11 +244,9 @@ class Partitioner:
                 except NotImplementedError as error:
                     raise convert.refusal(node, error) from None
             elif (constant := self._small_constant(node)) is not None:
-                values[node] = graph.constant(constant)
+                values[node] = convert.constant(graph, constant)
             else:
-                values[node] = arguments[node] = _argument(graph, node)
-                if "stored_as" in node.meta:
-                    values[node] = arguments[node].to(node.meta["val"].dtype)
+                arguments[node], values[node] = _argument(graph, node)
             return values[node]
 
         for node in run:
@@ -243,7 +257,7 @@ class Partitioner:
             return
         tensors = [node.meta["val"] for node in escaping]
         orders = list(map(sizes.memory_order, tensors))
-        results = [values[node].permute(o) for node, o in zip(escaping, orders, strict=True)]
+        results = list(map(_in_memory_order, map(values.get, escaping), orders))
 
         position = {node: i for i, node in enumerate(self._source.graph.nodes)}
         inputs = sorted(arguments, key=lambda n: (ROLES.index(self._describe(n)[1]), position[n]))
@@ -288,6 +302,8 @@ class Partitioner:
         call = self._graph.call_function(run_segment, (given, shapes))
         for i, (node, tensor, order) in enumerate(zip(escaping, tensors, orders, strict=True)):
             result = self._graph.call_function(operator.getitem, (call, i))
+            if tensor.is_complex():
+                result = self._graph.call_function(torch.view_as_complex, (result,))
             if signature.gpu or not _has_dense_strides(tensor):
                 strides = list(map(self._number, tensor.stride()))
                 result = self._graph.call_function(

@@ -205,19 +205,6 @@ lowers("prims.fmax")(partial(_ignoring_nan, "maximum"))
 lowers("prims.fmin")(partial(_ignoring_nan, "minimum"))
 
 
-@lowers("round.decimals")
-def _round_to_decimals(out: Result, x: Value, decimals: int) -> Value:
-    x, scale = x.widened(), 10.0 ** abs(decimals)
-    if decimals < 0:
-        return (x / scale).apply("round_nearest_even") * scale
-    return (x * scale).apply("round_nearest_even") / scale
-
-
-@lowers("angle")
-def _angle(out: Result, x: Value) -> Value:
-    return out.cast(0).apply("atan2", x)
-
-
 @lowers("sign")
 def _sign(out: Result, x: Value) -> Value:
     if not x.dtype.is_signed:
@@ -253,18 +240,6 @@ def _clamp(out: Result, x: Value, low: Operand | None, high: Operand | None) -> 
 @lowers("relu")
 def _relu(out: Result, x: Value) -> Value:
     return x.apply("maximum", 0)
-
-
-@lowers("leaky_relu")
-def _leaky_relu(out: Result, x: Value, slope: float) -> Value:
-    return x.compare("GT", 0).select(x, x.widened() * slope)
-
-
-@lowers("elu")
-def _elu(out: Result, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    x = x.widened()
-    negative = scaled(scaled(x, input_scale).apply("exponential_minus_one"), alpha)
-    return scaled(x.compare("GT", 0).select(x, negative), scale)
 
 
 @lowers("gelu")

@@ -1,6 +1,6 @@
 """The primitives into which PyTorch's own decompositions break its less common ops."""
 
-from gemmsmith._torch import indexing, layers, reductions, shapes, special  # noqa: F401
+from gemmsmith._torch import indexing, layers, linalg, reductions, shapes, special  # noqa: F401
 from gemmsmith._torch.graph import Operand, Value
 from gemmsmith._torch.registry import LOWERINGS, Result, lowers
 

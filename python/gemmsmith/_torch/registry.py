@@ -34,12 +34,13 @@ AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 
 # By an overload's name, such as "aten.max.dim", or by that of all of them, such as "aten.add".
 LOWERINGS: dict[str, Lowering] = {}
+_NAMESPACES = ("aten.", "prims.", "transformers.")
 
 
 def lowers(names: str) -> Callable[[AnyLowering], AnyLowering]:
     def register(lowering: AnyLowering) -> AnyLowering:
         for name in names.split():
-            LOWERINGS[name if name.startswith(("aten.", "prims.")) else f"aten.{name}"] = lowering
+            LOWERINGS[name if name.startswith(_NAMESPACES) else f"aten.{name}"] = lowering
         return lowering
 
     return register

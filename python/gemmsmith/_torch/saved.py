@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch.utils import _pytree as pytree
@@ -31,6 +32,8 @@ def leaves(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 def _to_torch(array: Any) -> torch.Tensor:
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array)
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -96,8 +99,8 @@ class SavedModule(torch.nn.Module):
             for x in [tensors[info.name]]
         ]
         gpu = next((x.device for x in inputs if x.is_cuda), None)
-        stream = torch.cuda.current_stream(gpu).cuda_stream if gpu else None
-        results = (_to_torch(each).to(gpu or "cpu") for each in self.model(*inputs, stream=stream))
+        given = self.model(*inputs, out=[... if gpu else None] * len(self.model.results))
+        results = (_to_torch(each).to(gpu or "cpu") for each in given)
         outputs = [
             each["constant"] if "constant" in each else _as(each["result"], next(results))
             for each in self._call["outputs"]

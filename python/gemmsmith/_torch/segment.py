@@ -16,6 +16,7 @@ from torch import Tensor
 from gemmsmith._arrays import Role
 from gemmsmith._model import Model, Options, compile
 from gemmsmith._symbolic import SymbolicModel
+from gemmsmith._torch.complex_numbers import as_real
 from gemmsmith._torch.watch import LOCK, Snapshot, alias_for_reading, count_users, start_watching
 
 # While it is set, keeps each segment's work on the context from one call to the next.
@@ -38,15 +39,15 @@ class Signature:
 class ReadOnly:
     """Lends a tensor's memory. Any other export of it counts as a write."""
 
-    __slots__ = ("_tensor", "shape")
+    __slots__ = ("lent_tensor", "shape")
 
     def __init__(self, tensor: Tensor) -> None:
-        if tensor.is_cuda or tensor.is_neg():
-            tensor = tensor.resolve_neg().contiguous()
-        self._tensor, self.shape = tensor, tensor.shape
+        if tensor.is_cuda or tensor.is_neg() or tensor.is_complex():
+            tensor = as_real(tensor).resolve_neg().contiguous()
+        self.lent_tensor, self.shape = tensor, tensor.shape
 
     def __dlpack__(self, **_: object) -> object:
-        return torch._C._to_dlpack_versioned(self._tensor, read_only=True)
+        return torch._C._to_dlpack_versioned(self.lent_tensor, read_only=True)
 
 
 def size_carrier(size: int) -> Tensor:
@@ -70,6 +71,11 @@ def _from_numpy(array: Any, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(array)
 
 
+def _matmul_precision() -> str:
+    """What torch.set_float32_matmul_precision and its newer spellings set for CUDA."""
+    return str(torch.backends.cuda.matmul.fp32_precision)
+
+
 class _Executable:
     """The function, compiled with certain arguments as weights, and bound to their values.
 
@@ -84,9 +90,12 @@ class _Executable:
         self.context = [i for i, role in enumerate(signature.roles) if role == "context"]
         self.rest = sorted({*range(len(signature.roles))} - {*weights, *self.context})
         self.parameters = [i for i in weights if isinstance(inputs[i], torch.nn.Parameter)]
-        self._gpu = signature.gpu
+        self.precision = _matmul_precision()
         self._bindings: dict[tuple[int, ...], tuple[Snapshot, Model, list[Any]]] = {}
-        settings: Options = {"device": str(self._gpu or "cpu"), **options}
+        settings: Options = {"device": str(signature.gpu or "cpu"), **options}
+        self.on_cpu = settings["device"] == "cpu"
+        if self.precision == "tf32" and not self.on_cpu:
+            settings.setdefault("tf32", True)
         snapshot = Snapshot([inputs[i] for i in weights])
         arrays = self._arrays(inputs)
         shapes = dict(signature.shapes)
@@ -96,10 +105,7 @@ class _Executable:
         self._remember(inputs, snapshot)
 
     def _arrays(self, inputs: Sequence[Tensor]) -> dict[int, ReadOnly]:
-        arrays = {i: ReadOnly(alias_for_reading(inputs[i])) for i in self.weights}
-        if self._gpu:
-            torch.cuda.synchronize(self._gpu)
-        return arrays
+        return {i: ReadOnly(alias_for_reading(as_real(inputs[i]))) for i in self.weights}
 
     def _key(self, inputs: Sequence[Tensor]) -> tuple[int, ...]:
         return tuple(map(id, map(inputs.__getitem__, self.parameters)))
@@ -141,6 +147,8 @@ class Segment:
 
     def prepare(self, inputs: Sequence[Tensor]) -> tuple[_Executable, Model]:
         executable = self._executable
+        if executable and not executable.on_cpu and executable.precision != _matmul_precision():
+            executable = self._executable = None
         if executable and (model := executable.find(inputs)[0]):
             return executable, model
         with LOCK:
@@ -170,17 +178,17 @@ class Segment:
         varying = [i for i, _ in self.signature.shapes]
         # The arguments that bring only sizes come last, and may be left out.
         if isinstance(model, SymbolicModel) and max(varying) < len(inputs):
-            model.compile_ahead(tuple((i, tuple(inputs[i].shape)) for i in varying))
+            model.compile_ahead(tuple((i, tuple(as_real(inputs[i]).shape)) for i in varying))
 
-    def _with_context(self, model: Model, context: list[Tensor], stream: int | None) -> Model:
+    def _with_context(self, model: Model, context: list[Tensor]) -> Model:
         kept = BOUND_CONTEXT.get(None)
         if kept and (last := kept.get(self)) and last[0] is model and not last[1].changed(context):
             return last[2]
         if isinstance(model, SymbolicModel):
             # It may keep them for later sizes, and reading them through NumPy would end the watch.
-            bound = model.bind(*(tensor.detach().to("cpu", copy=True) for tensor in context))
+            bound = model.bind(*(as_real(x).detach().to("cpu", copy=True) for x in context))
         else:
-            bound = model.bind(*map(ReadOnly, context), stream=stream)
+            bound = model.bind(*map(ReadOnly, context))
         if kept is not None:
             with LOCK:
                 if all(start_watching([tensor for tensor in context if tensor.numel()])):
@@ -190,10 +198,9 @@ class Segment:
     def run(self, inputs: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> Sequence[Tensor]:
         """`shapes` are those of the results, which only a GPU's need to be given."""
         signature, gpu = self.signature, self.signature.gpu
-        stream = torch.cuda.current_stream(gpu).cuda_stream if gpu else None
         executable, model = self.prepare(inputs)
         if executable.context:
-            model = self._with_context(model, [inputs[i] for i in executable.context], stream)
+            model = self._with_context(model, [inputs[i] for i in executable.context])
 
         out: list[Tensor | None] = [None] * len(signature.results)
         if gpu:
@@ -204,7 +211,7 @@ class Segment:
         changed = [inputs[i].detach() for i in signature.updates]
         dense = [tensor.resolve_neg().contiguous() for tensor in changed]
         arguments = [ReadOnly(inputs[i]) for i in executable.rest]
-        results = model(*arguments, out=out + dense, stream=stream)[: len(out)]
+        results = model(*arguments, out=out + dense)[: len(out)]
         for tensor, new in zip(changed, dense, strict=True):
             if new is not tensor:
                 tensor.copy_(new)

@@ -65,11 +65,6 @@ def _slice(out: Result, x: Value, dim: int, start: int | None, end: int | None, 
     return x.slice(x.axis(dim), start, end, step)
 
 
-@lowers("select.int")
-def _select(out: Result, x: Value, dim: int, index: Size) -> Value:
-    return x.narrow(x.axis(dim), index + x.shape[dim] if index < 0 else index, 1)
-
-
 @lowers("split_with_sizes")
 def _split(out: Result, x: Value, sizes: list[int], dim: int) -> list[Value]:
     ends = accumulate(sizes)
@@ -179,11 +174,16 @@ def _assert(out: Result, condition: Value, message: str = "an assertion failed")
     return []
 
 
+@lowers("_is_all_true")
+def _is_all_true(out: Result, x: Value) -> Value:
+    return x.reduce("and", range(x.rank))
+
+
 @lowers("_assert_tensor_metadata")
 def _checked_while_tracing(out: Result, *_: object) -> list[Value]:
     return []
 
 
 @lowers("_assert_scalar")
-def _assert_constant(out: Result, condition: bool, message: str) -> list[Value]:
+def _assert_scalar(out: Result, condition: bool | Value, message: str) -> list[Value]:
     return _assert(out, out.cast(condition), message)

@@ -9,6 +9,7 @@
 #include "runtime/cpu/routines/gemm_loops.h"
 #include "runtime/cpu/routines/routines.h"
 #include "runtime/cpu/routines/row_blocks.h"
+#include "runtime/groups.h"
 
 namespace gemmsmith {
 namespace {
@@ -56,12 +57,19 @@ class GemmRoutine final : public Routine {
       return absl::OkStatus();
     }
 
-    const Runs items = TrueRuns(BatchSize(plan_.batch()), plan_.batch_limits(), true_sizes);
-    const RowBlocks rows(TrueRuns(sizes_.m(), plan_.row_limits(), true_sizes),
-                         blocking_.block_rows(), blocking_.tile_rows(), loops_.takes_gaps());
+    const Runs true_rows = TrueRuns(sizes_.m(), plan_.row_limits(), true_sizes);
     const int64_t columns = TrueColumns(true_sizes);
+    if (true_rows.empty() || columns == 0) return absl::OkStatus();
+    if (plan_.has_group_ends()) {
+      RunGroups(stream, ordered, workspace.pointer(), true_rows.back().end(), columns);
+      return absl::OkStatus();
+    }
+
+    const Runs items = TrueRuns(BatchSize(plan_.batch()), plan_.batch_limits(), true_sizes);
+    const RowBlocks rows(true_rows, blocking_.block_rows(), blocking_.tile_rows(),
+                         loops_.takes_gaps());
     const int64_t stacked = CountOf(items) * rows.size();
-    if (stacked == 0 || columns == 0) return absl::OkStatus();
+    if (stacked == 0) return absl::OkStatus();
     const int64_t width = BlockColumns(columns, stacked);
     const int64_t across = CeilDiv(columns, width);
     const int64_t blocks = rows.size() * across;
@@ -69,27 +77,55 @@ class GemmRoutine final : public Routine {
     const auto run = [&](int64_t task, int first, int end, int slot) {
       // Neighbours share the operand that stays in cache.
       const int64_t index = blocks == 1 ? 0 : task % blocks;
-      std::span<const Stretch> wanted = rows[down ? index / across : index % rows.size()];
       const int64_t column = (down ? index % across : index / rows.size()) * width;
-      Rectangle part = {wanted[0].first, column, wanted.back().end() - wanted[0].first,
-                        std::min(width, columns - column)};
-      if (wanted.size() == 1 || !plan_.splits_rows()) {
-        part = PartOf(part, first, end);
-      } else if (first > 0) {
-        return;  // The first part takes the whole of a block with gaps.
-      }
-      if (part.rows == 0 || part.columns == 0) return;
-      const Stretch whole = {part.row, part.rows};
-      if (wanted.size() == 1) wanted = {&whole, 1};
       const int64_t item = NumberAt(items, blocks == 1 ? task : task / blocks);
-      loops_.RunBlock(Locate(plan_.batch(), item, ordered), part, wanted, sizes_.k(),
-                      scratch(slot));
+      RunParts(Locate(plan_.batch(), item, ordered),
+               rows[down ? index / across : index % rows.size()],
+               {column, std::min(width, columns - column)}, first, end, scratch(slot));
     };
     RunTasks(stream, blocking_.threads(), stacked * across, plan_.split(), run);
     return absl::OkStatus();
   }
 
  private:
+  // Those from `first` to `end` - 1, of one block.
+  void RunParts(const Pointers& matrices, std::span<const Stretch> wanted, Stretch columns,
+                int first, int end, char* scratch) const {
+    Rectangle part = {wanted[0].first, columns.first, wanted.back().end() - wanted[0].first,
+                      columns.count};
+    if (wanted.size() == 1 || !plan_.splits_rows()) {
+      part = PartOf(part, first, end);
+    } else if (first > 0) {
+      return;  // The first part takes the whole of a block with gaps.
+    }
+    if (part.rows == 0 || part.columns == 0) return;
+    const Stretch whole = {part.row, part.rows};
+    if (wanted.size() == 1) wanted = {&whole, 1};
+    loops_.RunBlock(matrices, part, wanted, sizes_.k(), scratch);
+  }
+
+  void RunGroups(Stream& stream, DeviceAddresses buffers, char* workspace, int64_t rows,
+                 int64_t columns) const {
+    const auto* ends = reinterpret_cast<const int32_t*>(buffers[plan_.group_ends()].pointer());
+    absl::InlinedVector<std::pair<int64_t, Stretch>, 32> blocks;  // Each with its group.
+    ForEachGroup({ends, ends + BatchSize(plan_.batch())}, rows,
+                 [&](int64_t group, int64_t first, int64_t end) {
+                   const RowBlocks own({{first, end - first}}, blocking_.block_rows(),
+                                       blocking_.tile_rows(), /*gaps=*/false);
+                   for (int64_t i = 0; i < own.size(); ++i) blocks.emplace_back(group, own[i][0]);
+                 });
+    const int64_t width = BlockColumns(columns, std::ssize(blocks));
+    const int64_t across = CeilDiv(columns, width);
+    RunTasks(stream, blocking_.threads(), std::ssize(blocks) * across, plan_.split(),
+             [&](int64_t task, int first, int end, int slot) {
+               const auto& [group, block] = blocks[task / across];
+               const int64_t column = task % across * width;
+               RunParts(Locate(plan_.batch(), group, buffers), {&block, 1},
+                        {column, std::min(width, columns - column)}, first, end,
+                        workspace + slot * sizes_.scratch_bytes());
+             });
+  }
+
   // D has only a few tiles, so its padding is not worth skipping. Whoever ends a block's last part
   // finishes the block.
   void RunSplit(Stream& stream, DeviceAddresses buffers, char* workspace) const {

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -57,6 +58,10 @@ class Decoder {
       Barrier();
     } else if (name_ == "shfl") {
       ShuffleLanes();
+    } else if (name_ == "ldmatrix") {
+      LoadTiles();
+    } else if (name_ == "mma") {
+      MultiplyTiles();
     } else if (name_ == "cvta") {
       ConvertAddress();
     } else if (name_ == "cvt") {
@@ -183,6 +188,44 @@ class Decoder {
     in.sign_extends = type.kind == 's';
     in.non_coherent = non_coherent;
     in.is_volatile = is_volatile;
+  }
+
+  Registers Fragment(const Operand& vector, size_t count, bool is_written) {
+    if (vector.elements.size() != count) b_.Fail("the vector has the wrong length");
+    Registers registers;
+    for (const Operand& element : vector.elements)
+      registers.push_back(is_written ? b_.Destination(element, kB32) : b_.Source(element, kB32));
+    return registers;
+  }
+
+  void LoadTiles() {
+    const int count = TakeOne({"x1", "x2", "x4"});
+    if (!Require(target_ >= 75 && count >= 0 && Take("sync") && Take("aligned") && Take("m8n8") &&
+                 Take("b16")) ||
+        !HasOperands(2)) {
+      return;
+    }
+    const Registers tiles = Fragment(operands_[0], size_t{1} << count, /*is_written=*/true);
+    if (!b_.error().empty()) return;
+    Instruction& in =
+        EmitAccess(Opcode::kLoadTile, Take("shared") ? Space::kShared : Space::kGeneric, kB32,
+                   operands_[1], tiles);
+    in.elements = tiles.size();
+    in.transposes = Take("trans");
+  }
+
+  void MultiplyTiles() {
+    const std::string shape = absl::StrJoin(std::exchange(words_, {}), ".");
+    const bool is_bf16 = shape == "sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32";
+    if (!Require(target_ >= 80 &&
+                 (is_bf16 || shape == "sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")) ||
+        !HasOperands(4)) {
+      return;
+    }
+    std::vector<TileProduct>& products = b_.kernel().products;
+    products.push_back({is_bf16, Fragment(operands_[0], 4, true), Fragment(operands_[1], 4, false),
+                        Fragment(operands_[2], 2, false), Fragment(operands_[3], 4, false)});
+    b_.Emit(Opcode::kMultiplyTiles).offset = std::ssize(products) - 1;
   }
 
   void Atomic() {

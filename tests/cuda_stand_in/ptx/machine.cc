@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "tests/cuda_stand_in/ptx/operations.h"
 #include "tests/cuda_stand_in/ptx/races.h"
+#include "tests/cuda_stand_in/ptx/tiles.h"
 
 namespace gemmsmith::stand_in::ptx {
 namespace {
@@ -218,6 +219,18 @@ class Machine {
         case Opcode::kStore:
         case Opcode::kAtomic:
           if (!Access(warp, active, in)) return false;
+          continue;
+        case Opcode::kLoadTile:
+        case Opcode::kMultiplyTiles:
+          if (active != ~Lanes{0}) {
+            return Fail(CUDA_ERROR_LAUNCH_FAILED, warp, std::countr_zero(active), in,
+                        "the whole warp must take this instruction together");
+          }
+          if (in.opcode == Opcode::kMultiplyTiles) {
+            MultiplyTiles(kernel_.products[in.offset], warp.registers.data());
+          } else if (!LoadTiles(warp, in)) {
+            return false;
+          }
           continue;
         case Opcode::kShuffle:
         case Opcode::kWarpBarrier:
@@ -428,6 +441,26 @@ class Machine {
                                     place.races == &shared_races_ ? "shared" : "global", race));
       }
     }
+    return true;
+  }
+
+  bool LoadTiles(Warp& warp, const Instruction& in) {
+    std::array<Tile, 4> tiles;
+    for (int lane = 0; lane < 8 * in.elements; ++lane) {
+      auto& row = tiles[lane / 8][lane % 8];
+      const Place place = Locate(warp, lane, in, sizeof(row));
+      if (place.data == nullptr) return false;
+      const char* fault =
+          place.races != &shared_races_
+              ? "memory that is not shared"
+              : shared_races_.Read(place.key, sizeof(row), warp.index * kWarpSize + lane, false);
+      if (fault != nullptr)
+        return Fail(CUDA_ERROR_LAUNCH_FAILED, warp, lane, in,
+                    absl::StrFormat("a tile's load meets %s", fault));
+      std::memcpy(&row, place.data, sizeof(row));
+    }
+    for (int i = 0; i < in.elements; ++i)
+      DealTile(tiles[i], in.transposes, &warp.registers[in.operands[i].offset]);
     return true;
   }
 

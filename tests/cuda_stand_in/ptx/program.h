@@ -47,14 +47,16 @@ inline uint64_t WindowOf(Space space) {
 }
 
 enum class Opcode : uint8_t {
-  kCompute,  // result = compute(operands)
-  kLoad,     // operands = [address + offset]
-  kStore,    // [address + offset] = operands
-  kAtomic,   // result = operands[0] = [address + offset]; [address + offset] = compute(operands)
-  kShuffle,  // result, and optionally `address` as its predicate, from the four operands
-  kWarpBarrier,  // operands[0] holds the members
-  kBarrier,      // `offset` is its number
-  kBranch,       // to `offset`
+  kCompute,   // result = compute(operands)
+  kLoad,      // operands = [address + offset]
+  kStore,     // [address + offset] = operands
+  kAtomic,    // result = operands[0] = [address + offset]; [address + offset] = compute(operands)
+  kShuffle,   // result, and optionally `address` as its predicate, from the four operands
+  kLoadTile,  // operands = this lane's part of each 8x8 tile, whose rows eight lanes point to
+  kMultiplyTiles,  // `offset` indexes the kernel's `products`
+  kWarpBarrier,    // operands[0] holds the members
+  kBarrier,        // `offset` is its number
+  kBranch,         // to `offset`
   kExit,
   kTrap,
 };
@@ -71,6 +73,7 @@ struct Instruction {
   bool non_coherent = false;
   bool is_volatile = false;
   bool guard_negated = false;
+  bool transposes = false;
   int line = 0;
   Register guard;
   Register result;
@@ -106,6 +109,12 @@ struct SpecialRegister {
   int axis;
 };
 
+// mma.sync.aligned.m16n8k16.row.col with sums in f32: d = a * b + c.
+struct TileProduct {
+  bool is_bf16 = false;
+  std::vector<Register> d, a, b, c;
+};
+
 struct Kernel {
   std::string name;
   Layout parameters;
@@ -117,6 +126,7 @@ struct Kernel {
   std::vector<std::pair<Register, uint64_t>> literals;
   std::vector<SpecialRegister> specials;
   std::vector<Instruction> code;
+  std::vector<TileProduct> products;
 };
 
 struct Module {

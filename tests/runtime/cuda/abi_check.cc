@@ -9,6 +9,11 @@
 #include <type_traits>
 
 #include "runtime/cuda/api.h"
+#include "runtime/cuda/cudnn_constants.h"
+
+#if __has_include(<cudnn.h>)
+#include <cudnn.h>
+#endif
 
 namespace gemmsmith::cuda {
 namespace {
@@ -69,6 +74,21 @@ GS_CUSOLVER_FUNCTIONS(CHECK_FUNCTION)
 GS_CUSOLVER_OPTIONAL_FUNCTIONS(CHECK_FUNCTION)
 #endif
 
+#ifdef CUDNN_MAJOR
+GS_CUDNN_FUNCTIONS(CHECK_FUNCTION)
+#define CHECK_CONSTANT(name, value) static_assert(::name == (value), #name);
+GS_CUDNN_CONSTANTS(CHECK_CONSTANT)
+#endif
+
+static_assert(sizeof(KernelNode) == sizeof(CUDA_KERNEL_NODE_PARAMS));
+static_assert(offsetof(KernelNode, block) == offsetof(CUDA_KERNEL_NODE_PARAMS, blockDimX));
+static_assert(offsetof(KernelNode, arguments) == offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams));
+static_assert(sizeof(CopyNode) == sizeof(CUDA_MEMCPY3D));
+static_assert(offsetof(CopyNode, from.memory) == offsetof(CUDA_MEMCPY3D, srcMemoryType));
+static_assert(offsetof(CopyNode, to.device) == offsetof(CUDA_MEMCPY3D, dstDevice));
+static_assert(offsetof(CopyNode, to.pitch) == offsetof(CUDA_MEMCPY3D, dstPitch));
+static_assert(offsetof(CopyNode, extent) == offsetof(CUDA_MEMCPY3D, WidthInBytes));
+
 static_assert(sizeof(LtResult) == sizeof(cublasLtMatmulHeuristicResult_t));
 static_assert(offsetof(LtResult, workspace_bytes) ==
               offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
@@ -80,6 +100,10 @@ SAME(kErrorInvalidValue, CUDA_ERROR_INVALID_VALUE);
 SAME(kErrorOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
 SAME(kErrorStubLibrary, CUDA_ERROR_STUB_LIBRARY);
 SAME(kErrorNoDevice, CUDA_ERROR_NO_DEVICE);
+SAME(kErrorIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS);
+SAME(kErrorHardwareStack, CUDA_ERROR_HARDWARE_STACK_ERROR);
+SAME(kErrorLaunchFailed, CUDA_ERROR_LAUNCH_FAILED);
+SAME(kMemoryOnDevice, CU_MEMORYTYPE_DEVICE);
 SAME(kDeviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 SAME(kDeviceL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 SAME(kDeviceCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

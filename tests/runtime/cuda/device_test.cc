@@ -48,24 +48,28 @@ TEST_F(CudaDeviceTest, SaysHowMuchMemoryIsMissing) {
   EXPECT_THAT(MessageOf(status), AllOf(HasSubstr("out of memory"), HasSubstr("MiB more")));
 }
 
-TEST_F(CudaDeviceTest, ARecordingRunsOnlyWhenReplayed) {
-  const DeviceMemory memory = *gpu->Allocate(2);
+TEST_F(CudaDeviceTest, ARecordingRunsOnlyWhenReplayedAndFollowsNewAddresses) {
+  const DeviceMemory memory = *gpu->Allocate(3);
   auto* bytes = static_cast<uint8_t*>(memory.get());
   const std::unique_ptr<Stream> stream = *gpu->CreateStream();
-  const auto recording = stream->Capture([&] { return stream->Copy(bytes + 1, bytes, 1); });
-  ASSERT_EQ(recording.status(), absl::OkStatus());
-  std::array<uint8_t, 2> host = {7, 0};
-  ASSERT_TRUE(stream->Upload(bytes, host.data(), 2).ok());
-  ASSERT_TRUE(stream->Download(host.data(), bytes, 2).ok());
-  EXPECT_EQ(host[1], 0);
-  ASSERT_TRUE((*recording)().ok());
-  ASSERT_TRUE(stream->Download(host.data(), bytes, 2).ok());
-  EXPECT_EQ(host[1], 7);
+  const std::unique_ptr<Recording> recording = stream->CreateRecording();
+  std::array<uint8_t, 3> host = {7, 0, 0};
+  ASSERT_TRUE(stream->Upload(bytes, host.data(), 3).ok());
+  for (const int target : {1, 2}) {
+    const auto copy = [&] { return stream->Copy(bytes + target, bytes, 1); };
+    ASSERT_EQ(recording->Record(copy, /*is_warm_up=*/false), absl::OkStatus());
+    ASSERT_TRUE(stream->Download(host.data(), bytes, 3).ok());
+    EXPECT_EQ(host[target], 0);
+    ASSERT_TRUE(recording->Replay().ok());
+    ASSERT_TRUE(stream->Download(host.data(), bytes, 3).ok());
+    EXPECT_EQ(host[target], 7);
+  }
 }
 
 TEST_F(CudaDeviceTest, AFailedRecordingLeavesTheStreamUsable) {
   const std::unique_ptr<Stream> stream = *gpu->CreateStream();
-  EXPECT_THAT(MessageOf(stream->Capture([&] { return stream->Synchronize(); }).status()),
+  const auto wait = [&] { return stream->Synchronize(); };
+  EXPECT_THAT(MessageOf(stream->CreateRecording()->Record(wait, /*is_warm_up=*/true)),
               HasSubstr("inside a CUDA graph"));
   EXPECT_EQ(stream->Synchronize(), absl::OkStatus());
 }

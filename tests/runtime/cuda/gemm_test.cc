@@ -56,11 +56,6 @@ TEST(GemmCallTest, RefusalsSayWhichPartIsInTheWay) {
   EXPECT_THAT(refusal([](Gemm& g) { g.mutable_bias()->set_alignment(8); }), HasSubstr("16 bytes"));
   EXPECT_THAT(refusal([](Gemm& g) { g.set_k(int64_t{1} << 31); }), HasSubstr("M, N and K"));
   EXPECT_THAT(refusal([](Gemm& g) { g.set_activation(Gemm::GELU_ERF); }), HasSubstr("tanh-GELU"));
-  EXPECT_EQ(refusal([](Gemm& g) {
-              g.set_activation(Gemm::GELU_ERF);
-              g.set_allow_tf32(true);
-            }),
-            "");
 }
 
 class CudaGemmTest : public StandInTest {

@@ -31,8 +31,8 @@ class StandInSetting {
 
 // Once they are loaded by path, the runtime finds the libraries by name.
 inline absl::StatusOr<std::unique_ptr<Device>> OpenStandIn(int ordinal = 0) {
-  for (const std::string name :
-       {"libcuda.so.1", "libcublasLt.so.13", "libcublas.so.13", "libcusolver.so.12"}) {
+  for (const std::string name : {"libcuda.so.1", "libcublasLt.so.13", "libcublas.so.13",
+                                 "libcusolver.so.12", "libcudnn.so.9"}) {
     if (dlopen(("tests/cuda_stand_in/lib/" + name).c_str(), RTLD_NOW) == nullptr) {
       return absl::InternalError(dlerror());
     }

@@ -29,6 +29,13 @@ _GROWTH = 4
 # executable would take to project the encoder's states again.
 _MOST_STEPPED_PROMPT = 8
 
+# They stay on a GPU as a tensor.
+Scores = Array | Tensor
+
+
+def stays_on(device: torch.device) -> bool:
+    return device.type == "cuda"
+
 
 @dataclass(frozen=True)
 class Prompts:
@@ -89,7 +96,7 @@ class Decoding:
         self.length = 0  # Of what the cache holds.
         self._running: tuple[object, Model, list[ReadOnly]] | None = None
         self._is_shuffled = bool((self._rows != np.arange(count)).any())
-        self._first: tuple[Array, Array] | None = None
+        self._first: tuple[Scores, Scores] | None = None
 
         by_row = np.argsort(self._rows)
         self._tokens = prompts.tokens[by_row]
@@ -123,12 +130,12 @@ class Decoding:
             step.prepare(extent)
         self._first = results[0][self._rows % read], results[1][self._rows % read]
 
-    def start(self) -> tuple[Array, Array]:
+    def start(self) -> tuple[Scores, Scores]:
         """Each sequence's logits for the token after its prompt, and their log-sum-exp."""
         assert self._first is not None
         return self._first
 
-    def advance(self, tokens: Array) -> tuple[Array, Array]:
+    def advance(self, tokens: Array) -> tuple[Scores, Scores]:
         """Like `start`, after `tokens`. If it raises UntraceableError, the cache is as it was."""
         new = np.empty((len(tokens), 1), np.int64)
         new[self._rows, 0] = tokens
@@ -206,14 +213,13 @@ class Decoding:
         )
         return self._steps.find(form, sizes), form, extent
 
-    def _step(self, tokens: Array, mask: Array, positions: Array | None) -> tuple[Array, Array]:
+    def _step(self, tokens: Array, mask: Array, positions: Array | None) -> tuple[Scores, Scores]:
         (rows, new), copies = tokens.shape, self._copies
         step, form, extent = self._find(rows, new)
         device = self._steps.device
-        stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
         if self._running is None or self._running[0] != (step, extent):
             model, unbound = step.prepare(extent)
-            model = model.bind(*self._context, stream=stream) if self._context else model
+            model = model.bind(*self._context) if self._context else model
             self._running = (step, extent), model, unbound
         _, model, unbound = self._running
         if self.cache is None:
@@ -227,7 +233,10 @@ class Decoding:
         if copies > 1:
             inputs = [x.reshape(-1, copies, x.shape[1]) for x in inputs]
         slots = self.cache.arguments(extent.sources * copies, self.length, form.windows)
-        out = [None, None, *slots]
-        logits, normalizers, *_ = model(*unbound, *inputs, *slots, out=out, stream=stream)
+        out: list[Tensor | None] = [None, None]
+        if stays_on(device):
+            shapes = (rows, model.results[0].shape[-1]), (rows,)
+            out = [torch.empty(shape, dtype=torch.float32, device=device) for shape in shapes]
+        logits, normalizers, *_ = model(*unbound, *inputs, *slots, out=[*out, *slots])
         self.length += new
         return logits, normalizers

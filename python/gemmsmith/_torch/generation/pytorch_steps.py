@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gemmsmith._arrays import Array
 from gemmsmith._torch.generation.compiled_steps import UntraceableError
-from gemmsmith._torch.generation.decoding import Decoding
+from gemmsmith._torch.generation.decoding import Decoding, Scores
 from gemmsmith._torch.generation.kv_cache import empty_cache
 
 
@@ -42,11 +42,11 @@ class Steps:
         self._given, self._warn = given, warn
         self._keywords: dict[str, Any] | None = None  # For the model, once PyTorch runs it.
 
-    def start(self) -> tuple[Array, Array]:
+    def start(self) -> tuple[Scores, Scores]:
         """Each sequence's logits for the token after its prompt, and their log-sum-exp."""
         return self._decoding.start()
 
-    def advance(self, sequences: Array, parents: Array | None = None) -> tuple[Array, Array]:
+    def advance(self, sequences: Array, parents: Array | None = None) -> tuple[Scores, Scores]:
         """Like `start`, after one more token, which continues `parents` or else its own row."""
         if parents is not None:
             self.reorder(parents)

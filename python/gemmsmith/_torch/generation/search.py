@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from gemmsmith._arrays import Array
+from gemmsmith._torch.generation.decoding import Scores
 from gemmsmith._torch.generation.processors import Criteria, Processors
 from gemmsmith._torch.generation.pytorch_steps import Steps
 
@@ -36,6 +37,7 @@ class Search:
     ) -> None:
         self._prompts, self._device = prompts.numpy(force=True), prompts.device
         self._process = Processors(processors, self._device)
+        self._given_processors = processors
         self._is_finished = Criteria(criteria, self._device)
         self._pads = any(hasattr(criterion, "eos_token_id") for criterion in criteria)
         self._config, self._streamer = config, streamer
@@ -65,14 +67,29 @@ class Search:
         drawn: Array = torch.multinomial(probabilities, count).numpy(force=True)
         return drawn
 
+    def _choose(self, sequences: Array, logits: Scores) -> Array:
+        """The next tokens. Of logits that are on a GPU, nothing else comes to the host."""
+        if not isinstance(logits, torch.Tensor):
+            found = self._score(sequences, logits)
+            return self._draw(found, 1)[:, 0] if self._config.do_sample else found.argmax(1)
+        if self._logits is not None:
+            self._logits += (logits.clone(),)
+        if self._given_processors:
+            logits = self._given_processors(torch.tensor(sequences, device=self._device), logits)
+        if self._scores is not None:
+            self._scores += (logits,)
+        samples = self._config.do_sample
+        chosen = torch.multinomial(logits.softmax(-1), 1)[:, 0] if samples else logits.argmax(1)
+        tokens: Array = chosen.numpy(force=True)
+        return tokens
+
     def sample(self, steps: Steps) -> Found:
         """Greedily, unless the settings say `do_sample`."""
         sequences, config = self._prompts, self._config
         finished = np.zeros(len(sequences), bool)
         logits, _ = steps.start()
         while True:
-            scores = self._score(sequences, logits)
-            tokens = self._draw(scores, 1)[:, 0] if config.do_sample else scores.argmax(1)
+            tokens = self._choose(sequences, logits)
             if self._pads and finished.any():
                 tokens[finished] = int(config._pad_token_tensor)
             sequences = np.concatenate([sequences, tokens[:, None]], 1)
@@ -100,7 +117,7 @@ class Search:
         totals[:, 0] = 0  # The beams start alike, so one speaks for all.
         logits, normalizers = steps.start()
         while True:
-            scores = self._score(sequences, logits, normalizers)
+            scores = self._score(sequences, _on_host(logits), _on_host(normalizers))
             scores += totals.reshape(-1, 1)
             totals, choices = self._continuations(scores.reshape(sources, -1), width)
             beam, tokens = np.divmod(choices, scores.shape[1])
@@ -128,6 +145,11 @@ class Search:
         drawn = self._draw(scores, count)
         values, order = torch.from_numpy(np.take_along_axis(scores, drawn, 1)).sort(descending=True)
         return values.numpy(), np.take_along_axis(drawn, order.numpy(), 1)
+
+
+def _on_host(scores: Scores) -> Array:
+    array: Array = scores.numpy(force=True) if isinstance(scores, torch.Tensor) else scores
+    return array
 
 
 def _top(scores: Array, count: int) -> tuple[Array, Array]:
