@@ -1,6 +1,7 @@
 #include "compiler/import/matrices.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 
@@ -23,6 +24,33 @@ using Dimensions = llvm::SmallVector<int64_t>;
 using Direction = hlo::ComparisonDirection;
 using enum Elementwise;
 
+mlir::ArrayAttr ListIn(mlir::Operation* composite, StringRef name) {
+  auto settings = composite->getAttrOfType<mlir::DictionaryAttr>("composite_attributes");
+  return settings ? settings.getAs<mlir::ArrayAttr>(name) : nullptr;
+}
+
+// A composite's lists, under the names that CHLO's own attribute gives them.
+std::string RaggedNumbersOf(mlir::Operation* composite) {
+  constexpr std::array kNames = {"lhs_batching",    "rhs_batching", "lhs_contracting",
+                                 "rhs_contracting", "lhs_ragged",   "rhs_group"};
+  std::string text;
+  const mlir::ArrayAttr lists = ListIn(composite, "ragged_dot_dimension_numbers");
+  for (size_t i = 0; lists && lists.size() == kNames.size() && i < kNames.size(); ++i) {
+    auto list = mlir::dyn_cast<mlir::DenseIntElementsAttr>(lists[i]);
+    if (list && list.size() == 1)
+      text += (llvm::Twine(kNames[i]) + "_dimensions=[" +
+               llvm::Twine((*list.begin()).getLimitedValue()) + "]")
+                  .str();
+  }
+  return text;
+}
+
+bool AsksForHighest(mlir::Operation* composite) {
+  const mlir::ArrayAttr precisions = ListIn(composite, "precision_config");
+  return precisions &&
+         llvm::is_contained(precisions, mlir::StringAttr::get(composite->getContext(), "HIGHEST"));
+}
+
 class MatrixRespeller : private Spelling {
  public:
   using Rule = LogicalResult (MatrixRespeller::*)();
@@ -43,7 +71,7 @@ class MatrixRespeller : private Spelling {
                &MatrixRespeller::Permutation)
         .Cases({"lapack_strsm_ffi", "lapack_dtrsm_ffi"}, &MatrixRespeller::LibrarySolve)
         .Case("stablehlo.triangular_solve", &MatrixRespeller::PlainSolve)
-        .Case("chlo.ragged_dot", &MatrixRespeller::RaggedDot)
+        .Cases({"chlo.ragged_dot", "stablehlo.composite"}, &MatrixRespeller::RaggedDot)
         .Default(nullptr);
   }
 
@@ -299,7 +327,9 @@ class MatrixRespeller : private Spelling {
   // Rows after the last group are 0.
   LogicalResult RaggedDot() {
     if (!Has(3)) return failure();
-    std::string numbers = Text("ragged_dot_dimension_numbers").str();
+    std::string numbers = Name() == "stablehlo.composite"
+                              ? RaggedNumbersOf(op_)
+                              : Text("ragged_dot_dimension_numbers").str();
     llvm::erase_if(numbers, llvm::isSpace);
     const auto is = [&](const llvm::Twine& entry) {
       return StringRef(numbers).contains(entry.str());
@@ -330,10 +360,12 @@ class MatrixRespeller : private Spelling {
       for (Value& factor : factors) factor = graph_.Convert(factor, ResultType().getElementType());
     }
     auto precisions = op_->getAttrOfType<mlir::ArrayAttr>("precision_config");
-    const bool exact = precisions && llvm::any_of(precisions, [](mlir::Attribute each) {
-                         auto precision = mlir::dyn_cast<hlo::PrecisionAttr>(each);
-                         return precision && precision.getValue() == hlo::Precision::HIGHEST;
-                       });
+    const bool exact = Name() == "stablehlo.composite"
+                           ? AsksForHighest(op_)
+                           : precisions && llvm::any_of(precisions, [](mlir::Attribute each) {
+                               auto precision = mlir::dyn_cast<hlo::PrecisionAttr>(each);
+                               return precision && precision.getValue() == hlo::Precision::HIGHEST;
+                             });
     const Value product =
         graph_.Create<RaggedDotOp>(ResultType(), factors[0], factors[1], ends, exact);
     const llvm::ArrayRef<int64_t> rows = ResultType().getShape().take_front();
@@ -352,5 +384,16 @@ bool IsMatrixCall(StringRef target) {
 }
 
 LogicalResult RespellMatrices(mlir::Operation* op) { return MatrixRespeller(op).Run(); }
+
+bool IsPlainRaggedDot(mlir::Operation* composite) {
+  auto name = composite->getAttrOfType<mlir::StringAttr>("name");
+  auto rows = composite->getNumOperands() == 3
+                  ? mlir::dyn_cast<mlir::RankedTensorType>(composite->getOperand(0).getType())
+                  : nullptr;
+  return name && name == "chlo.ragged_dot" && rows && rows.getRank() == 2 &&
+         rows.getElementType().isFloat() &&
+         llvm::StringRef(RaggedNumbersOf(composite))
+             .ends_with("lhs_ragged_dimensions=[0]rhs_group_dimensions=[0]");
+}
 
 }  // namespace gemmsmith

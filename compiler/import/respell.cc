@@ -132,6 +132,7 @@ class Respeller : private Spelling {
       auto settings = Required<mlir::DictionaryAttr>("composite_attributes");
       return settings ? Rename(name.str(), op_->getOperands(), settings.getValue()) : failure();
     }
+    if (IsPlainRaggedDot(op_)) return Matrices();
     auto callee = Required<mlir::FlatSymbolRefAttr>("decomposition");
     if (!callee) return failure();
     return Replace(

@@ -20,6 +20,16 @@ namespace {
 // For a device that does not report its cache.
 constexpr int64_t kLeastCacheBytes = 256 << 10;
 
+template <typename T>
+absl::StatusOr<int64_t> Ask(const Api& api, const DeviceInfo& device, cl_kernel kernel,
+                            cl_kernel_work_group_info name) {
+  T value = 0;
+  GS_RETURN_IF_ERROR(
+      Check(api.clGetKernelWorkGroupInfo(kernel, device.id, name, sizeof(T), &value, nullptr),
+            "describe a kernel"));
+  return static_cast<int64_t>(value);
+}
+
 class OpenClKernel final : public Kernel {
  public:
   OpenClKernel(const Api& api, Owned<cl_kernel> kernel, const proto::KernelLaunch& launch)
@@ -70,8 +80,10 @@ class OpenClKernelLibrary final : public KernelLibrary {
                         Make("find a kernel", api_.clReleaseKernel, api_.clCreateKernel,
                              program->second.get(), launch.symbol().c_str()));
     // Some drivers would launch a kernel that is over these limits, and compute nonsense.
-    GS_ASSIGN_OR_RETURN(const int64_t local, Ask<cl_ulong>(kernel.get(), CL_KERNEL_LOCAL_MEM_SIZE));
-    GS_ASSIGN_OR_RETURN(const int64_t group, Ask<size_t>(kernel.get(), CL_KERNEL_WORK_GROUP_SIZE));
+    GS_ASSIGN_OR_RETURN(const int64_t local,
+                        Ask<cl_ulong>(api_, device_, kernel.get(), CL_KERNEL_LOCAL_MEM_SIZE));
+    GS_ASSIGN_OR_RETURN(const int64_t group,
+                        Ask<size_t>(api_, device_, kernel.get(), CL_KERNEL_WORK_GROUP_SIZE));
     if (local > device_.local_bytes) {
       return absl::FailedPreconditionError(
           absl::StrFormat("as built, %s needs %d bytes of local memory, and the limit is %d; "
@@ -88,15 +100,6 @@ class OpenClKernelLibrary final : public KernelLibrary {
   }
 
  private:
-  template <typename T>
-  absl::StatusOr<int64_t> Ask(cl_kernel kernel, cl_kernel_work_group_info name) const {
-    T value = 0;
-    GS_RETURN_IF_ERROR(
-        Check(api_.clGetKernelWorkGroupInfo(kernel, device_.id, name, sizeof(T), &value, nullptr),
-              "describe a kernel"));
-    return static_cast<int64_t>(value);
-  }
-
   absl::StatusOr<std::unique_ptr<Routine>> LoadDeviceRoutine(
       const proto::RoutinePlan& plan) const override {
     if (plan.has_cpu_eigh())
@@ -126,6 +129,18 @@ class OpenClDevice final : public Device {
   }
 
   const DeviceInfo& info() const { return info_; }
+
+  absl::StatusOr<int64_t> MostWorkItems() {
+    GS_ASSIGN_OR_RETURN(
+        const Owned<cl_program> program,
+        programs_.Build("__kernel void clear(__global int* x) { x[get_global_id(0)] = 0; }"));
+    GS_ASSIGN_OR_RETURN(
+        const Owned<cl_kernel> kernel,
+        Make("find a kernel", api_.clReleaseKernel, api_.clCreateKernel, program.get(), "clear"));
+    GS_ASSIGN_OR_RETURN(const int64_t most,
+                        Ask<size_t>(api_, info_, kernel.get(), CL_KERNEL_WORK_GROUP_SIZE));
+    return std::min(most, info_.work_group_size);
+  }
 
   std::string name() const override { return absl::StrCat("opencl:", ordinal_); }
   const proto::TargetDescription& description() const override { return description_; }
@@ -198,6 +213,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenOpenClDevice(int ordinal,
   return std::make_unique<opencl::OpenClDevice>(
       *api, std::move(info), ordinal, std::move(context),
       options.cache_dir.empty() && shared != nullptr ? shared : options.cache_dir);
+}
+
+absl::StatusOr<int64_t> MostWorkItems(Device& device) {
+  return static_cast<opencl::OpenClDevice&>(device).MostWorkItems();
 }
 
 const opencl::DeviceInfo& InfoOf(const Device& device) {

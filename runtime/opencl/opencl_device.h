@@ -16,6 +16,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenOpenClDevice(int ordinal, const Devi
 // `device` comes from OpenOpenClDevice. Its local memory is what the options leave.
 const opencl::DeviceInfo& InfoOf(const Device& device);
 
+// The largest work-group of the simplest kernel. Some drivers allow far less than the device
+// claims.
+absl::StatusOr<int64_t> MostWorkItems(Device& device);
+
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_RUNTIME_OPENCL_OPENCL_DEVICE_H_

@@ -290,8 +290,6 @@ int cuMemcpyDtoHAsync_v2(void* to, DevicePointer from, size_t bytes, Handle stre
   return CallInContext(call, [&](Context& context) -> Outcome {
     if (bytes == 0) return {};
     STAND_IN_TRY(CheckHost("the destination", to));
-    if (Setting("TRACE", 0) != 0)
-      std::fprintf(stderr, "cuda stand-in: %zu bytes to the host\n", bytes);
     return EnqueueOnRange(context, stream, call, "the source", from, bytes,
                           [=](std::byte* data) { std::memcpy(to, data, bytes); });
   });

@@ -185,5 +185,13 @@ TEST_F(DriverTest, AForkOfACaptureMustBeJoined) {
   }
 }
 
+TEST_F(DriverTest, ACaptureForbidsSynchronisingTheDeviceOnAnyThread) {
+  ASSERT_EQ(BeginCapture(), 0);
+  std::jthread([&] {
+    ASSERT_EQ(Cu("cuCtxPushCurrent_v2", context_), 0);
+    EXPECT_REFUSED(Cu("cuCtxSynchronize"), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "is capturing");
+  }).join();
+}
+
 }  // namespace
 }  // namespace gemmsmith::stand_in

@@ -25,9 +25,11 @@ WEIGHT_ARGS: dict[str, str] = json.loads((MODELS / "weights.json").read_text())
 def tool(
     name: str, *words: Word, status: int = 0, stdin: str = ""
 ) -> subprocess.CompletedProcess[str]:
-    """Runs a tool, which must exit with `status`. --device=cuda gets the CUDA stand-in."""
+    """Runs a tool, which must exit with `status`. CUDA is the stand-in, and OpenCL is PoCL."""
     if "--device=cuda" in words:
         devices = {"LD_LIBRARY_PATH": str(STAND_IN), "CUDA_STAND_IN_ABORT": "1"}
+    elif "--device=opencl" in words:
+        devices = {"OCL_ICD_VENDORS": os.environ.get("OCL_ICD_VENDORS", "pocl.icd")}
     else:
         devices = {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
@@ -41,6 +43,13 @@ def tool(
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+def as_cuda_12(folder: Path) -> None:
+    """Gives the stand-in's cuBLAS names that an installed CUDA 13 does not have."""
+    folder.mkdir(parents=True)
+    for name in ("libcublas", "libcublasLt"):
+        (folder / f"{name}.so.12").symlink_to(STAND_IN / f"{name}.so.13")
 
 
 def opt_tool(*words: Word, status: int = 0, stdin: str = "") -> subprocess.CompletedProcess[str]:

@@ -136,9 +136,9 @@ def test_a_spelling_becomes_one_op(seed):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
-def test_on_cuda_one_kernel_lies_between_the_gemms(seed):
+def test_on_cuda_too(seed):
     counts = check(Spelling(seed), "--device=cuda")
-    assert (counts["attention_sites"], counts["attention_rewritten"], counts["gemms"]) == (1, 1, 2)
+    assert (counts["attention_sites"], counts["attention_rewritten"], counts["gemms"]) == (1, 1, 0)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 12))
@@ -187,7 +187,7 @@ def test_softmax_as_libraries_write_it(softmax, gemms):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_a_mask_lets_long_rows_skip_keys_on_the_cpu_alone(device):
+def test_a_mask_lets_long_rows_skip_keys(device):
     g = Graph({"q": 70, "k": 300, "d": 8, "e": 8})
     s = g.dot(g.argument("qd"), g.argument("kd"), "d")
     # The first query keeps no key, so it has to weigh them all equally.
@@ -196,19 +196,26 @@ def test_a_mask_lets_long_rows_skip_keys_on_the_cpu_alone(device):
     p = g.apply("divide", e, g.reduce("add", e, "k"))
     Path("model.mlir").write_text(g.text(g.dot(p, g.argument("ke"), "k")))
     annotated = opt_tool("model.mlir", "--verify", f"--device={device}").stdout
-    assert ("key_limit(" in annotated) == (device == "cpu")
+    assert "key_limit(" in annotated
 
 
-def test_cuda_keeps_large_scores_in_chunks():
+@pytest.mark.parametrize(
+    ("flag", "dtype", "mebibytes"),
+    [
+        ("--threads=2", "f32", 64),
+        ("--target=sm_90", "f16", 64),
+        ("--target=sm_90", "f32", 300),
+        ("--device=opencl", "f32", 300),
+    ],
+)
+def test_large_scores_are_never_stored_whole(flag, dtype, mebibytes):
     g = Graph({"h": 16, "q": 4096, "k": 4096, "d": 40, "e": 40})
-    e = g.apply("exponential", g.dot(g.argument("hqd"), g.argument("hkd"), "d"))
+    e = g.apply("exponential", g.dot(g.argument("hqd", dtype), g.argument("hkd", dtype), "d"))
     p = g.apply("divide", e, g.reduce("add", e, "k"))
-    Path("model.mlir").write_text(g.text(g.dot(p, g.argument("hke"), "k")))
-    counts = stats("model.mlir", "--target=sm_90")
+    Path("model.mlir").write_text(g.text(g.dot(p, g.argument("hke", dtype), "k")))
+    counts = stats("model.mlir", flag)
     assert (counts["attention_sites"], counts["attention_rewritten"]) == (1, 1)
-    assert counts["gemms"] == 16
-    assert counts["arena_bytes"] < 300 << 20
-    assert stats("model.mlir", "--threads=2")["arena_bytes"] < 64 << 20
+    assert counts["arena_bytes"] < mebibytes << 20
 
 
 @pytest.mark.parametrize(("mask", "absorbed"), [(None, 2), ("add", 2), ("select", 1)])

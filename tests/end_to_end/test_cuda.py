@@ -1,14 +1,32 @@
 """--device=cuda and --target from the command line, through the CUDA stand-in."""
 
 import ctypes
+import ctypes.util
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from harness import MODELS, ROOT, STAND_IN, TOOLS, model, opt_tool, tool
+from harness import (
+    MODELS,
+    ROOT,
+    STAND_IN,
+    TOOLS,
+    as_cuda_12,
+    load_results,
+    model,
+    opt_tool,
+    results,
+    save_arguments,
+    tool,
+)
+from jax_model import normal, write
 
 PTXAS = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin/ptxas"
 BERT = model("torch_bert_sdpa")
@@ -65,7 +83,7 @@ def test_auto_takes_a_usable_gpu_and_says_so(driver: str, kind: str) -> None:
     )
     assert re.search(f"gemmsmith.target = .*{kind}", done.stdout)
     assert kind in done.stderr.lower()
-    assert ("too old" in done.stderr) == (kind == "cpu")
+    assert bool(re.search("warning: .*too old", done.stderr)) == (kind == "cpu")
 
 
 def test_repeated_calls_replay_one_graph(monkeypatch: pytest.MonkeyPatch) -> None:
@@ -106,13 +124,18 @@ def test_an_absent_gpu_takes_loaded_results_and_its_executable_runs() -> None:
 
 
 @pytest.mark.skipif(not PTXAS.exists(), reason="no CUDA toolkit is installed")
-@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-def test_dumped_ptx_assembles_without_spills(target: str) -> None:
-    opt_tool(*BERT, f"--target={target}", "--dump-ptx=ptx")
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_100", "sm_120"])
+@pytest.mark.parametrize(
+    "words",
+    [BERT, [*model("torch_llama_bf16_decode_sdpa"), "--quantize=int4"]],
+    ids=["bert", "llama"],
+)
+def test_dumped_ptx_assembles_without_spills(target, words):
+    opt_tool(*words, f"--target={target}", "--dump-ptx=ptx")
     modules = list(Path("ptx").glob("*.ptx"))
     assert modules
     for module in modules:
-        assert f".target {target}" in module.read_text()
+        assert f".target sm_{min(int(target[3:]), 90)}" in module.read_text()
         command = [PTXAS, "-v", f"-arch={target}", module, "-o", os.devnull]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
@@ -136,6 +159,89 @@ def test_a_kernel_may_have_more_operands_than_fit_in_4_kib() -> None:
     assert ".version 8.1" in Path("ptx/module0.ptx").read_text()
 
 
+def test_a_candidate_that_faults_ends_the_run_and_a_rerun_leaves_it_out(monkeypatch):
+    monkeypatch.setenv("CUDA_STAND_IN_FAULT", "illegal_address")
+    words = [
+        "-",
+        "--device=cuda",
+        "--autotune-cache=cache",
+        "--autotune-exhaustive",
+        "-o",
+        "tuned.mlir",
+    ]
+    errors = tool("opt-tool", *words, stdin=SMALL_LINEAR, status=1).stderr
+    assert re.search(r"error: .*cuBLASLt.*CUDA_ERROR_ILLEGAL_ADDRESS.*run again", errors)
+    assert not Path("tuned.mlir").exists()
+    errors = tool("opt-tool", *words, "--verify", stdin=SMALL_LINEAR).stderr
+    assert "leaving out a candidate that has faulted" in errors
+    assert "1 tuned" in errors
+
+
+def run_without_cudnn(names, *words, **environment):
+    Path("lib").mkdir()
+    Path("lib/libcudnn.so.9").touch()  # It hides any that is installed.
+    for name in names:
+        shutil.copy(STAND_IN / name, "lib")
+    environment |= {"LD_LIBRARY_PATH": "lib", "CUDA_HOME": "none", "CUDA_STAND_IN_ABORT": "1"}
+    done = subprocess.run(
+        [TOOLS / words[0], *words[1:]], env=environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.skipif(
+    ctypes.util.find_library(":libcublas.so.12") is not None, reason="CUDA 12 is installed"
+)
+def test_libraries_from_pip_are_found():
+    as_cuda_12(Path("venv/lib/python3.12/site-packages/nvidia/cublas/lib"))
+    words = ["opt-tool", *BERT, "--autotune-level=4", "--verify"]
+    settings = {"VIRTUAL_ENV": str(Path("venv").resolve()), "CUDA_STAND_IN_DRIVER_VERSION": "12080"}
+    assert "using cuda:0" in run_without_cudnn(["libcuda.so.1"], *words, **settings).stderr
+
+
+def test_an_executable_that_names_cudnn_runs_without_it():
+    q, k, v = (normal(2, 24, 2, 16, seed=i).astype(np.float16) for i in range(3))
+    words = write(attend, q, k, v)
+    assert "cudnn" in opt_tool(words[0], "--target=sm_80", "--emit-executable=m.gsx").stdout
+    libraries = ["libcuda.so.1", "libcublas.so.13", "libcublasLt.so.13"]
+    run_without_cudnn(libraries, "run-tool", "m.gsx", words[1], "--outputs=out")
+    np.testing.assert_allclose(load_results("out")[0], attend(q, k, v), atol=4e-3)
+
+
+def attend(q, k, v):
+    return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k) / 4), v)
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision", "rounds"),
+    [
+        ([], None, False),
+        (["--tf32"], None, True),
+        (["--tf32"], "highest", False),
+        ([], "TF32_TF32_F32", True),
+    ],
+)
+def test_tf32_is_used_only_when_asked_for(flags, precision, rounds):
+    x, w = np.full((16, 16), 1 + 2.0**-12, np.float32), np.eye(16, dtype=np.float32)
+    exported = jax.export.export(
+        jax.jit(lambda x, w: jnp.dot(x, w, precision=precision)), platforms=["cuda"]
+    )
+    Path("model.mlir").write_text(exported(x, w).mlir_module())
+    found = results("model.mlir", "--device=cuda", *flags, *save_arguments([x, w]))[0]
+    np.testing.assert_array_equal(found, np.ones_like(x) if rounds else x)
+
+
+def test_a_scatter_that_replaces_runs_in_parallel_and_the_last_update_wins():
+    x, new = normal(3, 50), normal(3, 400, seed=1)
+    places = np.random.default_rng(0).integers(0, 50, (3, 400)).astype(np.int32)
+    words = write(jax.vmap(lambda x, i, u: x.at[i].set(u)), x, places, new)
+    found = results(*words, "--device=cuda", "--dump-ptx=ptx")[0]
+    np.put_along_axis(x, places, new, 1)
+    np.testing.assert_array_equal(found, x)
+    assert re.search(r"(atom|red)\..*max", Path("ptx/module0.ptx").read_text())
+
+
 def self_check(*words: str, fault: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [ROOT / "bazel-bin/tools/gpu_check/gpu-check", "--quick", f"--models={MODELS}", *words],
@@ -150,6 +256,7 @@ def test_the_self_check_passes() -> None:
     done = self_check()
     assert done.returncode == 0, done.stdout
     assert "8 of 8 problems checked, 0 wrong" in done.stdout
+    assert "4 of 4 problems checked, 0 wrong" in done.stdout
     assert "yes  the ReLU epilogue keeps NaN" in done.stdout
     assert "no   classic cuBLAS takes a batch stride of 0" in done.stdout
 

@@ -39,7 +39,7 @@ def test_random_sizes(seed):
     tuned = ["--autotune-level=4", "--crash-on-verification-failure"]
     flags = [[], tuned, ["--device=cuda"], []][seed % 4]
     graph = check(function, *arrays, np.int32(dice.randint(0, 200)), flags=flags)
-    assert ("key_start" in graph) == ("--device=cuda" not in flags)
+    assert "key_start" in graph
 
 
 @pytest.mark.parametrize("operand", range(3))

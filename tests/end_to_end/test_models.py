@@ -21,6 +21,7 @@ from harness import (
 )
 
 PASSES = [
+    "find-ragged-dots",
     "fuse-baddbmm",
     "drop-contiguous",
     "fold-kv-projections",
@@ -54,9 +55,12 @@ def test_is_right_with_no_weights_declared(name: str) -> None:
     assert_verified(MODELS / f"{name}.mlir")
 
 
-@pytest.mark.parametrize("name", ["flax_gpt2_decode", "torch_bert_sdpa"])
+@pytest.mark.parametrize("name", WEIGHT_ARGS)
 def test_is_right_on_cuda(name: str) -> None:
     assert_verified(*model(name), "--device=cuda")
+    assert_verified(
+        *model(name), "--device=cuda", "--autotune-level=4", "--crash-on-verification-failure"
+    )
 
 
 @pytest.mark.parametrize("disabled", [*PASSES, ",".join(PASSES)])

@@ -23,6 +23,10 @@ def unpack(tensor: dict[str, Any]) -> Array:
     [("cpu", 0, False), ("cpu", 4, True), ("cuda", 0, True), ("cuda", 4, False)],
 )
 def test_trap(trap: Path, device: str, level: int, with_weights: bool) -> None:
+    check_trap(trap, device, level, with_weights)
+
+
+def check_trap(trap: Path, device: str, level: int, with_weights: bool) -> None:
     case = json.loads(trap.with_suffix(".json").read_text())
     inputs = [unpack(tensor) for tensor in case["inputs"]]
     files = save_arguments(inputs, range(1, len(inputs)) if with_weights else ())

@@ -39,6 +39,7 @@ ARCHITECTURES = {
         "CausalLM",
         {**_GROUPED, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]},
     ),
+    "mixtral": ("CausalLM", {**_GROUPED, "num_local_experts": 4}),
     "gpt_neox": ("CausalLM", _DECODER),
     "opt": ("CausalLM", {**_DECODER, "ffn_dim": 48, "word_embed_proj_dim": 16}),
     "bloom": ("CausalLM", {"hidden_size": 32, "n_layer": 2, "n_head": 4}),

@@ -379,3 +379,11 @@ def test_a_token_or_position_out_of_range_is_an_error():
         fast.generate(torch.tensor([[5, WORDS]]), max_new_tokens=1)
     with pytest.raises(IndexError, match="index 128 is out of range"):
         fast.generate(**prompts(model, [126]), min_new_tokens=5, max_new_tokens=5)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"do_sample": True, "top_k": 5, **DETAILS}, {"num_beams": 3}]
+)
+def test_logits_may_stay_in_tensors_as_they_do_on_a_gpu(llama, monkeypatch, settings):
+    monkeypatch.setattr(decoding, "stays_on", lambda _: True)
+    compare(*llama, **settings)

@@ -184,3 +184,13 @@ def test_weak_types_and_the_gradients_of_integers() -> None:
 def test_jax_runs_the_function_while_it_is_debugged() -> None:
     with jax.debug_nans(True), pytest.raises(FloatingPointError):
         gemmsmith.jit(jnp.log, **CPU)(-1.0)
+
+
+def test_an_op_that_is_refused_cites_the_users_line():
+    def spectrum(x):
+        return jax.lax.linalg.svd(x, compute_uv=False)
+
+    with pytest.raises(
+        gemmsmith.InvalidArgumentError, match=r'test_jit.py", line \d+\n.*linalg.svd'
+    ):
+        gemmsmith.jit(spectrum, device="cpu")(jnp.ones((3, 3)))

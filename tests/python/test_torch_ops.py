@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 import torch
 import torch.nn.functional as F
+from torch_harness import Function
 
 import gemmsmith
 
@@ -274,6 +275,36 @@ SEARCHES: Cases = {
 }
 
 
+def definite(t):
+    return t.x @ t.x.mT + torch.eye(3)
+
+
+def pairs(t):
+    return torch.view_as_complex(t.q.reshape(2, 4, 3, 4, 2))
+
+
+MATRICES: Cases = {
+    "cholesky": lambda t: [torch.linalg.cholesky(definite(t), upper=x) for x in (False, True)],
+    "solves": lambda t: (
+        torch.linalg.solve(definite(t).flip(1), t.x),
+        torch.cholesky_solve(t.x, definite(t).tril()),
+        torch.linalg.solve_triangular(definite(t), t.x, upper=True),
+    ),
+    "inverse": lambda t: (
+        torch.linalg.inv(definite(t)),
+        *torch.linalg.slogdet(definite(t).flip(1)),
+    ),
+    "eigh": lambda t: [x.abs() for x in torch.linalg.eigh(definite(t))],
+    "rotary": lambda t: torch.view_as_real(pairs(t) * torch.polar(torch.ones(4), t.v)),
+    "complex": lambda t: (pairs(t).conj() / (pairs(t) + 3), pairs(t).abs(), pairs(t).sum(1).imag),
+    "cond": lambda t: [torch.cond(x.sum() > 0, torch.sin, torch.cos, (t.x,)) for x in (t.v, -t.v)],
+    "while_loop": lambda t: torch.while_loop(
+        lambda i, _: i < 3, lambda i, x: (i + 1, x * x), (t.n[2].clone(), t.y)
+    ),
+    "scalar_index": lambda t: t.x[t.i[1, 0]],
+}
+
+
 class Group(torch.nn.Module):
     def __init__(self, cases: Cases) -> None:
         super().__init__()
@@ -285,7 +316,7 @@ class Group(torch.nn.Module):
 
 @pytest.mark.filterwarnings("error:Gemmsmith")
 @pytest.mark.parametrize(
-    "group", ["POINTWISE", "SHAPES", "REDUCTIONS", "LAYERS", "SPECIAL", "SEARCHES"]
+    "group", ["POINTWISE", "SHAPES", "REDUCTIONS", "LAYERS", "SPECIAL", "SEARCHES", "MATRICES"]
 )
 def test_ops_match_pytorch(group: str) -> None:
     module = Group(globals()[group])
@@ -303,3 +334,16 @@ def test_the_last_offset_of_embedding_bags_must_end_the_indices() -> None:
     torch.testing.assert_close(compiled(*given, offsets), bags(*given, offsets))
     with pytest.raises(gemmsmith.CheckFailedError, match="last offset"):
         compiled(*given, torch.tensor([0, 2, 4]))
+
+
+def test_a_singular_matrix_is_an_error_as_in_pytorch() -> None:
+    compiled = gemmsmith.from_torch(lambda a: torch.linalg.inv(a), device="cpu", autotune_level=0)
+    torch.testing.assert_close(compiled(2 * torch.eye(3)), torch.eye(3) / 2)
+    with pytest.raises(gemmsmith.CheckFailedError, match="singular"):
+        compiled(torch.ones(3, 3))
+
+
+def test_a_scatter_along_a_dimension_has_the_others_as_a_batch() -> None:
+    given = torch.zeros(8, 100), torch.ones(8, 30, dtype=torch.int64), torch.ones(8, 30)
+    exported = gemmsmith.export(Function(lambda x, i, u: x.scatter_add(1, i, u)), given)
+    assert "input_batching_dims = [0]" in exported.mlir

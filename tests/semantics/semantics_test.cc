@@ -57,11 +57,13 @@ struct Engine {
 absl::StatusOr<std::shared_ptr<CodegenBackend>> Open(const std::string& name) {
   static auto& devices = *new std::map<std::string, std::shared_ptr<CodegenBackend>>;
   if (devices.contains(name)) return devices[name];
-  for (const char* library :
-       {"libcuda.so.1", "libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12"}) {
+  for (const char* library : {"libcuda.so.1", "libcublas.so.13", "libcublasLt.so.13",
+                              "libcusolver.so.12", "libcudnn.so.9"}) {
     dlopen(absl::StrCat("tests/cuda_stand_in/lib/", library).c_str(), RTLD_NOW);
   }
   setenv("CUDA_STAND_IN_ABORT", "1", /*overwrite=*/0);
+  setenv("OCL_ICD_VENDORS", "pocl.icd", /*overwrite=*/0);
+  setenv("POCL_CACHE_DIR", testing::TempDir().c_str(), /*overwrite=*/0);
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> device,
                       OpenBackend({.name = name, .threads = 2}));
   return devices[name] = device;
@@ -240,6 +242,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Engine{.name = "Annotated", .device = "cpu", .evaluates = true},
                     Engine{.name = "Cpu", .device = "cpu"},
                     Engine{.name = "CpuWithoutRewrites", .device = "cpu", .rewrites = false},
+                    Engine{.name = "OpenCl", .device = "opencl"},
                     Engine{.name = "Cuda", .device = "cuda"},
                     Engine{.name = "CudaWithoutRewrites", .device = "cuda", .rewrites = false}),
     [](const testing::TestParamInfo<Engine>& info) { return info.param.name; });

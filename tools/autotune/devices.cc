@@ -3,9 +3,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "compiler/backends/backends.h"
+#include "passes/autotune/results.h"
 #include "runtime/opencl/api.h"
 #include "tools/autotune/commands.h"
-#include "passes/autotune/results.h"
 
 namespace gemmsmith {
 

@@ -30,7 +30,7 @@ libc=$(ldd bazel-bin/tools/opt-tool | grep -o '/[^ ]*/libc\.so\.6')
 cp --dereference "${libc%/*}"/lib{dl.so.2,pthread.so.0,rt.so.1,util.so.1} "$bundle/lib"
 
 install tools/gpu_check/check.sh "$bundle/check"
-cp tools/gpu_check/peers.py docs/cuda.md LICENSE "$bundle"
+cp tools/gpu_check/{peers,python_paths}.py docs/cuda.md LICENSE "$bundle"
 cp tests/models/*.mlir tests/traps/*.mlir tests/compiler/codegen/gpu/*.mlir "$bundle/models"
 
 # The two programs are nearly the same, which a dictionary that holds one of them can exploit.

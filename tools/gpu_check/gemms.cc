@@ -227,12 +227,14 @@ absl::Status CompareGemm(const Gemm& gemm, const Contents& actual, const Content
   // on either side, for arguments up to 4.
   const bool inexact = gemm.activation() == Gemm::GELU_TANH;
   // As in the picker's check, the gate of a result with 11 bits or fewer may be the hardware's.
-  const double gate = 8 * Epsilon(proto::F32) +
-                      (ByteWidth(type) == 2 || gemm.allow_tf32() ? kHardwareTanhError / 2 : 0);
+  // That is exact for arguments beyond 8.
+  const double hardware =
+      ByteWidth(type) == 2 || gemm.allow_tf32() ? 8 * kHardwareTanhError / 2 : 0;
   for (int64_t i = 0; i < std::ssize(expected[0]) / ByteWidth(type); ++i) {
     const double got = LoadElement(type, actual[0].data(), i);
     const double want = LoadElement(type, expected[0].data(), i);
-    const double tolerance = Epsilon(type) * std::abs(want) + gate * std::max(4.0, std::abs(want));
+    const double tolerance = Epsilon(type) * std::abs(want) + hardware +
+                             8 * Epsilon(proto::F32) * std::max(4.0, std::abs(want));
     if (got == want || (std::isnan(got) && std::isnan(want))) continue;
     if (inexact && std::abs(got - want) <= tolerance) continue;
     return absl::DataLossError(

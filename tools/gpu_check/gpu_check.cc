@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,7 @@
 #include "passes/autotune/stopwatch.h"
 #include "tools/console.h"
 #include "tools/gpu_check/assumptions.h"
+#include "tools/gpu_check/attention.h"
 #include "tools/gpu_check/gemms.h"
 #include "tools/gpu_check/models.h"
 
@@ -31,16 +33,20 @@ namespace gemmsmith::gpu_check {
 namespace {
 
 // Each part starts nothing new after its share of the time, and is stopped kGraceSeconds later.
-// The assumptions have theirs together. In all, that is 400 s.
+// The assumptions have theirs together. In all, that is 415 s.
 constexpr unsigned kGemmSeconds = 30;
 constexpr unsigned kAssumptionSeconds = 50;
-constexpr unsigned kModelSeconds = 160;
+constexpr unsigned kAttentionSeconds = 40;
+constexpr unsigned kModelSeconds = 120;
 constexpr unsigned kTuningSeconds = 30;
 constexpr unsigned kEncoderSeconds = 40;
 constexpr unsigned kGraceSeconds = 15;
 
 struct Options {
+  unsigned Seconds(unsigned usual) const { return usual * patience; }
+
   bool quick = false;
+  int patience = 1;
   std::string models;
   std::vector<std::string> parts;
 };
@@ -97,7 +103,7 @@ absl::Status CheckGemms(const Options& options) {
   int done = 0;
   int wrong = 0;
   int algorithms = 0;
-  for (; done < planned && stopwatch.Seconds() < kGemmSeconds; ++done) {
+  for (; done < planned && stopwatch.Seconds() < options.Seconds(kGemmSeconds); ++done) {
     std::mt19937 random(done);
     const proto::Problem problem = RandomGemm(*gpu, random, options.quick || done % 2 == 0 ? 1 : 8);
     const absl::StatusOr<int> ran = CheckGemm(*gpu, *cpu, problem, random, /*most=*/10);
@@ -110,12 +116,33 @@ absl::Status CheckGemms(const Options& options) {
   return Tally(wrong, done, planned, "problem");
 }
 
-bool TryAssumptions() {
+absl::Status CheckAttentions(const Options& options) {
+  GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
+  const Stopwatch stopwatch;
+  const int planned = options.quick ? 4 : 30;
+  int done = 0;
+  int wrong = 0;
+  std::map<std::string, int> agreed;
+  for (; done < planned && stopwatch.Seconds() < options.Seconds(kAttentionSeconds); ++done) {
+    std::mt19937 random(done);
+    const proto::Problem problem = RandomAttention(random, options.quick || done % 2 == 0 ? 1 : 4);
+    const auto ran = CheckAttention(*gpu, problem, random);
+    for (const std::string& summary : ran.value_or(std::vector<std::string>())) ++agreed[summary];
+    if (ran.ok()) continue;
+    ++wrong;
+    Say("  WRONG %s: %s", NameOf(problem), ran.status().message());
+  }
+  for (const auto& [summary, count] : agreed) Say("  %s agreed %s", summary, Count(count, "time"));
+  return Tally(wrong, done, planned, "problem");
+}
+
+bool TryAssumptions(const Options& options) {
   const Stopwatch stopwatch;
   bool passed = true;
   for (const Assumption& assumption : Assumptions()) {
     const auto test = [&] {
-      if (stopwatch.Seconds() > kAssumptionSeconds) return absl::AbortedError("no time to try");
+      if (stopwatch.Seconds() > options.Seconds(kAssumptionSeconds))
+        return absl::AbortedError("no time to try");
       return assumption.test();
     };
     const std::string claim = absl::StrCat(assumption.claim, assumption.needed ? " (needed)" : "");
@@ -157,9 +184,12 @@ absl::Status CheckModels(const Options& options) {
   if (options.quick) models.resize(std::min<size_t>(models.size(), 2));
   models.emplace_back("encoder", EncoderText({"f16", 2, 2, 8, 2, 8}));
   const Stopwatch stopwatch;
+  for (const int bits : {8, 4}) GS_RETURN_IF_ERROR(CheckQuantized(gpu, bits));
+  Say("  every candidate for int8 and int4 weights passed the picker's check");
   int done = 0;
   int wrong = 0;
-  for (; done < std::ssize(models) && stopwatch.Seconds() < kModelSeconds; ++done) {
+  for (; done < std::ssize(models) && stopwatch.Seconds() < options.Seconds(kModelSeconds);
+       ++done) {
     const auto& [name, text] = models[done];
     const absl::StatusOr<double> error = CompareDevices(gpu, cpu, text, name);
     if (error.ok()) {
@@ -178,7 +208,8 @@ absl::Status TuneOne(const Backend& gpu, const proto::Problem& problem) {
                       RunRace(gpu, problem, candidates, {.effort = Effort::For(problem)}));
   if (!race.winner) return absl::DataLossError("no candidate passed for " + NameOf(problem));
   // A winner's own time is biased by its selection, so the two meet again.
-  const std::array pair = {gpu.DefaultAlgorithm(problem), candidates[*race.winner]};
+  const std::array pair = {gpu.DefaultAlgorithm(problem),
+                           race.results[*race.winner].algorithm_config()};
   GS_ASSIGN_OR_RETURN(const RaceResult duel,
                       RunRace(gpu, problem, pair, {.effort = Effort::HeadToHead(0.05)}));
   for (const proto::AutotuneResult& result : duel.results) {
@@ -208,11 +239,18 @@ absl::Status CompareTuning(const Options& options) {
   if (options.quick) return TuneOne(*gpu, DenseGemm(proto::F16, 1, 16, 48, 128));
   for (const ElementType type : {proto::F16, proto::F32}) {
     for (const auto& [batch, m, n, k] : kShapes) {
-      if (stopwatch.Seconds() > kTuningSeconds) return absl::AbortedError("ran out of time");
+      if (stopwatch.Seconds() > options.Seconds(kTuningSeconds))
+        return absl::AbortedError("ran out of time");
       proto::Problem problem = DenseGemm(type, batch, m, n, k);
       if (batch == 1) AddBias(*problem.mutable_gemm());
       GS_RETURN_IF_ERROR(TuneOne(*gpu, problem));
     }
+  }
+  // BERT-base with a bias, and a decoder's step over 4096 keys with grouped heads.
+  for (const AttentionShape& shape :
+       {AttentionShape{proto::F16, 2, 12, 1, 512, 512, 64, 64, AttentionShape::Score::kBias},
+        AttentionShape{proto::F16, 1, 8, 4, 1, 4096, 128, 128}}) {
+    GS_RETURN_IF_ERROR(TuneOne(*gpu, DenseAttention(shape)));
   }
   return absl::OkStatus();
 }
@@ -239,9 +277,10 @@ struct Part {
 
 constexpr auto kParts = std::to_array<Part>({
     {"gemms", "GEMMs against the CPU device", kGemmSeconds, CheckGemms},
+    {"attention", "Attention against f64", kAttentionSeconds, CheckAttentions},
     {"assumptions", "What the manuals leave open", kAssumptionSeconds, nullptr},
     {"models", "Models against the CPU device", kModelSeconds, CheckModels},
-    {"tuning", "Tuned against default cuBLASLt", kTuningSeconds, CompareTuning},
+    {"tuning", "Tuned against the default", kTuningSeconds, CompareTuning},
     {"encoder", "A whole encoder, for each call", kEncoderSeconds, TimeEncoders},
 });
 
@@ -250,9 +289,11 @@ int Main(std::span<const std::string> words, Console& console) {
   FlagSet flags("usage: gpu-check [flags]\n\nChecks Gemmsmith on a GPU, and times it.\n");
   flags.Heading("Flags");
   flags.Add("--models=DIR", "The .mlir files to compare", ReadText(options.models));
-  flags.Add("--only=PARTS", "Some of gemms, assumptions, models, tuning and encoder",
+  flags.Add("--only=PARTS", "Some of gemms, attention, assumptions, models, tuning and encoder",
             ReadList(options.parts));
   flags.Add("--quick", "A few tiny cases of each part", ReadSwitch(options.quick));
+  flags.Add("--patience=N", "Allow each part N times as long, for a slow GPU",
+            ReadInteger(options.patience, 1, 1000));
   DescribeExitStatus(flags);
   if (AsksForHelp(words)) return console.Finish(Print(flags.help()));
   absl::StatusOr<std::vector<std::string>> unknown = flags.Parse(words);
@@ -271,10 +312,10 @@ int Main(std::span<const std::string> words, Console& console) {
   for (const Part& part : kParts) {
     if (!options.parts.empty() && std::ranges::count(options.parts, part.name) == 0) continue;
     Say("\n%s", part.title);
-    const bool passed =
-        part.run == nullptr
-            ? TryAssumptions()
-            : InChild(part.seconds, "  FAILED: ", [&] { return part.run(options); });
+    const bool passed = part.run == nullptr
+                            ? TryAssumptions(options)
+                            : InChild(options.Seconds(part.seconds),
+                                      "  FAILED: ", [&] { return part.run(options); });
     if (!passed) failed.emplace_back(part.name);
   }
   if (failed.empty()) return 0;

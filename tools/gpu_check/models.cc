@@ -171,6 +171,22 @@ std::string EncoderText(const Encoder& encoder) {
   return text;
 }
 
+absl::Status CheckQuantized(const std::shared_ptr<CodegenBackend>& gpu, int bits) {
+  CompileOptions options = {.backend = gpu, .weights = absl::StrCat("arg1-arg", kWeightsInLayer)};
+  options.quantize.bits = bits;
+  options.autotune.crash_on_verification_failure = true;
+  GS_ASSIGN_OR_RETURN(
+      Compilation compilation,
+      Compilation::FromText(EncoderText({"f16", 1, 1, 2, 2, 64}), "quantised", options));
+  GS_RETURN_IF_ERROR(compilation.Optimize());
+  const auto has_codes = [](const proto::AutotuningLog& log) {
+    return log.problem().gemm().has_encoding();
+  };
+  return std::ranges::any_of(compilation.autotuning().logs.logs(), has_codes)
+             ? absl::OkStatus()
+             : absl::InternalError("no layer was quantised");
+}
+
 absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
                                    const Encoder& encoder, int calls) {
   GS_ASSIGN_OR_RETURN(const Executable executable,

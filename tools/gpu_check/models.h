@@ -30,6 +30,9 @@ struct Encoder {
 // The first argument is the input, and the others are weights.
 std::string EncoderText(const Encoder& encoder);
 
+// Tunes a step of two tokens through quantised layers. Fails if any candidate fails its check.
+absl::Status CheckQuantized(const std::shared_ptr<CodegenBackend>& gpu, int bits);
+
 // The median seconds of a call whose input and result stay on the GPU.
 absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
                                    const Encoder& encoder, int calls);

@@ -284,6 +284,7 @@ gpu::RoutineKernel FlashKernel(const proto::Problem& problem, const Blocking& bl
   const int64_t tiles = divideCeilSigned(problem.attention().queries(), blocking.rows());
   const int64_t blocks = ResultsOf(problem)[0].count() * tiles;
   return {gpu::Buffers::Of(problem), blocks, blocking.threads(), [=](gpu::Block& block) {
+            block.KeepRegisters();
             gpu::Digits digits(block.number(), blocks);
             // Under a causal mask the last rows take longest, so they start first.
             const Val first_row = (tiles - 1 - digits.Take(tiles)) * blocking.rows();

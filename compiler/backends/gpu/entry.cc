@@ -43,6 +43,7 @@ class EntryWriter {
   }
 
   void Write(std::span<const Phase> phases) {
+    branches_ = phases.size() > 1;
     Dispatch(phases, BlockIndex(code_));
     if (shared_bytes_ > 0) return shared_.setGlobalType(Bytes(shared_bytes_));
     shared_address_.erase();
@@ -57,6 +58,7 @@ class EntryWriter {
       Emitter emitter(code_, pointers_, alignment_);
       Block block(emitter, number, threads_, code_.Wrap(shared_address_), pointers_.back());
       phases.front().emit(block);
+      if (branches_) block.Rejoin();
       shared_bytes_ = std::max(shared_bytes_, block.shared_bytes());
       return;
     }
@@ -75,6 +77,7 @@ class EntryWriter {
   ll::GlobalOp shared_;
   ll::AddressOfOp shared_address_;
   int64_t shared_bytes_ = 0;
+  bool branches_ = false;
 };
 
 }  // namespace

@@ -244,8 +244,10 @@ RoutineKernel TileKernel(const proto::Problem& problem, Form form, int64_t rows,
                 emit(block, {GemmCode(*std::move(buffers), problem, form), row, end, column});
             };
             if (grouped) {
-              FindGroup(block.emitter(), problem, rows, number,
-                        [&](Val group, Val row, Val end) { write({group}, row, end); });
+              FindGroup(block.emitter(), problem, rows, number, [&](Val group, Val row, Val end) {
+                write({group}, row, end);
+                block.Rejoin();
+              });
             } else {
               write(TakeItem(digits, d.batch), number * rows, block.code().I64(d.rows));
             }

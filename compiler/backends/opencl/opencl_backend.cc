@@ -19,7 +19,7 @@ constexpr int64_t kLeastLocalBytes = 1 << 10;
 
 // A fusion is not raced, so it must launch whatever registers the driver gives it, and must leave
 // room for what a driver adds to local memory.
-constexpr int kMostFusionThreads = 128;
+constexpr int kMostFusionThreads = 64;
 constexpr int64_t kMostFusionLocalBytes = 16 << 10;
 
 // No tile of a GEMM gains from more.
@@ -82,9 +82,9 @@ void WriteProbe(gpu::Block& block, ElementType type, int lanes) {
 
 class OpenClBackend final : public CodegenBackend {
  public:
-  explicit OpenClBackend(const std::shared_ptr<Device>& device)
+  OpenClBackend(const std::shared_ptr<Device>& device, int64_t work_items)
       : CodegenBackend(device, device->description()), info_(InfoOf(*device)) {
-    const int64_t threads = std::min({info_.work_group_size, info_.local_bytes / 8, kMostThreads});
+    const int64_t threads = std::min({work_items, info_.local_bytes / 8, kMostThreads});
     target_.resources = {.most_threads = static_cast<int>(std::bit_floor<uint64_t>(threads)),
                          .shared_bytes = std::min(info_.local_bytes, kMostLocalBytes),
                          .has_shuffles = false};
@@ -166,12 +166,13 @@ class OpenClBackend final : public CodegenBackend {
 absl::StatusOr<std::unique_ptr<CodegenBackend>> CreateOpenClBackend(
     const std::shared_ptr<Device>& device) {
   const opencl::DeviceInfo& info = InfoOf(*device);
-  if (info.local_bytes >= opencl::kLeastLocalBytes && info.work_group_size >= gpu::kWarpSize)
-    return std::make_unique<opencl::OpenClBackend>(device);
+  GS_ASSIGN_OR_RETURN(const int64_t work_items, MostWorkItems(*device));
+  if (info.local_bytes >= opencl::kLeastLocalBytes && work_items >= gpu::kWarpSize)
+    return std::make_unique<opencl::OpenClBackend>(device, work_items);
   return absl::FailedPreconditionError(absl::StrFormat(
       "%s allows work-groups of %d with %d bytes of local memory, and %d with %d bytes are needed; "
       "raise --local-memory, or use another device",
-      info.name, info.work_group_size, info.local_bytes, gpu::kWarpSize, opencl::kLeastLocalBytes));
+      info.name, work_items, info.local_bytes, gpu::kWarpSize, opencl::kLeastLocalBytes));
 }
 
 }  // namespace gemmsmith

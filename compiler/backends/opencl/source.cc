@@ -128,6 +128,9 @@ class KernelPrinter {
     if (const auto* address = llvm::dyn_cast<llvm::GEPOperator>(value))
       return "(" + Address(*address, lane) + ")";
     uses_f64_ |= value->getType()->getScalarType()->isDoubleTy();
+    // Some drivers fold x * 0 and x + 0, whatever x is. No offset has its top bit set.
+    if (value->getType()->isFloatTy() && constant->isZeroValue())
+      return absl::StrCat("as_float(as_uint(", Literal(*constant), ") | (uint)(offset0 >> 63))");
     return value->getType()->isVectorTy() ? Lane(constant->getAggregateElement(lane))
                                           : Literal(*constant);
   }

@@ -72,7 +72,10 @@ Block::Block(Emitter& emitter, Val number, int threads, Val shared, Val scratch)
       shared_(shared),
       scratch_(scratch) {}
 
-void Block::Barrier() { CallNvvm(code(), "barrier.cta.sync.aligned.all", nullptr, {0}); }
+void Block::Barrier() {
+  has_barrier_ = true;
+  CallNvvm(code(), "barrier.cta.sync.aligned.all", nullptr, {0});
+}
 
 Val Block::Exchange(Val value, int mask) {
   const mlir::Type word = code().Int(32);
@@ -84,6 +87,13 @@ Val Block::Exchange(Val value, int mask) {
   const Val bits = Bitcast(value, code().Int(value.bits()));
   const Val low = shuffle(bits);
   return Bitcast(value.bits() <= 32 ? low : low | (shuffle(bits >> 32) << 32), value.element());
+}
+
+void Block::KeepRegisters() {
+  auto function = mlir::cast<mlir::LLVM::LLVMFuncOp>(code().function());
+  llvm::SmallVector<mlir::Attribute> attributes(function.getPassthroughAttr().getValue());
+  attributes.push_back(code().builder().getStrArrayAttr({"nvvm.minctasm", "1"}));
+  function.setPassthroughAttr(code().builder().getArrayAttr(attributes));
 }
 
 Array Block::SharedArray(mlir::Type element, int64_t count) {

@@ -65,6 +65,15 @@ class Block {
   // The scalar that the thread numbered `thread() ^ mask` has. `mask` is below kWarpSize.
   Val Exchange(Val value, int mask);
 
+  // Ends a branch that whole blocks take, with one more barrier if it has any. Otherwise PoCL would
+  // send all threads the way of the first at the branches after the last barrier.
+  void Rejoin() {
+    if (has_barrier_) Barrier();
+  }
+
+  // Tells ptxas not to spill registers for the sake of fitting more blocks on a multiprocessor.
+  void KeepRegisters();
+
   Array SharedArray(mlir::Type element, int64_t count);
   Array ScratchArray(mlir::Type element, int64_t byte_offset);
   int64_t shared_bytes() const { return shared_bytes_; }
@@ -77,6 +86,7 @@ class Block {
   Val shared_;
   Val scratch_;
   int64_t shared_bytes_ = 0;
+  bool has_barrier_ = false;
 };
 
 // Work for a grid of blocks. `emit` refers to its nest, and must not outlive it.

@@ -255,7 +255,7 @@ void ExpectErrors(const std::vector<std::pair<std::string, std::string>>& cases)
 TEST(RefusalTest, NamesWhatIsOutOfScope) {
   ExpectErrors({
       {"%0 = stablehlo.ad %f, %f : $F", "'stablehlo.ad': check its spelling"},
-      {"%0 = stablehlo.cholesky %f, lower = true : $F", "'stablehlo.cholesky': compute it outside"},
+      {"%0 = stablehlo.cholesky %f, lower = true : $F", "needs square floating-point matrices"},
       {"%0 = chlo.bessel_i1e %f : $F -> $F", "'chlo.bessel_i1e'"},
       {"%0 = chlo.broadcast_next_after %f, %f : ($F, $F) -> $F", "'chlo.next_after'"},
       {"%0 = stablehlo.fft %f, type = FFT, length = [3] : ($F) -> $F", "complex numbers"},

@@ -2,10 +2,11 @@
 // RUN: %S/Inputs/each_function.sh %s --run --verify
 // RUN: %S/Inputs/each_function.sh %s --passes=fuse-epilogues --stop-early --target=sm_90 | FileCheck %s --check-prefix=GPU
 // RUN: opt-tool %s --entry=gelu --passes=fuse-epilogues --stop-early --target=sm_90 --fast-math | FileCheck %s --check-prefix=FAST
+// RUN: sed s/"<9x"/"<8x"/ %s | opt-tool - --entry=gated --passes=fuse-epilogues --stop-early --target=sm_90 | FileCheck %s --check-prefix=FEW
 
-!x = tensor<5x8xf32>
-!w = tensor<8x6xf32>
-!y = tensor<5x6xf32>
+!x = tensor<9x8xf32>
+!w = tensor<8x12xf32>
+!y = tensor<9x12xf32>
 
 func.func private @project(%x: !x, %w: !w) -> !y {
   %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (!x, !w) -> !y
@@ -30,7 +31,7 @@ func.func @relu(%x: !x, %w: !w) -> !y {
 // CHECK: chlo.erf {{.*}} : tensor<f32>
 // GPU-LABEL: case gelu:
 // GPU-NOT: epilogue
-// GPU: chlo.erf {{.*}} : tensor<5x6xf32>
+// GPU: chlo.erf {{.*}} : tensor<9x12xf32>
 // FAST: epilogue {
 // FAST-NOT: chlo.erf
 // FAST: stablehlo.tanh
@@ -51,6 +52,8 @@ func.func @gelu(%x: !x, %w: !w) -> !y {
 // CHECK: gemmsmith.gemm {{.*}} inputs(%arg2) {{.*}} epilogue {
 // GPU-LABEL: case gated:
 // GPU-NOT: epilogue
+// With few rows, a GPU has kernels of ours too.
+// FEW: epilogue {
 func.func @gated(%x: !x, %w: !w, %gate: !y) -> !y {
   %y = call @project(%x, %w) : (!x, !w) -> !y
   %t = stablehlo.logistic %y : !y
@@ -68,12 +71,12 @@ func.func @sum_has_another_user(%x: !x, %w: !w) -> (!y, !y) {
 }
 
 // CHECK-LABEL: case narrowed:
-// CHECK: gemmsmith.gemm {{.*}} -> tensor<5x6xbf16>{{$}}
+// CHECK: gemmsmith.gemm {{.*}} -> tensor<9x12xbf16>{{$}}
 // CHECK-NEXT: return
-func.func @narrowed(%x: !x, %w: !w) -> tensor<5x6xbf16> {
+func.func @narrowed(%x: !x, %w: !w) -> tensor<9x12xbf16> {
   %y = call @project(%x, %w) : (!x, !w) -> !y
-  %r = stablehlo.convert %y : (!y) -> tensor<5x6xbf16>
-  return %r : tensor<5x6xbf16>
+  %r = stablehlo.convert %y : (!y) -> tensor<9x12xbf16>
+  return %r : tensor<9x12xbf16>
 }
 
 // As C, the addend would join the sum before it is rounded.
@@ -84,8 +87,8 @@ func.func @narrowed(%x: !x, %w: !w) -> tensor<5x6xbf16> {
 // CHECK: stablehlo.add
 func.func @narrowed_then_added(%x: !x, %w: !w, %c: !y) -> !y {
   %y = call @project(%x, %w) : (!x, !w) -> !y
-  %narrow = stablehlo.convert %y : (!y) -> tensor<5x6xbf16>
-  %wide = stablehlo.convert %narrow : (tensor<5x6xbf16>) -> !y
+  %narrow = stablehlo.convert %y : (!y) -> tensor<9x12xbf16>
+  %wide = stablehlo.convert %narrow : (tensor<9x12xbf16>) -> !y
   %r = stablehlo.add %wide, %c : !y
   return %r : !y
 }

@@ -87,6 +87,41 @@ TEST_F(CudaGemmTest, OtherGpusAgreeToo) {
   }
 }
 
+// The stand-in ends the test at algorithm 66 on sm_100, and at a batch stride of 0 on sm_120.
+TEST_F(CudaGemmTest, BlackwellsKnownFaultsAreAvoided) {
+  proto::Problem broadcast = DenseGemm(proto::F16, 3, 16, 16, 16);
+  broadcast.mutable_gemm()->mutable_a()->set_batch_strides(0, 0);
+  for (const char* capability : {"100", "120"}) {
+    const StandInSetting setting("CAPABILITY", capability);
+    Reopen();
+    std::mt19937 random(1);
+    EXPECT_EQ(CheckGemm(*backend, *cpu, broadcast, random, 30).status(), absl::OkStatus());
+  }
+  const StandInSetting capability("CAPABILITY", "100");
+  const StandInSetting mended("CUBLAS_VERSION", "130300");
+  Reopen();
+  EXPECT_EQ(CandidatesFor(broadcast).front().cuda().cublas_lt().config().id(), 66);
+}
+
+TEST_F(CudaGemmTest, AGeluOfF32NeverTakesTheLibrarysEpilogue) {
+  proto::Problem problem = DenseGemm(proto::F32, 1, 16, 24, 8);
+  AddActivation(*problem.mutable_gemm(), Gemm::GELU_TANH);
+  std::mt19937 random(1);
+  EXPECT_EQ(CheckGemm(*backend, *cpu, problem, random, 30).status(), absl::OkStatus());
+  problem.mutable_gemm()->set_allow_tf32(true);
+  EXPECT_FALSE(CandidatesFor(problem).front().cuda().cublas_lt().separate_epilogue());
+}
+
+// The stand-in's plainest algorithm does so.
+TEST_F(CudaGemmTest, ThePickerLetsANarrowProductBeRoundedBeforeItsBias) {
+  proto::Problem problem = DenseGemm(proto::BF16, 1, 32, 32, 64);
+  AddBias(*problem.mutable_gemm());
+  const auto race =
+      RunRace(*backend, problem, CandidatesFor(problem), {.effort = Effort::Exhaustive()});
+  ASSERT_EQ(race.status(), absl::OkStatus());
+  EXPECT_FALSE(std::ranges::any_of(race->results, &proto::AutotuneResult::has_failure));
+}
+
 TEST_F(CudaGemmTest, FallsBackToOurEpilogueAndThenToClassicCublas) {
   for (const char* fault : {"no_epilogue", "no_heuristic"}) {
     const StandInSetting setting("FAULT", fault);

@@ -76,7 +76,9 @@ TEST_P(GpuKernelsTest, AgreesWithTheEvaluator) {
   const proto::Executable& program = **lowered;
   ASSERT_EQ(program.modules_size(), 1);
   EXPECT_EQ(Check(*compilation, program), absl::OkStatus());
-  if (HasToolkit()) ExpectAssemblesWithoutSpills(program.modules(0).code(), "sm_80");
+  for (const char* architecture : {"sm_80", "sm_90", "sm_100", "sm_120"}) {
+    if (HasToolkit()) ExpectAssemblesWithoutSpills(program.modules(0).code(), architecture);
+  }
 
   int launches = 0;
   for (const proto::FusionKernel& kernel : program.kernels()) {
