@@ -26,6 +26,8 @@ struct Capabilities {
   bool loops_in_kernels = false;
   // Products of f32 are faster if they may round their factors to TF32.
   bool has_tf32 = false;
+  // A small kernel takes less time than its launch.
+  bool launches_are_costly = false;
   // Kernels that compute in f64 are refused.
   bool lacks_f64 = false;
 };

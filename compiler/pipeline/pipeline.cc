@@ -13,6 +13,7 @@
 #include "passes/fuse_baddbmm.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fusion/fuse_loops.h"
+#include "passes/fusion/join_fusions.h"
 #include "passes/group_gemms.h"
 #include "passes/layout/contiguous.h"
 #include "passes/legalize/legalize.h"
@@ -89,6 +90,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   steps.push_back({"fuse-loops", kRequired, CreateFuseLoopsPass(environment)});
   add("skip-padding", kOptional, SkipPadding);
   add(kFuseSmallLoops, kOptional, FuseSmallLoops);
+  add("join-fusions", kOptional, JoinFusions);
   steps.push_back({"gemm-algorithm-picker", kOptional, std::move(picker)});
   return steps;
 }

@@ -67,6 +67,17 @@ def test_random_convolutions(seed):
     check(*random_convolution(seed), flags=flags[seed % 5], weights=[1] if seed % 3 else [])
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_windows_along_one_dimension_overlap_on_cuda(dilation, channels):
+    def convolve(x, w):
+        return lax.conv_general_dilated(
+            x, w, (3,), "VALID", None, (dilation,), ("NWC", "WIO", "NWC")
+        )
+
+    check(convolve, normal(1, 60, channels), normal(5, channels, 12), flags=["--device=cuda"])
+
+
 def same(x, w, **options):
     return lax.conv_general_dilated(x, w, (1, 1), "SAME", **options)
 

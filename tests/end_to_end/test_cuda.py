@@ -265,3 +265,12 @@ def test_the_self_check_notices_a_wrong_library() -> None:
     done = self_check("--only=gemms,models,tuning", fault="wrong_result")
     assert done.returncode == 1
     assert "failed: gemms, models, tuning" in done.stderr
+
+
+def test_a_llama_layer_decodes_in_nine_ops():
+    graph = opt_tool(*model("torch_llama_bf16_decode_sdpa"), "--target=sm_90").stdout
+    ops = re.findall(r"= gemmsmith\.(gemm|attention|fusion)\b(.*)", graph)
+    # Some fusions merge weights, once.
+    calls = [kind for kind, rest in ops if not re.match(r"\((%arg\d+(, )?)+\)", rest)]
+    first, second = (i for i, kind in enumerate(calls) if kind == "attention")
+    assert second - first == 9

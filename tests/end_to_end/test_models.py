@@ -35,6 +35,7 @@ PASSES = [
     "form-integer-gemms",
     "unroll-layers",
     "fuse-small-loops",
+    "join-fusions",
     "gemm-algorithm-picker",
 ]
 BEAM_STEP = [*model("torch_bart_beam_step_sdpa"), "--context=arg57"]

@@ -36,7 +36,8 @@ class CudaBackend final : public CodegenBackend {
     return {.fused_attention = true,
             .rows_with_any_epilogue = gpu::kFewRows,
             .gathers_windows = true,
-            .has_tf32 = true};
+            .has_tf32 = true,
+            .launches_are_costly = true};
   }
 
   // Only where a library has no way at all does a problem rest on our kernels alone.

@@ -25,6 +25,16 @@ struct Staging {
   std::optional<Matrices> a, b, product;
 };
 
+// The windows along one dimension have plain strides, but are no matrix to the library.
+bool IsGathered(const proto::GemmProblem& gemm) {
+  const proto::MatrixLayout& a = gemm.a();
+  const bool has_rows =
+      (a.column_stride() == 1 || gemm.k() == 1) && (a.row_stride() >= gemm.k() || gemm.m() == 1);
+  const bool has_columns =
+      (a.row_stride() == 1 || gemm.m() == 1) && (a.column_stride() >= gemm.m() || gemm.k() == 1);
+  return HoldsWindows(a) || !a.row_axes().empty() || !(has_rows || has_columns);
+}
+
 absl::StatusOr<Staging> Stage(const proto::Problem& problem) {
   const proto::GemmProblem& gemm = problem.gemm();
   const std::vector<Matrices> operands = OperandsOf(problem);
@@ -34,7 +44,7 @@ absl::StatusOr<Staging> Stage(const proto::Problem& problem) {
   Staging staging = {problem};
   proto::GemmProblem& inner = *staging.inner.mutable_gemm();
   inner.clear_encoding();
-  if (HoldsWindows(gemm.a()) || gemm.a().type() != type) {
+  if (IsGathered(gemm) || gemm.a().type() != type) {
     staging.a = gpu::DenseLike(operands[0], type, /*column_major=*/false, kLineMultiple);
     *inner.mutable_a() = staging.a->layout;
   }
@@ -138,7 +148,7 @@ absl::Status CheckStagedGemm(const proto::Problem& problem) {
       gemm.b().constant() && ByteWidth(gemm.b().type()) < ByteWidth(gemm.a().type());
   // Any other GEMM is better off with its epilogue in the next kernel.
   if (!IsFloat(gemm.a().type()) || gemm.has_group_ends() ||
-      !(HoldsWindows(gemm.a()) || gemm.has_encoding() || is_narrow_weight ||
+      !(IsGathered(gemm) || gemm.has_encoding() || is_narrow_weight ||
         (gemm.m() <= gpu::kFewRows && gemm.a().type() == gemm.b().type()))) {
     return absl::InvalidArgumentError("the problem gains nothing from kernels around cuBLAS");
   }

@@ -97,8 +97,10 @@ class OpenClBackend final : public CodegenBackend {
   }
 
   Capabilities capabilities() const override {
-    return {
-        .rows_with_any_epilogue = INT64_MAX, .gathers_windows = true, .lacks_f64 = !info_.has_f64};
+    return {.rows_with_any_epilogue = INT64_MAX,
+            .gathers_windows = true,
+            .launches_are_costly = true,
+            .lacks_f64 = !info_.has_f64};
   }
 
   bool builds_slowly() const override { return true; }

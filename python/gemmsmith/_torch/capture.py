@@ -20,6 +20,7 @@ from torch._dynamo.variables import builder
 from torch._dynamo.variables.torch_function import torch_function_mode_stack_state_mgr
 from torch._export.utils import _compiling_state_context
 from torch._guards import TracingContext
+from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 
 from gemmsmith import _progress
@@ -103,6 +104,22 @@ def _narrow_tensors_as_f32() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _indices_from_values() -> Iterator[None]:
+    """Lets x[y.argmax()] through. Dynamo finds no place for the index's symbol, and needs none,
+    since AOTAutograd traces the reading of it again.
+    """
+    original = symbolic_shapes.compute_unbacked_bindings
+
+    def bind(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(symbolic_shapes.PendingUnbackedSymbolNotFound):
+            return original(*args, **kwargs)
+        return None
+
+    with mock.patch.object(symbolic_shapes, "compute_unbacked_bindings", bind):
+        yield
+
+
 def capture(
     call: dict[str, Any],
     settings: Settings,
@@ -163,7 +180,7 @@ def _capture(
         dynamo_timed("fullgraph_capture"),
     ):
         try:
-            with torch_function_mode_stack_state_mgr:
+            with torch_function_mode_stack_state_mgr, _indices_from_values():
                 output = fullgraph_capture(function, (), call)
         except (TorchRuntimeError, Unsupported) as error:
             if isinstance(error, TorchRuntimeError) or "Observed exception" in str(error):

@@ -1,0 +1,191 @@
+"""Times the generated GEMM beside CLBlast, on the first device of the first OpenCL driver.
+
+Each call includes its transfers. CLBlast gets, for each shape, the best of its own defaults and of
+the leaders from its tuner.
+"""
+
+import argparse
+import ctypes
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from ctypes import byref, c_float, c_size_t, c_void_p
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gemmsmith
+from benchmarks import report
+from benchmarks.engines import Array
+from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
+
+SHAPES = [(512, 512, 512), (128, 2304, 768), (128, 768, 3072), (8, 3072, 768)]
+LEADERS = 3
+# Of the configurations in each of the tuner's phases, it then takes a random one in so many.
+FRACTION = 8
+# In the order of the tuner's columns.
+PARAMETERS = "GEMMK KREG KWG KWI MDIMA MDIMC MWG NDIMB NDIMC NWG SA SB STRM STRN VWM VWN".split()
+_ALL_DEVICES, _READ_WRITE, _ROW_MAJOR, _NOT_TRANSPOSED, _SINGLE = 0xFFFFFFFF, 1, 101, 111, 32
+
+
+def run_tuner(seconds: int) -> str:
+    """Left alone, it takes days where a build takes seconds."""
+    sizes = [word for name in "mnk" for word in (f"-{name}", "512")]
+    command = [
+        "timeout",
+        str(seconds),
+        "stdbuf",
+        "-oL",
+        "clblast_tuner_xgemm",
+        *sizes,
+        "-runs",
+        "3",
+        "-fraction",
+        str(FRACTION),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        return subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=False
+        ).stdout
+
+
+def leaders(output: str) -> list[list[int]]:
+    plain = re.sub(r"\x1b\[\d*m", "", output)
+    rows = re.findall(r"\|([\d ]+)\| +OK +\d+ ms \| +([\d.]+) ms \|[^|]*\| +results match", plain)
+    progress(f"the tuner has timed {len(rows)} configurations")
+    if not rows:
+        sys.exit("benchmark: error: CLBlast's tuner has timed nothing; raise --tuner-seconds")
+    return [list(map(int, row.split())) for row, _ in sorted(rows, key=lambda x: float(x[1]))][
+        :LEADERS
+    ]
+
+
+def require(status: int) -> None:
+    if status != 0:
+        sys.exit(f"benchmark: error: OpenCL or CLBlast failed with {status}")
+
+
+class Clblast:
+    def __init__(self) -> None:
+        self.cl, self.blas = ctypes.CDLL("libOpenCL.so.1"), ctypes.CDLL("libclblast.so.1")
+        platform, self.device = c_void_p(), c_void_p()
+        require(self.cl.clGetPlatformIDs(1, byref(platform), None))
+        require(
+            self.cl.clGetDeviceIDs(platform, c_size_t(_ALL_DEVICES), 1, byref(self.device), None)
+        )
+        self.context = self.create("Context", None, 1, byref(self.device), None, None)
+        self.queue = self.create("CommandQueue", self.context, self.device, c_size_t(0))
+        most = c_size_t(4 * max(max(m * k, k * n, m * n) for m, n, k in SHAPES))
+        self.buffers = [
+            self.create("Buffer", self.context, c_size_t(_READ_WRITE), most, None) for _ in range(3)
+        ]
+
+    def create(self, kind: str, *arguments: Any) -> c_void_p:
+        function = self.cl[f"clCreate{kind}"]
+        function.restype = c_void_p
+        return c_void_p(function(*arguments, None))
+
+    def override(self, kernel: str, values: dict[str, int]) -> None:
+        names = (ctypes.c_char_p * len(values))(*(name.encode() for name in values))
+        numbers = (c_size_t * len(values))(*values.values())
+        require(
+            self.blas.CLBlastOverrideParameters(
+                self.device, kernel.encode(), _SINGLE, c_size_t(len(values)), names, numbers
+            )
+        )
+
+    def use(self, values: list[int]) -> None:
+        self.override("Xgemm", dict(zip(PARAMETERS, values, strict=True)))
+        self.override("GemmRoutine", {"XGEMM_MIN_INDIRECT_SIZE": 0})
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        c = np.empty((len(a), b.shape[1]), np.float32)
+        (m, k), n, zero = map(c_size_t, a.shape), c_size_t(b.shape[1]), c_size_t(0)
+
+        def move(function: Any, buffer: c_void_p, x: Array) -> None:
+            require(
+                function(self.queue, buffer, 1, zero, c_size_t(x.nbytes), x.ctypes, 0, None, None)
+            )
+
+        on_a, on_b, on_c = self.buffers
+        move(self.cl.clEnqueueWriteBuffer, on_a, a)
+        move(self.cl.clEnqueueWriteBuffer, on_b, b)
+        layout = _ROW_MAJOR, _NOT_TRANSPOSED, _NOT_TRANSPOSED, m, n, k
+        operands = c_float(1), on_a, zero, k, on_b, zero, n, c_float(0), on_c, zero, n
+        require(self.blas.CLBlastSgemm(*layout, *operands, byref(self.queue), None))
+        move(self.cl.clEnqueueReadBuffer, on_c, c)
+        return c
+
+
+def compile_product(m: int, n: int, k: int, level: int) -> gemmsmith.Model:
+    a, b, c = (f"tensor<{rows}x{columns}xf32>" for rows, columns in ((m, k), (k, n), (m, n)))
+    text = f"""func.func @main(%a: {a}, %b: {b}) -> {c} {{
+      %c = stablehlo.dot %a, %b : ({a}, {b}) -> {c}
+      return %c : {c}
+    }}"""
+    return gemmsmith.compile(text, device="opencl", autotune_level=level, cache="")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("./dev benchmark opencl", description=__doc__)
+    parser.add_argument("--tuner-seconds", type=int, default=480, help="default %(default)s")
+    parser.add_argument("--tuner-output", type=Path, help="read this from an earlier run of it")
+    add_timing_options(parser, rounds=3, seconds=0.2)
+    options = parser.parse_args()
+    output = (
+        options.tuner_output.read_text()
+        if options.tuner_output
+        else run_tuner(options.tuner_seconds)
+    )
+    random, peer = np.random.default_rng(0), Clblast()
+    inputs, ours, searches = {}, {}, {}
+    for m, n, k in SHAPES:
+        progress(name := f"{m} x {n} x {k}")
+        inputs[name] = (
+            random.standard_normal((m, k), np.float32),
+            random.standard_normal((k, n), np.float32),
+        )
+        start = time.perf_counter()
+        ours[name, 4] = compile_product(m, n, k, 4)
+        searches[name] = time.perf_counter() - start
+        ours[name, 0] = compile_product(m, n, k, 0)
+
+    # Its parameters are the process's, so each set of them meets our kernels in turns of its own.
+    best: dict[str, dict[str, float]] = {}
+    for values in [None, *leaders(output)]:
+        if values:
+            peer.use(values)
+        for name, (a, b) in inputs.items():
+            for result in (peer(a, b), ours[name, 4](a, b)[0]):
+                if fault := difference([result], [a @ b], 2e-4):
+                    sys.exit(f"benchmark: error: at {name}, {fault}")
+            calls = {f"level {x}": partial(ours[name, x], a, b) for x in (4, 0)}
+            times = time_in_turns({**calls, "CLBlast": partial(peer, a, b)}, options)
+            best[name] = min(best.get(name, times), times, key=lambda each: each["CLBlast"])
+    rows = (
+        [
+            name,
+            *map(report.milliseconds, x.values()),
+            *(f"{x[other] / x['level 4']:.2f}" for other in ("level 0", "CLBlast")),
+            f"{searches[name]:.0f}",
+        ]
+        for name, x in best.items()
+    )
+    heads = [
+        "M x N x K",
+        "Level 4, ms",
+        "Level 0",
+        "CLBlast",
+        "Gain over level 0",
+        "Speed-up over CLBlast",
+        "Search, s",
+    ]
+    print(report.table(heads, rows), end="")
+
+
+if __name__ == "__main__":
+    main()
