@@ -13,7 +13,6 @@ import tempfile
 import time
 from ctypes import byref, c_float, c_size_t, c_void_p
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,43 +24,29 @@ from benchmarks.harness import add_timing_options, difference, progress, time_in
 
 SHAPES = [(512, 512, 512), (128, 2304, 768), (128, 768, 3072), (8, 3072, 768)]
 LEADERS = 3
-# Of the configurations in each of the tuner's phases, it then takes a random one in so many.
-FRACTION = 8
-# In the order of the tuner's columns.
-PARAMETERS = "GEMMK KREG KWG KWI MDIMA MDIMC MWG NDIMB NDIMC NWG SA SB STRM STRN VWM VWN".split()
+# The tuner's whole space takes days, so it runs twice, on one random configuration in so many. The
+# first run samples its short list of likely ones, and the second all four of its lists.
+FRACTIONS = (8, 2500)
 _ALL_DEVICES, _READ_WRITE, _ROW_MAJOR, _NOT_TRANSPOSED, _SINGLE = 0xFFFFFFFF, 1, 101, 111, 32
 
 
-def run_tuner(seconds: int) -> str:
-    """Left alone, it takes days where a build takes seconds."""
-    sizes = [word for name in "mnk" for word in (f"-{name}", "512")]
-    command = [
-        "timeout",
-        str(seconds),
-        "stdbuf",
-        "-oL",
-        "clblast_tuner_xgemm",
-        *sizes,
-        "-runs",
-        "3",
-        "-fraction",
-        str(FRACTION),
-    ]
+def tune(fraction: int, seconds: int) -> list[tuple[float, dict[str, int]]]:
+    """The milliseconds of each configuration that CLBlast's tuner has timed at 512 cubed."""
+    command = f"timeout {seconds} stdbuf -oL clblast_tuner_xgemm -m 512 -n 512 -k 512 -runs 3"
     with tempfile.TemporaryDirectory() as folder:
-        return subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, check=False
-        ).stdout
-
-
-def leaders(output: str) -> list[list[int]]:
-    plain = re.sub(r"\x1b\[\d*m", "", output)
-    rows = re.findall(r"\|([\d ]+)\| +OK +\d+ ms \| +([\d.]+) ms \|[^|]*\| +results match", plain)
-    progress(f"the tuner has timed {len(rows)} configurations")
-    if not rows:
+        words = [*command.split(), "-fraction", str(fraction)]
+        done = subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
+    timed, names = [], []
+    for line in re.sub(r"\x1b\[\d*m", "", done.stdout).splitlines():
+        if "Parameters explored:" in line:
+            names = line.partition(":")[2].split()
+        elif "results match" in line:
+            cells = line.split("|")
+            values = dict(zip(names, map(int, cells[3].split()), strict=True))
+            timed.append((float(cells[7].split()[0]), values))
+    if not timed:
         sys.exit("benchmark: error: CLBlast's tuner has timed nothing; raise --tuner-seconds")
-    return [list(map(int, row.split())) for row, _ in sorted(rows, key=lambda x: float(x[1]))][
-        :LEADERS
-    ]
+    return timed
 
 
 def require(status: int) -> None:
@@ -98,8 +83,8 @@ class Clblast:
             )
         )
 
-    def use(self, values: list[int]) -> None:
-        self.override("Xgemm", dict(zip(PARAMETERS, values, strict=True)))
+    def use(self, values: dict[str, int]) -> None:
+        self.override("Xgemm", values)
         self.override("GemmRoutine", {"XGEMM_MIN_INDIRECT_SIZE": 0})
 
     def __call__(self, a: Array, b: Array) -> Array:
@@ -132,15 +117,13 @@ def compile_product(m: int, n: int, k: int, level: int) -> gemmsmith.Model:
 
 def main() -> None:
     parser = argparse.ArgumentParser("./dev benchmark opencl", description=__doc__)
-    parser.add_argument("--tuner-seconds", type=int, default=480, help="default %(default)s")
-    parser.add_argument("--tuner-output", type=Path, help="read this from an earlier run of it")
+    parser.add_argument("--tuner-seconds", type=int, default=600, help="default %(default)s")
     add_timing_options(parser, rounds=3, seconds=0.2)
     options = parser.parse_args()
-    output = (
-        options.tuner_output.read_text()
-        if options.tuner_output
-        else run_tuner(options.tuner_seconds)
-    )
+    shares = options.tuner_seconds // 3, options.tuner_seconds * 2 // 3
+    timed = [each for run in map(tune, FRACTIONS, shares) for each in run]
+    leaders = [values for _, values in sorted(timed, key=lambda each: each[0])[:LEADERS]]
+    progress(f"CLBlast's tuner has timed {len(timed)} configurations, of which {leaders[0]} leads")
     random, peer = np.random.default_rng(0), Clblast()
     inputs, ours, searches = {}, {}, {}
     for m, n, k in SHAPES:
@@ -156,7 +139,7 @@ def main() -> None:
 
     # Its parameters are the process's, so each set of them meets our kernels in turns of its own.
     best: dict[str, dict[str, float]] = {}
-    for values in [None, *leaders(output)]:
+    for values in [None, *leaders]:
         if values:
             peer.use(values)
         for name, (a, b) in inputs.items():

@@ -58,6 +58,16 @@ void NameArguments(FuncOp function, const std::map<Place, std::string>& names) {
   function.setAllArgAttrs(attributes);
 }
 
+// Only damaged bytecode has one, and the annotated text could not be read again.
+absl::Status RefuseLocationsAsValues(mlir::ModuleOp module, StringRef name) {
+  const auto stop = [](mlir::LocationAttr) { return mlir::WalkResult::interrupt(); };
+  const mlir::WalkResult found =
+      module.walk([&](mlir::Operation* op) { return op->getAttrDictionary().walk(stop); });
+  if (!found.wasInterrupted()) return absl::OkStatus();
+  return absl::InvalidArgumentError(name.str() +
+                                    ": an attribute holds a location; export the model again");
+}
+
 // Hints for other compilers would only make equal ops look different.
 void DropForeignAttributes(mlir::ModuleOp module) {
   module.getBody()->walk([](Operation* op) {
@@ -344,6 +354,7 @@ absl::StatusOr<Module> ImportSymbolicText(mlir::MLIRContext& context, std::strin
   GS_ASSIGN_OR_RETURN(Module module, Parse(context, model.text, name));
   GS_ASSIGN_OR_RETURN(FuncOp chosen, ChooseEntry(*module, name, entry));
   EraseUnreachable(*module, chosen);
+  GS_RETURN_IF_ERROR(RefuseLocationsAsValues(*module, name));
   const bool refines = NeedsRefinement(*module);
   GS_RETURN_IF_ERROR(refines ? CheckSymbolic(*module, chosen) : Check(*module));
   for (FuncOp function : module->getOps<FuncOp>()) NameArguments(function, model.argument_names);

@@ -34,7 +34,7 @@ def test_heads_in_separate_arguments_become_one_gemm():
     assert stats(write(g, *outputs), "--verify")["gemms"] == 1
 
 
-@pytest.mark.parametrize(("device", "gemms"), [("cpu", 0), ("cuda", 2)])
+@pytest.mark.parametrize(("device", "gemms"), [("cpu", 0), ("cuda", 0), ("opencl", 2)])
 def test_unrolled_attention_becomes_one_call(device, gemms):
     g = Graph(SIZES)
     q, k, v, mask = g.argument("hqd"), g.argument("hkd"), g.argument("khe"), g.argument("k")

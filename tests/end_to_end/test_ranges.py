@@ -157,7 +157,7 @@ def test_bad_ranges_are_named(layer: list[str], flags: list[str], message: str) 
 def test_what_cannot_be_padded_is_refused_with_a_remedy() -> None:
     export(jnp.linalg.eigvalsh, "n, n")
     error = opt_tool("m.mlir", "--shape=arg0=n,n", "--range=n=2:6", status=1).stderr
-    assert "eigendecomposition vary in size. Give that size as a number" in error
+    assert "a solve vary in size. Give that size as a number" in error
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

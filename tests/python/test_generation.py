@@ -248,7 +248,7 @@ def test_code_that_a_trace_would_not_follow_runs_in_pytorch(reason, activation):
 def test_an_encoder_with_no_lowering_runs_in_pytorch_beside_compiled_steps():
     model = build("t5")
     del (layer := model.encoder.block[0].layer[1].DenseReluDense).act
-    layer.act = lambda x: torch.fft.fft(x).real
+    layer.act = lambda x: torch.special.airy_ai(x)
     with pytest.warns(RuntimeWarning, match="encodes in PyTorch"):
         compare(model, optimize(model), prompts(model, [4]))
 
@@ -301,7 +301,7 @@ def test_pytorch_finishes_a_search_whose_next_step_does_not_compile(
 @pytest.mark.parametrize(
     ("reason", "change"),
     [
-        ("fft", lambda logits, past: torch.fft.fft(logits).real if past > 3 else logits),
+        ("airy_ai", lambda logits, past: torch.special.airy_ai(logits) if past > 3 else logits),
         ("its trace assumed", lambda logits, past: logits * (1 + int(past))),
     ],
     ids=["late op with no lowering", "trace for each length"],

@@ -152,14 +152,14 @@ def test_an_op_with_no_lowering_runs_in_pytorch(compiles):
 
     def function(x):
         y = first(x)
-        return second(torch.linalg.inv(torch.linalg.inv(y.T))) + y
+        return second(torch.special.airy_ai(torch.special.airy_ai(y.T))) + y
 
     compiled = torch_compile(function)
-    with pytest.warns(RuntimeWarning, match="linalg_inv") as warned:
+    with pytest.warns(RuntimeWarning, match="airy_ai") as warned:
         for _ in range(2):
             x = torch.randn(4, 4)
             assert_close(compiled(x), function(x), atol=1e-3, rtol=1e-3)
-    assert len([each for each in warned if "linalg_inv" in str(each.message)]) == 1
+    assert len([each for each in warned if "airy_ai" in str(each.message)]) == 1
     assert [model.stats["gemms"] for model in compiles] == [1, 1]
 
 
@@ -192,12 +192,9 @@ def export(function):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: torch.linalg.inv(x), "linalg_inv"),
-        (lambda x: torch.linalg.cholesky(x), "linalg_cholesky"),
-        (lambda x: torch.fft.fft(x), "fft"),
+        (lambda x: torch.linalg.qr(x), "linalg_qr"),
         (lambda x: x.nonzero(), "nonzero"),
         (lambda x: x + torch.rand(3), "rand"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),
         (lambda x: x + 1 if x.sum() > 0 else x, "ata-dependent"),
         (lambda x: F.linear(x, x.double()), "mix the types|same dtype"),
     ],

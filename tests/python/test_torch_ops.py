@@ -301,6 +301,7 @@ MATRICES: Cases = {
     "while_loop": lambda t: torch.while_loop(
         lambda i, _: i < 3, lambda i, x: (i + 1, x * x), (t.n[2].clone(), t.y)
     ),
+    "fft": lambda t: (torch.fft.fft(t.x), torch.fft.irfft(torch.fft.rfft(t.x, dim=1), 3, dim=1)),
     "scalar_index": lambda t: t.x[t.i[1, 0]],
 }
 
@@ -339,8 +340,10 @@ def test_the_last_offset_of_embedding_bags_must_end_the_indices() -> None:
 def test_a_singular_matrix_is_an_error_as_in_pytorch() -> None:
     compiled = gemmsmith.from_torch(lambda a: torch.linalg.inv(a), device="cpu", autotune_level=0)
     torch.testing.assert_close(compiled(2 * torch.eye(3)), torch.eye(3) / 2)
-    with pytest.raises(gemmsmith.CheckFailedError, match="singular"):
-        compiled(torch.ones(3, 3))
+    exported = gemmsmith.export(Function(torch.linalg.inv), (torch.eye(3),))
+    for each in (compiled, gemmsmith.compile(exported.mlir, device="cpu", autotune_level=0)):
+        with pytest.raises(gemmsmith.CheckFailedError, match="singular"):
+            each(torch.ones(3, 3))
 
 
 def test_a_scatter_along_a_dimension_has_the_others_as_a_batch() -> None:

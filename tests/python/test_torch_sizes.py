@@ -337,7 +337,7 @@ def test_an_index_beyond_a_varying_size_names_it():
 @pytest.mark.filterwarnings("ignore:Gemmsmith leaves")
 def test_sizes_reach_across_an_op_that_stays_in_pytorch(compiles):
     def function(x, count):
-        y = torch.fft.fft(torch.cat([x, x]) * 2).real
+        y = torch.special.airy_ai(torch.cat([x, x]) * 2)
         return y.reshape(x.shape[0], -1).T * count + torch.arange(count).sum()
 
     compiled = torch_compile(function, dynamic=True)

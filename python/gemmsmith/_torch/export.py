@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.export import Dim, ShapesCollection
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
@@ -112,7 +113,7 @@ def _trace(
         sizes = ExportedSizes(examples[len(examples) - len(leaves) :], call.declared)
         if from_one:
             symbols.guard_where_one_matters(program.graph)
-        return program.run_decompositions(tracing_table()), sizes
+        return _remove_effect_tokens(program.run_decompositions(tracing_table())), sizes
 
 
 def _without_padding(result: Any, mask: Value) -> Any:

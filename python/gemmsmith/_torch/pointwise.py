@@ -249,3 +249,8 @@ def _gelu(out: Result, x: Value, approximate: str) -> Value:
         inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
         return x * ((inner.apply("tanh") + 1) * 0.5)
     return x * 0.5 * ((x * math.sqrt(0.5)).apply("chlo.erf") + 1)
+
+
+@lowers("angle")
+def _angle(out: Result, x: Value) -> Value:
+    return out.cast(0).apply("atan2", x)

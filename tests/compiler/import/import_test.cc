@@ -210,6 +210,11 @@ TEST(BytecodeTest, NoDamagedByteDoesMoreThanFail) {
   }
 }
 
+TEST(BytecodeTest, ALocationInPlaceOfAValueIsRefused) {
+  EXPECT_THAT(Import(ReadModel("tests/compiler/import/samples/location_as_value.mlirbc").value()),
+              HasSubstr("an attribute holds a location"));
+}
+
 TEST(SyntaxTest, RealModelsSurviveBothPrintedForms) {
   int checked = 0;
   for (const char* path :
