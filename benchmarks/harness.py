@@ -5,12 +5,12 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import Array, Call
+from benchmarks.engines import Array
 from benchmarks.report import Measurement
 from benchmarks.worker import Worker, WorkerError
 
@@ -67,7 +67,7 @@ def take_turns(
                 measurement.peak_bytes = reply["peak_bytes"]
 
 
-def time_in_turns(calls: Mapping[str, Call], options: argparse.Namespace) -> dict[str, float]:
+def time_in_turns(calls: Mapping[str, Callable[[], object]], options: argparse.Namespace) -> dict[str, float]:
     """As `take_turns`, within this process. Gives the median of each call's rounds."""
     rounds: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(options.rounds):

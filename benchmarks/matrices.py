@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,7 @@ def time_solves(batch: int, n: int, options: argparse.Namespace) -> list[str]:
     model = gemmsmith.compile(
         xla.lower(a, b).as_text(), device="cpu", threads=options.threads, cache=""
     )
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "Gemmsmith": lambda: model(a, b)[0],
         "XLA": lambda: xla(*arrays).block_until_ready(),
         "PyTorch": lambda: torch.cholesky_solve(tensors[1], torch.linalg.cholesky(tensors[0])),
@@ -51,7 +52,7 @@ def time_solves(batch: int, n: int, options: argparse.Namespace) -> list[str]:
 
 
 def time_experts(options: argparse.Namespace) -> list[list[str]]:
-    calls = {}
+    calls: dict[str, Callable[[], Any]] = {}
     for used in (USED, EXPERTS):
         torch.manual_seed(0)
         settings: dict[str, Any] = {

@@ -36,7 +36,7 @@ def test_random_groups(seed):
 @pytest.mark.parametrize("platform", ["cpu", "tpu"])
 def test_the_cost_is_that_of_one_matrix_for_each_row(platform):
     export(platform, normal(64, 32), normal(16, 32, 48), np.zeros(16, np.int32))
-    # As JAX spells it for the CPU, a matrix's NaNs reach other groups, which a small product works out.
+    # In JAX's form for the CPU, a matrix's NaNs reach other groups. A small product works that out.
     assert stats("model.mlir")["flops_per_call"] == 2 * 64 * (32 + 16 * (platform == "cpu")) * 48
 
 

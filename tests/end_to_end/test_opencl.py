@@ -1,4 +1,4 @@
-"""--device=opencl on three drivers that others wrote. `./dev test-opencl` runs the slow cases too."""
+"""--device=opencl on three drivers that others wrote. `./dev test-opencl` adds the slow cases."""
 
 import os
 import re

@@ -186,7 +186,8 @@ _LINEAR = (
     "add alias cat clone constant_pad_nd copy cumsum detach diagonal expand fill flip full "
     "full_like gather index index_select lift_fresh_copy mean neg permute repeat scalar_tensor "
     "select select_scatter slice slice_scatter split_with_sizes squeeze sub sum unfold unsqueeze "
-    "_unsafe_view where empty broadcast_in_dim collapse_view reshape rev split_dim transpose view_of"
+    "_unsafe_view where empty broadcast_in_dim collapse_view reshape rev split_dim transpose "
+    "view_of"
 )
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys([*_LINEAR.split(), "view.default"], _each_part),

@@ -13,7 +13,8 @@ from gemmsmith._torch.sizes import SYMBOLIC, follows_from_sizes
 aten = torch.ops.aten
 
 _TYPES = {torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
-_COMPARISONS = {getattr(operator, name): name.upper() for name in "eq ne lt le gt ge".split()}
+_RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_COMPARISONS = {getattr(operator, name): name.upper() for name in _RELATIONS}
 _ARITHMETIC: dict[Any, Callable[..., Value]] = {
     **{op: op for op in (operator.add, operator.sub, operator.mul, operator.and_, operator.or_)},
     aten._local_scalar_dense.default: lambda x: x.reshape(()),
@@ -23,7 +24,8 @@ _ARITHMETIC: dict[Any, Callable[..., Value]] = {
 }
 # Any other op may need the number to work out a shape.
 _READERS = {
-    *(getattr(aten, name) for name in "add sub mul div eq ne lt le gt ge scalar_tensor".split()),
+    *(getattr(aten, name) for name in ("add", "sub", "mul", "div", *_RELATIONS)),
+    aten.scalar_tensor,
     aten.select,
     aten._assert_scalar,
 }

@@ -257,7 +257,7 @@ class Partitioner:
             return
         tensors = [node.meta["val"] for node in escaping]
         orders = list(map(sizes.memory_order, tensors))
-        results = list(map(_in_memory_order, map(values.get, escaping), orders))
+        results = list(map(_in_memory_order, (values[node] for node in escaping), orders))
 
         position = {node: i for i, node in enumerate(self._source.graph.nodes)}
         inputs = sorted(arguments, key=lambda n: (ROLES.index(self._describe(n)[1]), position[n]))

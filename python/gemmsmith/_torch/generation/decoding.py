@@ -1,6 +1,7 @@
 """Runs one call's sequences through the compiled steps, and keeps their cache in order."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -30,11 +31,11 @@ _GROWTH = 4
 _MOST_STEPPED_PROMPT = 8
 
 # They stay on a GPU as a tensor.
-Scores = Array | Tensor
+Scores: TypeAlias = Array | Tensor
 
 
 def stays_on(device: torch.device) -> bool:
-    return device.type == "cuda"
+    return bool(device.type == "cuda")
 
 
 @dataclass(frozen=True)
