@@ -67,7 +67,9 @@ def take_turns(
                 measurement.peak_bytes = reply["peak_bytes"]
 
 
-def time_in_turns(calls: Mapping[str, Callable[[], object]], options: argparse.Namespace) -> dict[str, float]:
+def time_in_turns(
+    calls: Mapping[str, Callable[[], object]], options: argparse.Namespace
+) -> dict[str, float]:
     """As `take_turns`, within this process. Gives the median of each call's rounds."""
     rounds: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(options.rounds):

@@ -6,6 +6,7 @@ the leaders from its tuner.
 
 import argparse
 import ctypes
+import os
 import re
 import subprocess
 import sys
@@ -124,6 +125,9 @@ def main() -> None:
     timed = [each for run in map(tune, FRACTIONS, shares) for each in run]
     leaders = [values for _, values in sorted(timed, key=lambda each: each[0])[:LEADERS]]
     progress(f"CLBlast's tuner has timed {len(timed)} configurations, of which {leaders[0]} leads")
+    # PoCL keeps what it has built, which would shorten the searches of a second run.
+    programs = tempfile.TemporaryDirectory()
+    os.environ["POCL_CACHE_DIR"] = programs.name
     random, peer = np.random.default_rng(0), Clblast()
     inputs, ours, searches = {}, {}, {}
     for m, n, k in SHAPES:
