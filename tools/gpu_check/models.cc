@@ -20,6 +20,9 @@
 namespace gemmsmith::gpu_check {
 namespace {
 
+// Leaves a slow GPU the time for every encoder.
+constexpr double kMostSecondsOfCalls = 5;
+
 // The first call runs as it is, the second is recorded, and the third only replays.
 constexpr int kCallsUntilReplay = 3;
 
@@ -203,7 +206,9 @@ absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
   GS_ASSIGN_OR_RETURN(const Buffer result, executable.AllocateResult(0, /*on_device=*/true));
 
   std::vector<double> seconds;
+  const Stopwatch all_calls;
   for (int call = -kCallsUntilReplay; call < calls; ++call) {
+    if (call > 0 && all_calls.Seconds() > kMostSecondsOfCalls) break;
     const Stopwatch stopwatch;
     GS_RETURN_IF_ERROR(model.RunInto({&argument, 1}, {&result, 1}));
     if (call >= 0) seconds.push_back(stopwatch.Seconds());

@@ -33,7 +33,7 @@ std::string EncoderText(const Encoder& encoder);
 // Tunes a step of two tokens through quantised layers. Fails if any candidate fails its check.
 absl::Status CheckQuantized(const std::shared_ptr<CodegenBackend>& gpu, int bits);
 
-// The median seconds of a call whose input and result stay on the GPU.
+// The median seconds of at most `calls` calls, whose input and result stay on the GPU.
 absl::StatusOr<double> TimeEncoder(const std::shared_ptr<CodegenBackend>& gpu,
                                    const Encoder& encoder, int calls);
 
