@@ -28,12 +28,6 @@ int64_t UpdatedOperand(FusionOp fusion, size_t result) {
   return fusion.getInPlace() ? (*fusion.getInPlace())[result] : -1;
 }
 
-Value BaseOf(Value value) {
-  while (value.getDefiningOp() != nullptr && IsViewOp(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return value;
-}
-
 bool IsSmall(FusionOp fusion) {
   mlir::Block& body = fusion.getBody().front();
   const auto is_cheap = [](Value result) {
@@ -48,11 +42,11 @@ bool IsSmall(FusionOp fusion) {
 
 // Whether `reader` reads what `writer` makes or changes.
 bool Reads(FusionOp reader, FusionOp writer) {
-  const auto bases = llvm::map_to_vector(reader.getOperands(), BaseOf);
+  const auto bases = llvm::map_to_vector(reader.getOperands(), ViewBase);
   return llvm::any_of(writer->getOpResults(), [&](mlir::OpResult result) {
     const int64_t updated = UpdatedOperand(writer, result.getResultNumber());
     return llvm::is_contained(bases, result) ||
-           (updated >= 0 && llvm::is_contained(bases, BaseOf(writer.getOperand(updated))));
+           (updated >= 0 && llvm::is_contained(bases, ViewBase(writer.getOperand(updated))));
   });
 }
 
@@ -94,7 +88,7 @@ FusionOp Join(FusionOp first, FusionOp second) {
   DelayToStage(joined, proto::CALL_STAGE);
   for (mlir::Operation* op = second->getPrevNode(); op != first;) {
     mlir::Operation* view = std::exchange(op, op->getPrevNode());
-    if (IsViewOp(view) && BaseOf(view->getResult(0)).getDefiningOp() == first)
+    if (IsViewOp(view) && ViewBase(view->getResult(0)).getDefiningOp() == first)
       view->moveAfter(joined);
   }
   first->replaceAllUsesWith(joined.getResults().take_front(first.getNumResults()));
