@@ -17,15 +17,12 @@
 #include "runtime/files/file_uses.h"
 
 struct gemmsmith_compilation {
-  gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::DeviceOptions options,
-                        gemmsmith::FileUses uses)
+  gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::FileUses uses)
       : compilation(std::move(started)),
-        device(std::move(options)),
         files(std::move(uses)),
         signature(compilation.signature()) {}
 
   gemmsmith::Compilation compilation;
-  gemmsmith::DeviceOptions device;
   gemmsmith::FileUses files;
   gemmsmith_signature signature;
   std::map<int32_t, std::string> outputs;
@@ -84,8 +81,7 @@ absl::Status Start(const std::string& path, const gemmsmith_options* options,
   GS_RETURN_IF_ERROR(files.Check());
   GS_ASSIGN_OR_RETURN(Compilation started, import(settings.compile));
   GS_RETURN_IF_ERROR(DeclareWeights(settings.weights_files, started));
-  *compilation =
-      new gemmsmith_compilation(std::move(started), settings.compile.device, std::move(files));
+  *compilation = new gemmsmith_compilation(std::move(started), std::move(files));
   return absl::OkStatus();
 }
 
@@ -200,7 +196,7 @@ gemmsmith_error* gemmsmith_compilation_load(gemmsmith_compilation* compilation,
                                             gemmsmith_executable** executable) {
   return Guard({{compilation, "compilation"}, {executable, "executable"}}, [&] {
     GS_ASSIGN_OR_RETURN(gemmsmith::Executable loaded, compilation->compilation.Load());
-    *executable = new gemmsmith_executable(std::move(loaded), compilation->device);
+    *executable = new gemmsmith_executable(std::move(loaded));
     return absl::OkStatus();
   });
 }

@@ -60,7 +60,7 @@ absl::Status Load(absl::string_view bytes, const std::string& file,
     bytes = upgraded;
   }
   GS_ASSIGN_OR_RETURN(Executable loaded, LoadExecutable(bytes, file, device, entry));
-  *executable = new gemmsmith_executable(std::move(loaded), device);
+  *executable = new gemmsmith_executable(std::move(loaded));
   return absl::OkStatus();
 }
 

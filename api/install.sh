@@ -14,10 +14,22 @@ fill() {
     install -D --mode=644 /dev/stdin "$prefix/$2"
 }
 
-install -D --target-directory="$prefix/bin" "$built"/tools/{opt,run,autotune}-tool
+# usage: place FILE PATH
+# The libraries that it loads go in lib/gemmsmith, but for those that every Linux has.
+place() {
+  local everywhere='/(ld-linux[^/]*|lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+|z))\.so'
+  install -D --strip --strip-program=llvm-strip "$1" "$prefix/$2"
+  patchelf --set-rpath "\$ORIGIN/../lib/gemmsmith" "$prefix/$2"
+  ldd "$1" | grep -o '/[^ ]*' | grep -v -E "$everywhere" | while read -r library; do
+    install -D --mode=644 --target-directory="$prefix/lib/gemmsmith" "$library"
+    patchelf --set-rpath "\$ORIGIN" "$prefix/lib/gemmsmith/${library##*/}"
+  done
+}
+
+for tool in {opt,run,autotune}-tool; do place "$built/tools/$tool" "bin/$tool"; done
 install -D --mode=644 --target-directory="$prefix/include/gemmsmith" "$root"/include/gemmsmith/*.h
 for library in gemmsmith gemmsmith_runtime; do
-  install -D --mode=644 --target-directory="$prefix/lib" "$built/api/lib$library.so.1"
+  place "$built/api/lib$library.so.1" "lib/lib$library.so.1"
   ln -sf "lib$library.so.1" "$prefix/lib/lib$library.so"
   fill gemmsmith.pc.in "lib/pkgconfig/$library.pc" "$library"
 done

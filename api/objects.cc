@@ -116,7 +116,7 @@ gemmsmith_signature::gemmsmith_signature(gemmsmith::Signature described)
   most.FixSizes(std::vector(sizes.size(), gemmsmith::kUnknownSize));
   names.reserve(source.arguments.size() + source.results.size());
   for (const gemmsmith::Signature::Argument& argument : source.arguments) {
-    names.push_back(argument.name.empty() ? absl::StrCat("arg", arguments.size()) : argument.name);
+    names.push_back(source.NameOf(static_cast<int>(arguments.size())));
     arguments.push_back(gemmsmith::ValueOf(names.back(), argument.spec));
     arguments.back().role = static_cast<int32_t>(argument.role);
     arguments.back().donor = argument.donor;
@@ -129,13 +129,12 @@ gemmsmith_signature::gemmsmith_signature(gemmsmith::Signature described)
   }
 }
 
-gemmsmith_executable::gemmsmith_executable(gemmsmith::Executable loaded,
-                                           const gemmsmith::DeviceOptions& options)
+gemmsmith_executable::gemmsmith_executable(gemmsmith::Executable loaded)
     : executable(std::move(loaded)),
       signature(executable.signature()),
       ordinal(executable.device().name().starts_with("opencl")
                   ? -1
-                  : gemmsmith::DeviceName::Parse(options.name).value().ordinal),
+                  : gemmsmith::DeviceName::Parse(executable.device().name()).value().ordinal),
       device(executable.device().name()) {
   for (int i = 0; i < std::ssize(signature.results); ++i) {
     signature.results[i].updates = executable.UpdatedArgument(i).value_or(-1);

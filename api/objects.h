@@ -43,7 +43,7 @@ struct gemmsmith_signature {
 };
 
 struct gemmsmith_executable {
-  gemmsmith_executable(gemmsmith::Executable loaded, const gemmsmith::DeviceOptions& options);
+  explicit gemmsmith_executable(gemmsmith::Executable loaded);
 
   gemmsmith::Executable executable;
   gemmsmith_signature signature;

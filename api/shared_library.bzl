@@ -1,9 +1,11 @@
 """Shared libraries that export the C API and nothing else."""
 
+load("//build_defs:cc.bzl", "SELF_CONTAINED")
+
 def shared_library(name, deps):
     native.cc_binary(
         name = name,
-        linkopts = [
+        linkopts = SELF_CONTAINED + [
             "-Wl,-soname," + name,
             "-Wl,--version-script=$(location :exports.lds)",
             "-Wl,-z,defs",

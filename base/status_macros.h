@@ -1,4 +1,4 @@
-// Early returns for absl::Status and absl::StatusOr.
+// Passing on an absl::Status or an absl::StatusOr: early returns, and context for the message.
 
 #ifndef GEMMSMITH_BASE_STATUS_MACROS_H_
 #define GEMMSMITH_BASE_STATUS_MACROS_H_
@@ -7,6 +7,16 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace gemmsmith {
+
+// Puts `place` and a colon in front of an error's message.
+inline absl::Status ErrorAt(absl::string_view place, const absl::Status& error) {
+  return {error.code(), absl::StrCat(place, ": ", error.message())};
+}
+
+}  // namespace gemmsmith
 
 #define GS_RETURN_IF_ERROR(expression)                                            \
   do {                                                                            \

@@ -1,5 +1,11 @@
 """C++ targets. `kind` picks the precompiled headers, the libraries and the optimisation level."""
 
+load("@toolchain//:prefix.bzl", "PATH", "PREFIX")
+
+# What users install holds its own C++ library, since theirs may be older than the toolchain's.
+# Hiding it keeps it apart from any other in the process.
+SELF_CONTAINED = ["-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
+
 # Code that runs per call is optimised fully. The compiler spends its time inside LLVM and
 # MLIR, and tests spend theirs in the code under test, so both are built for build speed.
 _COMPILER_COPTS = select({
@@ -29,8 +35,8 @@ def _target(rule, kind, deps = [], copts = [], **kwargs):
 def gemmsmith_library(kind = "base", **kwargs):
     _target(native.cc_library, kind, **kwargs)
 
-def gemmsmith_binary(kind = "base", **kwargs):
-    _target(native.cc_binary, kind, **kwargs)
+def gemmsmith_binary(kind = "base", linkopts = [], **kwargs):
+    _target(native.cc_binary, kind, linkopts = SELF_CONTAINED + linkopts, **kwargs)
 
 def gemmsmith_test(kind = "test", deps = [], **kwargs):
     _target(native.cc_test, kind, deps = deps + ["//third_party:gtest_main"], **kwargs)
@@ -42,7 +48,8 @@ def gemmsmith_proto(name, deps = [], visibility = None):
         name = name + "_generated",
         srcs = [name + "_sources"],
         outs = [name + ".pb.cc", name + ".pb.h"],
-        cmd = "protoc --cpp_out=$(GENDIR) %s/%s.proto" % (native.package_name(), name),
+        cmd = "PATH=%s protoc --cpp_out=$(GENDIR) %s/%s.proto" % (PATH, native.package_name(), name),
+        tools = ["@toolchain//:versions.txt"],
     )
     gemmsmith_library(
         name = name,
@@ -60,8 +67,9 @@ def gemmsmith_tablegen(name, source, outputs, includes = []):
         srcs = [source] + includes,
         outs = outputs.keys(),
         cmd = " && ".join([
-            "mlir-tblgen-22 -I/usr/lib/llvm-22/include -I. %s $(location %s) -o $(location %s)" %
-            (flags, source, output)
+            "{0}/bin/mlir-tblgen -I{0}/include -I. {1} $(location {2}) -o $(location {3})"
+                .format(PREFIX, flags, source, output)
             for output, flags in outputs.items()
         ]),
+        tools = ["@toolchain//:versions.txt"],
     )

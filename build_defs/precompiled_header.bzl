@@ -24,6 +24,9 @@ def _impl(ctx):
         outputs = [output],
         arguments = [source, toolchain.compiler_executable] + flags + [
             "-fpch-instantiate-templates",
+            "-Xclang",
+            "-fno-pch-timestamp",
+            "-c",
             "-xc++-header",
             "-",
             "-o",
@@ -42,7 +45,7 @@ precompiled_header = rule(
         "copts": attr.string_list(),
         "headers": attr.string_list(),
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
-        "_versions": attr.label(default = "@installed//:versions.txt", allow_single_file = True),
+        "_versions": attr.label(default = "@toolchain//:versions.txt", allow_single_file = True),
     },
     fragments = ["cpp"],
     toolchains = ["@bazel_tools//tools/cpp:toolchain_type"],

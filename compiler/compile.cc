@@ -9,6 +9,7 @@
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
+#include "compiler/backends/cpu/cpu_backend.h"
 #include "compiler/backends/cuda/cuda_backend.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/import.h"
@@ -125,6 +126,16 @@ struct Compilation::State {
   }
 
   absl::Status ChooseDevice() {
+    if (!options.cpu.empty()) {
+      if (!options.target.empty() ||
+          (options.device.name != "auto" && options.device.name != "cpu")) {
+        return absl::InvalidArgumentError(
+            absl::StrFormat("%s is a CPU, but %s is named too; drop one of them", options.cpu,
+                            options.target.empty() ? options.device.name : options.target));
+      }
+      GS_ASSIGN_OR_RETURN(backend, CreateAbsentCpuBackend(options.cpu, options.device.threads));
+      return absl::OkStatus();
+    }
     if (!options.target.empty()) {
       if (options.device.name == "cpu" || options.device.name.starts_with("opencl")) {
         return absl::InvalidArgumentError(
@@ -470,7 +481,7 @@ absl::StatusOr<Executable> Compilation::Load() {
     return absl::FailedPreconditionError(absl::StrFormat(
         "a model that is compiled for an absent %s cannot run here; save it as an executable, or "
         "name no target",
-        state_->options.target));
+        state_->options.cpu.empty() ? state_->options.target : state_->options.cpu));
   }
   GS_ASSIGN_OR_RETURN(const proto::Executable* program, Lower());
   GS_RETURN_IF_ERROR(Checkpoint());

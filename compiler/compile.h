@@ -46,6 +46,7 @@ struct CompileOptions {
   DeviceOptions device;
   std::shared_ptr<CodegenBackend> backend;  // If set, it is used instead of opening `device`.
   std::string target;                       // --target: an absent GPU, such as "sm_90".
+  std::string cpu;                          // --cpu: an absent CPU, such as "neoverse-n1".
 
   std::string entry;                     // --entry. If empty, @main or the only public function.
   std::string weights;                   // --weight-args, as Signature::Select takes them.

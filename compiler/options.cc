@@ -78,6 +78,10 @@ void AddModelFlags(FlagSet& flags, CompileFlags& to) {
   AddDeviceFlags(flags, to.compile.device, "auto, the default, takes a GPU if one can be used.");
   flags.Add("--target=sm_NN", "Compile for a GPU that is absent, such as sm_90.",
             ReadText(to.compile.target));
+  flags.Add("--cpu=NAME",
+            "Compile for another CPU, such as x86-64-v3, icelake-server, znver4 or neoverse-n1. "
+            "Give its cores with --threads.",
+            ReadText(to.compile.cpu));
 }
 
 void AddAutotuneFlags(FlagSet& flags, AutotuneOptions& to) {

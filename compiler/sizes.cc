@@ -70,9 +70,7 @@ Signature::Size ArgumentSizes::SizeAt(Place place, const Signature& signature) c
     }
   }
   if (size.name.empty()) {
-    const std::string& own = signature.arguments[place.argument].name;
-    size.name = absl::StrFormat("%s[%d]", own.empty() ? absl::StrCat("arg", place.argument) : own,
-                                place.dimension);
+    size.name = absl::StrFormat("%s[%d]", signature.NameOf(place.argument), place.dimension);
   }
   return size;
 }

@@ -126,8 +126,7 @@ absl::StatusOr<std::string> UpgradeExecutable(absl::string_view bytes, const std
   if (parts->version == kExecutableVersion) return std::string(bytes);
   absl::StatusOr<proto::Executable> program = FromVersion1(*parts);
   if (program.ok()) return SerializeExecutable(*std::move(program));
-  return absl::Status(program.status().code(),
-                      absl::StrFormat("cannot upgrade '%s': %s", name, program.status().message()));
+  return ErrorAt(absl::StrFormat("cannot upgrade '%s'", name), program.status());
 }
 
 }  // namespace gemmsmith

@@ -23,6 +23,11 @@ bool AreDistinctLetters(llvm::StringRef labels) {
   return llvm::all_of(labels, [&](char c) { return llvm::isAlpha(c) && labels.count(c) == 1; });
 }
 
+bool IsGated(mlir::Operation* op) {
+  auto gemm = mlir::dyn_cast<GemmOp>(op);
+  return gemm && gemm.getGated();
+}
+
 // Checks the equation against the op's first `count` operands and its result.
 LogicalResult VerifyEquation(mlir::Operation* op, const Equation& equation, size_t count,
                              LabelSizes& sizes) {
@@ -32,8 +37,10 @@ LogicalResult VerifyEquation(mlir::Operation* op, const Equation& equation, size
   for (size_t i = 0; i <= count; ++i) {
     const mlir::Value value = i < count ? op->getOperand(i) : op->getResult(0);
     const Labels& labels = i < count ? equation.operands[i] : equation.result;
+    llvm::SmallVector<int64_t> shape(ShapeOf(value));
+    if (i == count && IsGated(op) && !shape.empty()) shape.back() *= 2;
     if (!AreDistinctLetters(labels) || std::ssize(labels) != RankOf(value) ||
-        !sizes.Add(labels, ShapeOf(value))) {
+        !sizes.Add(labels, shape)) {
       return op->emitOpError() << "has the letters \"" << labels << "\" for " << value.getType()
                                << "; each dimension needs its own letter, and each letter one size";
     }
@@ -76,7 +83,7 @@ LogicalResult VerifyScalarFunction(mlir::Operation* op, mlir::ValueRange inputs,
     return inputs.empty() ? success() : op->emitOpError("has inputs but no region to read them");
   }
   const auto scalar = [](mlir::Type type) { return mlir::RankedTensorType::get({}, type); };
-  llvm::SmallVector<mlir::Type> arguments = {scalar(AccumulatorType(op))};
+  llvm::SmallVector<mlir::Type> arguments(IsGated(op) ? 2 : 1, scalar(AccumulatorType(op)));
   for (mlir::Value input : inputs) arguments.push_back(scalar(ElementOf(input)));
   for (mlir::Operation& inner : region.front()) {
     const bool on_scalars = llvm::all_of(inner.getResultTypes(), [](mlir::Type type) {
@@ -204,6 +211,13 @@ LogicalResult GemmOp::verify() {
       (getGroupEnds() && Intersect(a, b).size() != 1) ||
       !Without(Without(a + b, equation.result), Intersect(a, b)).empty()) {
     return emitOpError("has a letter that is in only one of its three tensors");
+  }
+  if (getGated() &&
+      (equation.result.empty() || Has(a, equation.result.back()) || !getAddends().empty() ||
+       getGroupEnds() || getEpilogue().empty() || !ElementOf(getLhs()).isFloat())) {
+    return emitOpError(
+        "is gated, and so needs floats, a last letter of B's, an epilogue and no addends or "
+        "groups");
   }
   for (mlir::Value addend : {mlir::Value(getC()), mlir::Value(getBias())}) {
     if (addend && !IsFloat(ToElementType(ElementOf(addend)))) {

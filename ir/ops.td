@@ -34,13 +34,16 @@ def GemmOp : Gemmsmith_Op<"gemm", [AttrSizedOperandSegments, IsolatedFromAbove]>
 
     With `group_ends`, it is a `ragged_dot`: B's first letter, which is in no other tensor, numbers
     the groups.
+
+    With `gated`, D has half as many columns as B along its last letter. The epilogue then takes two
+    sums, one from each half of the product, and there are no addends or inputs.
   }];
   let arguments = (ins Static:$lhs, Static:$rhs, Optional<Static>:$c, Optional<Static>:$bias,
       Variadic<Static>:$inputs, Optional<Static>:$scales, Optional<Static>:$zero_points,
       Optional<Static>:$offsets, Optional<Static>:$group_ends, StrAttr:$equation,
       DefaultValuedAttr<F64Attr, "1.0">:$alpha, DefaultValuedAttr<F64Attr, "0.0">:$beta,
       UnitAttr:$fast_math, OptionalAttr<I32Attr>:$code_bits, OptionalAttr<I64Attr>:$group_size,
-      OptionalAttr<TypeAttr>:$rounds_to, UnitAttr:$quantizes_lhs, UnitAttr:$exact,
+      OptionalAttr<TypeAttr>:$rounds_to, UnitAttr:$quantizes_lhs, UnitAttr:$exact, UnitAttr:$gated,
       OptionalAttr<StrAttr>:$backend_config);
   let results = (outs Static:$result);
   let regions = (region MaxSizedRegion<1>:$epilogue);

@@ -104,6 +104,16 @@ absl::Status ValidateGroups(const proto::Problem& problem) {
   return absl::InvalidArgumentError("its groups do not fit its layouts");
 }
 
+absl::Status ValidateGate(const proto::Problem& problem) {
+  const proto::GemmProblem& gemm = problem.gemm();
+  if (problem.has_gemm() && gemm.n() % 2 == 0 && IsFloat(gemm.a().type()) && gemm.b().constant() &&
+      gemm.epilogue().inputs().empty() && gemm.activation() == proto::GemmProblem::UNRECOGNISED &&
+      !gemm.has_c() && !gemm.has_bias() && !gemm.has_group_ends() && !HoldsWindows(gemm.a())) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("a gate needs the two halves of a plain product with a weight");
+}
+
 // The size and the stride of each dimension.
 std::vector<std::pair<int64_t, int64_t>> DimensionsOf(const Matrices& matrices) {
   std::vector<std::pair<int64_t, int64_t>> dimensions;
@@ -253,6 +263,8 @@ absl::Status ValidateProblem(const proto::Problem& problem) {
   const Matrices result = ResultsOf(problem).front();
   const proto::GemmProblem& gemm = problem.gemm();
   const proto::AttentionProblem& attention = problem.attention();
+  if (gemm.epilogue().gated() || attention.score().gated())
+    GS_RETURN_IF_ERROR(ValidateGate(problem));
   Limits keys;
   if (attention.has_true_keys()) *keys.Add() = attention.true_keys();
   if (Fit(gemm.batch_limits(), result.count()) && Fit(gemm.row_limits(), result.rows) &&
@@ -323,7 +335,7 @@ std::vector<Matrices> ResultsOf(const proto::Problem& problem) {
   }
   const proto::GemmProblem& p = problem.gemm();
   MatrixList list(p.batch());
-  list.Add("D", p.d(), p.m(), p.n());
+  list.Add("D", p.d(), p.m(), p.epilogue().gated() ? p.n() / 2 : p.n());
   return list.Take();
 }
 
@@ -372,7 +384,8 @@ double FlopsOf(const proto::Problem& problem) {
            (problem.linalg().kind() == proto::LinalgProblem::CHOLESKY ? 3 : 1);
   }
   if (problem.has_eigh()) return 9 * rows * columns * columns;
-  if (problem.has_gemm()) return 2 * rows * columns * static_cast<double>(problem.gemm().k());
+  if (problem.has_gemm())
+    return 2 * rows * static_cast<double>(problem.gemm().n() * problem.gemm().k());
   const proto::AttentionProblem& p = problem.attention();
   return 2 * rows * static_cast<double>(p.keys()) *
          static_cast<double>(p.key_size() + p.value_size());
@@ -444,7 +457,10 @@ std::string NameOf(const proto::Problem& problem) {
       p.has_group_ends() ? "grouped " : "", windows ? "convolution " : "gemm ", type, EncodingOf(p),
       " ", Batched(first.batch, sizes),
       windows ? "" : absl::StrCat(" ", Orientation(first), Orientation(operands[1])),
-      p.has_c() ? " +C" : "", p.has_bias() ? " +bias" : "", p.has_epilogue() ? " +epilogue" : "",
+      p.has_c() ? " +C" : "", p.has_bias() ? " +bias" : "",
+      p.epilogue().gated() ? " +gate"
+      : p.has_epilogue()   ? " +epilogue"
+                           : "",
       PaddingOf(problem));
 }
 

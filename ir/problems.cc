@@ -121,7 +121,7 @@ class Tensors {
                         proto::ScalarFunction* function) {
     mlir::Block& body = op_->getRegion(0).front();
     function->set_mlir(Print(body));
-    for (unsigned i = 1; i < body.getNumArguments(); ++i) {
+    for (unsigned i = function->gated() ? 2 : 1; i < body.getNumArguments(); ++i) {
       DescribeNext(rows, columns, function->add_inputs());
     }
   }
@@ -188,6 +188,7 @@ class Tensors {
 
 // Whether the result's innermost dimension comes from the left operand alone.
 bool WritesTransposed(GemmOp op, const Equation& equation) {
+  if (op.getGated()) return false;
   for (auto [label, size] : llvm::reverse(llvm::zip(equation.result, ShapeOf(op)))) {
     if (size != 1) return !Has(equation.operands[1], label);
   }
@@ -227,7 +228,7 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
   const Labels summed = Without(b, group + d);
   if (gathers) tensors.ReadFirstAsWindows();
   const Labels m = tensors.BestRun(Without(d, b));
-  const Labels n = tensors.BestRun(Without(d, a));
+  const Labels n = op.getGated() ? Labels(1, d.back()) : tensors.BestRun(Without(d, a));
   GS_ASSIGN_OR_RETURN(const Labels k,
                       tensors.OneRun(Without(a, d), /*ordered_by=*/gathers && has_codes ? 1 : 0));
   DescribedProblem described{.operands = tensors.Operands()};
@@ -264,8 +265,9 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
     if (m.empty()) problem.mutable_bias()->set_row_stride(0);
   }
   if (!op.getEpilogue().empty()) {
+    problem.mutable_epilogue()->set_gated(op.getGated());
     tensors.DescribeFunction(m, n, problem.mutable_epilogue());
-    problem.set_activation(RecogniseActivation(op.getEpilogue().front()));
+    if (!op.getGated()) problem.set_activation(RecogniseActivation(op.getEpilogue().front()));
   }
   tensors.DescribeNext(m, n, problem.mutable_d());
   return described;

@@ -5,6 +5,7 @@
 #include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/attention/attention.h"
+#include "passes/layout/products.h"
 #include "passes/rewriting/match.h"
 #include "passes/rewriting/scalar_function.h"
 
@@ -25,12 +26,21 @@ struct Followers {
   llvm::SmallVector<size_t> closed;
 };
 
-// `order` ranks the ops of each block. New gemms take the rank of the op that they replace.
-Followers FindFollowers(GemmOp gemm, const llvm::DenseMap<Operation*, size_t>& order,
+// Ranks the ops of each block. New gemms take the rank of the op that they replace.
+using Order = llvm::DenseMap<Operation*, size_t>;
+
+Order OrderOf(mlir::func::FuncOp function) {
+  Order order;
+  for (auto [rank, op] : llvm::enumerate(GraphOps(function))) order[op] = rank;
+  return order;
+}
+
+Followers FindFollowers(GemmOp gemm, llvm::ArrayRef<Value> sources, const Order& order,
                         Rewriter& rewriter) {
   Followers followers;
-  llvm::SmallSetVector<Operation*, 8> waiting(gemm->user_begin(), gemm->user_end());
-  llvm::SmallDenseSet<Value> known = {gemm.getResult()};
+  llvm::SmallSetVector<Operation*, 8> waiting;
+  for (const Value source : sources) waiting.insert(source.user_begin(), source.user_end());
+  llvm::SmallDenseSet<Value> known(sources.begin(), sources.end());
   size_t inputs = 0;
   while (followers.ops.size() < kMostOps && !waiting.empty() && waiting.size() <= kMostOps) {
     Operation* next = *llvm::min_element(
@@ -83,11 +93,30 @@ bool FitsLibrary(GemmOp gemm, const PassEnvironment& environment) {
   return activation == proto::GemmProblem::RELU || activation == proto::GemmProblem::GELU_TANH;
 }
 
+// The two halves of each row of the product, as last reshaped, if nothing else reads it.
+llvm::SmallVector<Value> HalvesOf(GemmOp gemm) {
+  llvm::SmallVector<int64_t> half(ShapeOf(gemm));
+  if (half.empty() || half.back() % 2 != 0 || !gemm.getResult().hasNUses(2)) return {};
+  half.back() /= 2;
+  llvm::SmallVector<Value> halves(2);
+  for (Operation* user : gemm->getUsers()) {
+    auto slice = mlir::dyn_cast<stablehlo::SliceOp>(user);
+    if (!slice || ShapeOf(slice) != llvm::ArrayRef(half) || slice.getStrides().back() != 1 ||
+        slice.getStartIndices().back() % half.back() != 0) {
+      return {};
+    }
+    Value& value = halves[slice.getStartIndices().back() / half.back()] = slice;
+    while (value.hasOneUse() && mlir::isa<stablehlo::ReshapeOp, ContiguousOp>(*value.user_begin()))
+      value = value.user_begin()->getResult(0);
+  }
+  if (!halves[0] || !halves[1] || halves[0].getType() != halves[1].getType()) return {};
+  return halves;
+}
+
 }  // namespace
 
 void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environment) {
-  llvm::DenseMap<Operation*, size_t> order;
-  for (auto [rank, op] : llvm::enumerate(GraphOps(function))) order[op] = rank;
+  Order order = OrderOf(function);
   Rewriter rewriter(function);
   rewriter.Sweep([&](Operation* op) {
     auto gemm = mlir::dyn_cast<GemmOp>(op);
@@ -97,7 +126,7 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
     const bool takes_any =
         RowsOf(gemm) <= environment.target->capabilities().rows_with_any_epilogue;
     if (exact && !takes_any) return false;
-    const Followers followers = FindFollowers(gemm, order, rewriter);
+    const Followers followers = FindFollowers(gemm, {gemm.getResult()}, order, rewriter);
     for (const size_t length : llvm::reverse(followers.closed)) {
       const auto ops = llvm::ArrayRef(followers.ops).take_front(length);
       const mlir::RankedTensorType type = TypeOf(ops.back()->getResult(0));
@@ -109,13 +138,47 @@ void FuseEpilogues(mlir::func::FuncOp function, const PassEnvironment& environme
           ElementOf(gemm) == AccumulatorType(gemm)) {
         return rewriter.Replace(ops[0], fused.getResult());
       }
-      fused.getInputsMutable().assign(OutlineScalarFunction(
-          fused.getEpilogue(), gemm, ops, AccumulatorType(gemm), type.getElementType()));
+      fused.getInputsMutable().assign(OutlineScalarFunction(fused.getEpilogue(), {gemm.getResult()},
+                                                            ops, AccumulatorType(gemm),
+                                                            type.getElementType()));
       if (takes_any || FitsLibrary(fused, environment)) {
         order[fused] = order.lookup(ops.back());
         environment.Explain("fuse-epilogues", gemm.getLoc(),
                             llvm::Twine(length) + " elementwise ops became the epilogue");
         return rewriter.Replace(ops.back(), fused.getResult());
+      }
+      rewriter.EraseIfUnused(fused);
+    }
+    return false;
+  });
+}
+
+void FuseGates(mlir::func::FuncOp function, const PassEnvironment& environment) {
+  if (!environment.target->capabilities().launches_are_costly) return;
+  const Order order = OrderOf(function);
+  Rewriter rewriter(function);
+  rewriter.Sweep([&](Operation* op) {
+    auto gemm = mlir::dyn_cast<GemmOp>(op);
+    if (!gemm || !gemm.getEpilogue().empty()) return false;
+    const Equation equation = Equation::Parse(gemm.getEquation());
+    const llvm::SmallVector<Value> halves = HalvesOf(gemm);
+    if (halves.empty() || Has(equation.operands[0], equation.result.back())) return false;
+    const Followers followers = FindFollowers(gemm, halves, order, rewriter);
+    for (const size_t length : llvm::reverse(followers.closed)) {
+      const auto ops = llvm::ArrayRef(followers.ops).take_front(length);
+      const Value last = ops.back()->getResult(0);
+      if (ElementOf(last) != ElementOf(gemm)) continue;
+      GraphBuilder builder = rewriter.Before(ops.back());
+      auto fused = mlir::cast<GemmOp>(builder.clone(*gemm));
+      fused.setGated(true);
+      fused.getResult().setType(TypeOf(gemm->user_begin()->getResult(0)));
+      if (OutlineScalarFunction(fused.getEpilogue(), halves, ops, AccumulatorType(gemm),
+                                ElementOf(gemm))
+              .empty() &&
+          AcceptedProblem(fused, rewriter.stages(), environment).ok()) {
+        environment.Explain("fuse-epilogues", gemm.getLoc(),
+                            "the gate between the halves of the product became the epilogue");
+        return rewriter.Replace(ops.back(), builder.Reshape(fused, ShapeOf(last)));
       }
       rewriter.EraseIfUnused(fused);
     }

@@ -164,6 +164,7 @@ bool ShareOperands(GemmOp gemm, Rewriter& rewriter, const PassEnvironment& envir
                                {builder.Arrange(rhs, right, sizes), right}, result, ElementOf(gemm),
                                gemm.getFastMath());
   shared.setAlpha(gemm.getAlpha());
+  shared.setExact(gemm.getExact());
   environment.Explain(kName, gemm.getLoc(),
                       llvm::Twine(sizes.Product(repeated)) + (result == tensors.result.labels
                                                                   ? " repeats share one operand"

@@ -28,6 +28,8 @@ struct Capabilities {
   bool has_tf32 = false;
   // A small kernel takes less time than its launch.
   bool launches_are_costly = false;
+  // Its libraries may round a 16-bit product before its bias, and use the hardware's tanh in GELU.
+  bool rounds_early = false;
   // Kernels that compute in f64 are refused.
   bool lacks_f64 = false;
 };

@@ -2,6 +2,9 @@
 
 _FOLDERS = {"GEMMSMITH_NANOBIND": "nanobind", "GEMMSMITH_PYTHON_INCLUDE": "python"}
 
+# The oldest Python that the module is for, if it is for later ones too.
+_STABLE_ABI = "GEMMSMITH_STABLE_ABI"
+
 _BUILD = """
 cc_library(
     name = "nanobind",
@@ -9,6 +12,7 @@ cc_library(
     hdrs = glob(["python/**/*.h", "nanobind/**/*.h", "nanobind/**/*.inl"]),
     textual_hdrs = glob(["nanobind/src/*.cpp"]),
     includes = ["nanobind/ext/robin_map/include", "nanobind/include", "python"],
+    defines = %r,
     copts = ["-fno-strict-aliasing", "-w", "-DNDEBUG"],
     visibility = ["//visibility:public"],
 )
@@ -18,6 +22,7 @@ def _impl(ctx):
     for variable, name in _FOLDERS.items():
         if variable in ctx.os.environ:
             ctx.symlink(ctx.os.environ[variable], name)
-    ctx.file("BUILD.bazel", _BUILD)
+    stable = ctx.os.environ.get(_STABLE_ABI)
+    ctx.file("BUILD.bazel", _BUILD % (["Py_LIMITED_API=" + stable] if stable else []))
 
-python_repository = repository_rule(_impl, environ = _FOLDERS.keys())
+python_repository = repository_rule(_impl, environ = _FOLDERS.keys() + [_STABLE_ABI])

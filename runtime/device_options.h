@@ -17,8 +17,8 @@ struct DeviceOptions {
   std::string name = "auto";  // --device: auto, cpu, cuda[:N] or opencl[:N].
   int threads = 0;            // --threads. 0 is every physical core that the process may use.
   int64_t local_memory_bytes = INT64_MAX;  // --local-memory: lowers an OpenCL device's limit.
-  std::string cache_dir =
-      {};  // Keeps OpenCL's built programs. By default, $GEMMSMITH_CACHE_DIR does.
+  // Keeps OpenCL's built programs. By default, $GEMMSMITH_CACHE_DIR does.
+  std::string cache_dir = {};
   // Optional. They are told, in one line, which device "auto" took, and why it passed over a GPU.
   std::function<void(const std::string&)> note = nullptr;
   std::function<void(const std::string&)> warn = nullptr;

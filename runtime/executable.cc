@@ -67,6 +67,7 @@ Model Executable::WithMemory(EntryMemories memory) const {
   bound->loaded = loaded_;
   bound->sizes.assign(signature().sizes.size(), kUnknownSize);
   bound->memory = std::move(memory);
+  bound->releaser = {nullptr, [loaded = loaded_](void*) { loaded->ReleaseHeldMemory(); }};
   for (int i = 0; i < std::ssize(signature().arguments); ++i) {
     if (signature().arguments[i].role != proto::WEIGHT_STAGE) bound->parameters.push_back(i);
   }

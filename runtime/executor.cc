@@ -9,10 +9,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "runtime/profile.h"
+#include "runtime/size_rules.h"
 
 namespace gemmsmith {
 namespace {
@@ -45,7 +45,8 @@ Executor::Executor(const Program& program, std::unique_ptr<Stream> stream)
     : program_(&program),
       stream_(std::move(stream)),
       addresses_(program.blocks().size()),
-      own_memory_(program.PreparedBlock(0)) {}
+      own_memory_(program.PreparedBlock(0)),
+      replays_(*stream_) {}
 
 Executor::~Executor() { stream_->Synchronize().IgnoreError(); }
 
@@ -100,7 +101,8 @@ bool Executor::CanUse(const Buffer& buffer, int block) const {
 
 absl::Status Executor::ForEachPart(
     const Buffer& buffer, int block,
-    absl::FunctionRef<absl::Status(char* data, DeviceAddress place, int64_t bytes)> copy) const {
+    absl::FunctionRef<absl::Status(DeviceAddress data, DeviceAddress place, int64_t bytes)> copy)
+    const {
   const Block& described = program_->blocks()[block];
   if (described.bytes == 0) return absl::OkStatus();
   Runs parts = {{0, described.bytes}};
@@ -109,7 +111,7 @@ absl::Status Executor::ForEachPart(
     inner /= described.spec->shape[d];
     Narrow(parts, inner, described.spec->shape[d], buffer.shape[d]);
   }
-  char* data = static_cast<char*>(buffer.data);
+  DeviceAddress data = buffer.data;
   for (const auto [first, bytes] : parts) {
     GS_RETURN_IF_ERROR(copy(std::exchange(data, data + bytes), {addresses_[block], first}, bytes));
   }
@@ -117,14 +119,16 @@ absl::Status Executor::ForEachPart(
 }
 
 absl::Status Executor::CopyIn(const Buffer& from, int block) {
-  return ForEachPart(from, block, [&](char* data, DeviceAddress place, int64_t bytes) {
-    return from.on_device ? stream_->Copy(place, data, bytes) : stream_->Upload(place, data, bytes);
+  return ForEachPart(from, block, [&](DeviceAddress data, DeviceAddress place, int64_t bytes) {
+    return from.on_device ? stream_->Copy(place, data, bytes)
+                          : stream_->Upload(place, data.pointer(), bytes);
   });
 }
 
 absl::Status Executor::CopyOut(int block, const Buffer& to) {
-  return ForEachPart(to, block, [&](char* data, DeviceAddress place, int64_t bytes) {
-    return to.on_device ? stream_->Copy(data, place, bytes) : stream_->Download(data, place, bytes);
+  return ForEachPart(to, block, [&](DeviceAddress data, DeviceAddress place, int64_t bytes) {
+    return to.on_device ? stream_->Copy(data, place, bytes)
+                        : stream_->Download(data.pointer(), place, bytes);
   });
 }
 
@@ -138,6 +142,11 @@ absl::Status Executor::Synchronize() {
   absl::Status status = stream_->Synchronize();
   held_ = nullptr;
   return status;
+}
+
+std::shared_ptr<const void> Executor::TakeHeld() {
+  if (held_ != nullptr) stream_->Synchronize().IgnoreError();
+  return std::move(held_);
 }
 
 absl::Status Executor::Run(std::span<const Step> steps, Profile* profile, bool is_warm_up) {
@@ -181,8 +190,7 @@ absl::Status Executor::RunStep(const Step& step) {
   }
   if (status.ok()) return status;
   const proto::OpInfo& info = step.thunk->info();
-  return {status.code(),
-          absl::StrFormat("%s, from %s, failed: %s", info.name(), info.source(), status.message())};
+  return ErrorAt(absl::StrFormat("%s, from %s, failed", info.name(), info.source()), status);
 }
 
 absl::Status Executor::RunLoop(const Step& step) {
@@ -222,10 +230,8 @@ absl::Status Executor::ReadVerdicts(std::span<const Step> steps) {
     }
     const int64_t* words = &verdicts_[step.verdict / kWord];
     if (*reinterpret_cast<const uint8_t*>(words) != 0) continue;
-    std::string message = step.thunk->assertion();
-    for (size_t i = 1; i < step.buffers.size(); ++i)
-      absl::StrReplaceAll({{absl::StrCat("{", i - 1, "}"), absl::StrCat(words[i])}}, &message);
-    return absl::OutOfRangeError(message);
+    return absl::OutOfRangeError(FillFields(step.thunk->assertion(), step.buffers.size() - 1,
+                                            [&](size_t i) { return absl::StrCat(words[i + 1]); }));
   }
   return absl::OkStatus();
 }

@@ -55,6 +55,8 @@ class Executor {
   // Keeps `memory` from being freed or reused while work on the stream may be reading it.
   absl::Status HoldWhileBusy(std::shared_ptr<const void> memory);
   absl::Status Synchronize();
+  // Waits for the stream if it holds any, and hands that over.
+  std::shared_ptr<const void> TakeHeld();
 
  private:
   absl::Status RunSteps(std::span<const Step> steps);
@@ -70,7 +72,8 @@ class Executor {
   // Calls `copy` for each run of bytes that lie together in both the buffer and the block.
   absl::Status ForEachPart(
       const Buffer& buffer, int block,
-      absl::FunctionRef<absl::Status(char* data, DeviceAddress place, int64_t bytes)> copy) const;
+      absl::FunctionRef<absl::Status(DeviceAddress data, DeviceAddress place, int64_t bytes)> copy)
+      const;
 
   struct OwnMemory {
     DeviceMemory memory;

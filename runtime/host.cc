@@ -1,9 +1,9 @@
 #include "runtime/host.h"
 
-#include <cpuinfo.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <filesystem>
 #include <fstream>
 #include <set>
-#include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -80,13 +80,15 @@ int AvailableCores() {
   cpu_set_t mask;
   const bool masked = sched_getaffinity(0, sizeof(mask), &mask) == 0;
   int64_t cores = masked ? CPU_COUNT(&mask) : std::thread::hardware_concurrency();
-  if (masked && cpuinfo_initialize()) {
-    // A processor whose core has been seen adds nothing.
-    std::set<const cpuinfo_core*> seen;
-    for (const cpuinfo_processor& cpu :
-         std::span(cpuinfo_get_processors(), cpuinfo_get_processors_count())) {
-      if (CPU_ISSET(cpu.linux_id, &mask) && !seen.insert(cpu.core).second) --cores;
-    }
+  // A processor whose core has been seen adds nothing.
+  std::set<std::string> seen;
+  for (int cpu = 0; masked && cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    std::string siblings;
+    std::ifstream(
+        absl::StrFormat("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu)) >>
+        siblings;
+    if (!siblings.empty() && !seen.insert(siblings).second) --cores;
   }
   return static_cast<int>(std::clamp<int64_t>(cores, 1, ReadCgroupLimits().cores));
 }

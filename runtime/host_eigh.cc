@@ -31,20 +31,16 @@ class HostRoutine final : public Routine {
     const int64_t share = solver_.scratch_bytes();
     GS_ASSIGN_OR_RETURN(const auto scratch, AllocateHostMemory(share * pool_->size()));
     GS_RETURN_IF_ERROR(stream.Download(matrices.get(), buffers[0], matrix_bytes_));
-    const int64_t tasks = solver_.tasks();
-    const int64_t pieces = std::min<int64_t>(tasks, kPiecesPerThread * pool_->size());
+    const int64_t pieces = solver_.Pieces(pool_->size());
     pool_->ParallelFor(pieces, [&](int64_t piece, int worker) {
-      solver_.Run({matrices.get(), vectors.get(), values.get()}, tasks * piece / pieces,
-                  tasks * (piece + 1) / pieces,
-                  static_cast<std::byte*>(scratch.get()) + worker * share);
+      solver_.RunPiece({matrices.get(), vectors.get(), values.get()}, piece, pieces,
+                       static_cast<std::byte*>(scratch.get()) + worker * share);
     });
     GS_RETURN_IF_ERROR(stream.Upload(buffers[1], vectors.get(), matrix_bytes_));
     return stream.Upload(buffers[2], values.get(), value_bytes_);
   }
 
  private:
-  static constexpr int64_t kPiecesPerThread = 4;
-
   int64_t matrix_bytes_;
   int64_t value_bytes_;
   EighSolver solver_;

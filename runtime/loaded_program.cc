@@ -153,8 +153,15 @@ absl::StatusOr<std::shared_ptr<Executor>> LoadedProgram::StartRun(const EntryCho
 
 absl::StatusOr<std::shared_ptr<void>> LoadedProgram::TakeContextBlock(int entry, int block) {
   const int64_t bytes = entries_[entry]->blocks()[block].bytes;
+  // Most models have no context, and are spared an allocation on the device.
   return memory_[entry][block].Take(
       [&] { return bytes == 0 ? AllocateHostMemory(bytes) : device().Allocate(bytes); });
+}
+
+void LoadedProgram::ReleaseHeldMemory() {
+  // It is freed outside the pool's lock, since that calls the caller's `release`.
+  std::vector<std::shared_ptr<const void>> held;
+  executors_.ForEachIdle([&](Executor* executor) { held.push_back(executor->TakeHeld()); });
 }
 
 absl::StatusOr<std::shared_ptr<void>> LoadedProgram::TakeResult(int result, const TensorSpec& spec,

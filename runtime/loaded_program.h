@@ -63,6 +63,9 @@ class LoadedProgram {
   // True for the first call of each entry.
   bool TakeWarmUp(int entry) { return !warmed_up_[entry].exchange(true); }
 
+  // Frees the memory that idle executors hold for work on a caller's stream, once that is done.
+  void ReleaseHeldMemory();
+
   // Device memory for a block of an entry's context, and memory for a result.
   absl::StatusOr<std::shared_ptr<void>> TakeContextBlock(int entry, int block);
   absl::StatusOr<std::shared_ptr<void>> TakeResult(int result, const TensorSpec& spec,
@@ -89,6 +92,8 @@ struct Model::Bound {
   std::shared_ptr<BoundContext> context;  // Null until one is bound.
   std::vector<int64_t> sizes;             // Of the symbols, as far as the context gives them.
   std::vector<int> parameters;
+  // Calls ReleaseHeldMemory when the last model with these weights goes.
+  std::shared_ptr<void> releaser;
 };
 
 }  // namespace gemmsmith

@@ -37,6 +37,8 @@ class Pool {
         });
   }
 
+  void ForEachIdle(absl::FunctionRef<void(T*)> visit) { idle_->ForEach(visit); }
+
  private:
   class Idle {
    public:
@@ -53,6 +55,11 @@ class Pool {
     void Push(std::shared_ptr<T> object) {
       const std::scoped_lock lock(mutex_);
       if (objects_.size() < capacity_) objects_.push_back(std::move(object));
+    }
+
+    void ForEach(absl::FunctionRef<void(T*)> visit) {
+      const std::scoped_lock lock(mutex_);
+      for (const std::shared_ptr<T>& object : objects_) visit(object.get());
     }
 
    private:

@@ -21,8 +21,9 @@ namespace {
 std::map<int, std::string> KeysOfBlocks(const Program& program, size_t entry_number) {
   const proto::Entry& entry = program.entry();
   const auto name = [&](int argument) {
-    const std::string& own = entry.arguments(argument).name();
-    return own.empty() ? absl::StrCat("arg", argument) : own;
+    // Two arguments may have one name.
+    const std::string key = program.signature().NameOf(argument);
+    return program.signature().Find(key) == argument ? key : absl::StrCat(key, "#", argument);
   };
   std::vector<std::string> steps;
   for (const proto::WeightRecipe& recipe : entry.recipes()) {

@@ -37,9 +37,6 @@ class Profile {
   void Record(const proto::OpInfo& info, double seconds, double share = 1);
   void CountCall() { ++calls_; }
 
-  // In the order in which they first ran.
-  const std::vector<Op>& ops() const { return ops_; }
-
   // One line for each op, the slowest first, with its share of the time and of its limit. The
   // last line gives the time of a call, and the share of each kind of op.
   std::string Table(const Roofline& roofline) const;

@@ -16,7 +16,6 @@ absl::Status ReplayCache::Run(Stream& stream, const void* key, const std::vector
   };
   if (is_new) {
     entry.recording = stream.CreateRecording();
-    enabled_ = entry.recording != nullptr;
     GS_RETURN_IF_ERROR(work());
     if (is_warm_up) record();
     return absl::OkStatus();

@@ -16,7 +16,9 @@ namespace gemmsmith {
 // For one stream.
 class ReplayCache {
  public:
-  // False once the stream has said that it does not record.
+  explicit ReplayCache(Stream& stream) : enabled_(stream.CreateRecording() != nullptr) {}
+
+  // Whether the stream records at all.
   bool enabled() const { return enabled_; }
 
   // Puts `work`, which `key` identifies and which uses `addresses`, on the stream. The first time
@@ -31,7 +33,7 @@ class ReplayCache {
     std::vector<void*> addresses;          // Those that the recording holds.
   };
 
-  bool enabled_ = true;
+  bool enabled_;
   absl::flat_hash_map<const void*, Entry> entries_;
 };
 

@@ -68,6 +68,11 @@ std::vector<int> Signature::WithRole(Stage role) const {
   return found;
 }
 
+std::string Signature::NameOf(int argument) const {
+  const std::string& name = arguments[argument].name;
+  return name.empty() ? absl::StrCat("arg", argument) : name;
+}
+
 std::string Signature::Describe(int argument) const {
   const std::string& name = arguments[argument].name;
   return name.empty() ? absl::StrCat("arg", argument)

@@ -51,6 +51,9 @@ struct Signature {
 
   std::vector<int> WithRole(Stage role) const;
 
+  // Its name, or else "arg3".
+  std::string NameOf(int argument) const;
+
   // For messages: "arg3", or "arg3 (mask)".
   std::string Describe(int argument) const;
 

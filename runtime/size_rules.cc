@@ -118,12 +118,9 @@ absl::Status CheckSizes(const SizeRules& rules, std::span<const int64_t> values,
   for (const SizeRules::Check& check : rules.checks()) {
     if (values[check.condition()] != 0 || rules.formulas(check.condition()).stage() > stage)
       continue;
-    std::string message = check.message();
-    for (int i = 0; i < check.values_size(); ++i) {
-      absl::StrReplaceAll({{absl::StrCat("{", i, "}"), absl::StrCat(values[check.values(i)])}},
-                          &message);
-    }
-    return absl::InvalidArgumentError(message);
+    return absl::InvalidArgumentError(FillFields(check.message(), check.values_size(), [&](int i) {
+      return absl::StrCat(values[check.values(i)]);
+    }));
   }
   return absl::OkStatus();
 }
@@ -150,6 +147,13 @@ void AddToSignature(const SizeRules& rules, const Signature& bounds, Signature& 
       }
     }
   }
+}
+
+std::string FillFields(std::string message, size_t count,
+                       absl::FunctionRef<std::string(size_t)> value) {
+  for (size_t i = 0; i < count; ++i)
+    absl::StrReplaceAll({{absl::StrCat("{", i, "}"), value(i)}}, &message);
+  return message;
 }
 
 }  // namespace gemmsmith

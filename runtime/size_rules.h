@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "proto/sizes.pb.h"
 #include "runtime/signature.h"
@@ -33,6 +34,10 @@ absl::Status CheckSizes(const proto::SizeRules& rules, std::span<const int64_t> 
 // Adds one entry to the signature of all those that serve a range, which starts as the first
 // entry's own. Sizes that vary within an entry or between them become kUnknownSize.
 void AddToSignature(const proto::SizeRules& rules, const Signature& bounds, Signature& all);
+
+// Replaces {0}, {1} and so on, up to `count`, as a model's assertions have them in their messages.
+std::string FillFields(std::string message, size_t count,
+                       absl::FunctionRef<std::string(size_t)> value);
 
 }  // namespace gemmsmith
 

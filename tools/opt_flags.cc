@@ -97,6 +97,11 @@ absl::Status CheckCombination(const OptFlags& flags) {
     return absl::InvalidArgumentError(
         "--target compiles for a GPU that is absent, so nothing can run; use --device=cuda");
   }
+  if (!compile.cpu.empty() && executes) {
+    return absl::InvalidArgumentError(
+        "--cpu compiles for another machine, so nothing can run; use --emit-executable, and give "
+        "that file to run-tool");
+  }
   if (!compile.target.empty() && compile.device.name == "cpu") {
     return absl::InvalidArgumentError("--target names a GPU, and --device the CPU; drop one");
   }

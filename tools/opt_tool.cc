@@ -1,9 +1,6 @@
 // Compiles a model, and prints, runs or saves it.
 
 #include <algorithm>
-#include <chrono>
-#include <cmath>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -14,17 +11,18 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 #include "compiler/compile.h"
 #include "compiler/import/import.h"
 #include "compiler/upgrade.h"
 #include "passes/target.h"
 #include "proto/executable.pb.h"
 #include "tools/console.h"
+#include "tools/opt_check.h"
 #include "tools/opt_flags.h"
 #include "tools/output_files.h"
 #include "tools/results.h"
 #include "tools/run.h"
-#include "tools/verify.h"
 
 namespace gemmsmith {
 namespace {
@@ -157,77 +155,6 @@ absl::StatusOr<NamedTensors> PrepareWeights(const Inputs& inputs, Compilation& c
   return model.PreparedWeights();
 }
 
-double ToleranceFor(const OptFlags& flags, const Compilation& compilation) {
-  const auto allows_tf32 = [](const proto::AutotuningLog& log) {
-    return log.problem().gemm().allow_tf32() || log.problem().attention().allow_tf32();
-  };
-  const bool rounds = compilation.target().capabilities().has_tf32 &&
-                      std::ranges::any_of(compilation.autotuning().logs.logs(), allows_tf32);
-  return DefaultTolerance(compilation.signature(), flags.compile.fast_math || rounds);
-}
-
-// A quantised run may be this much further off than the measured one, which rounds in other places.
-constexpr double kQuantizationSlack = 2;
-constexpr size_t kLayersNamed = 5;
-
-// Says what quantising costs, and checks that the run is off by no more than that explains.
-absl::StatusOr<ResultCheck> PrepareQuantizedCheck(const OptFlags& flags,
-                                                  std::span<const Tensor> arguments,
-                                                  std::vector<Tensor> expected,
-                                                  Compilation& compilation, Console& console) {
-  console.Progress("measuring each layer's error");
-  GS_ASSIGN_OR_RETURN(const QuantizationError cost, compilation.MeasureQuantization(arguments));
-  const double tolerance = flags.verify_tolerance.value_or(ToleranceFor(flags, compilation) +
-                                                           kQuantizationSlack * cost.error);
-  return [expected = std::move(expected), cost, tolerance,
-          &console](std::span<const Tensor> actual) {
-    const double error = ResultError(actual, expected);
-    console.Note(
-        absl::StrFormat("quantising %s gives a relative error of %.2g against the original graph",
-                        Count(std::ssize(cost.layers), "layer"), error));
-    if (!cost.layers.empty())
-      console.Note("these contribute most, each by itself; --quantize-except takes their names:");
-    for (const auto& layer :
-         std::span(cost.layers).first(std::min(kLayersNamed, cost.layers.size())))
-      console.Note(absl::StrFormat("  %-8.2g %s", layer.error, layer.weights));
-    if (std::isfinite(error) && error <= tolerance) return absl::OkStatus();
-    return absl::DataLossError(absl::StrFormat(
-        "the results differ from the original graph's by %.2e, with a tolerance of %.2e", error,
-        tolerance));
-  };
-}
-
-// The check holds the reference's results, taken before a call can overwrite a donated argument.
-absl::StatusOr<ResultCheck> PrepareCheck(const OptFlags& flags, const Inputs& inputs,
-                                         Compilation& compilation, Console& console) {
-  std::vector<int> all(compilation.signature().arguments.size());
-  std::iota(all.begin(), all.end(), 0);
-  console.Progress("evaluating the original graph");
-  GS_ASSIGN_OR_RETURN(const std::vector<Tensor> arguments, inputs.Get(all));
-  std::vector<Eigenpairs> eighs;
-  GS_ASSIGN_OR_RETURN(std::vector<Tensor> expected, compilation.Evaluate(arguments, &eighs));
-  if (!flags.run_flags.donate.empty()) GS_RETURN_IF_ERROR(Detach(expected));
-  if (flags.compile.quantize.bits != 0)
-    return PrepareQuantizedCheck(flags, arguments, std::move(expected), compilation, console);
-  GS_ASSIGN_OR_RETURN(const std::vector<int> free_signs, compilation.ResultsFromEigenvectors());
-  const VerifyOptions options = {
-      .tolerance = flags.verify_tolerance.value_or(ToleranceFor(flags, compilation)),
-      .free_column_signs = free_signs,
-      .eighs = eighs};
-  return [expected = std::move(expected), options, &console](std::span<const Tensor> actual) {
-    GS_ASSIGN_OR_RETURN(const double error, CompareResults(actual, expected, options));
-    std::string note = absl::StrFormat(
-        "verified against the original graph: relative error %.2g, with a tolerance of %.2g", error,
-        options.tolerance);
-    if (!options.free_column_signs.empty()) {
-      absl::StrAppend(&note, ", ignoring the signs of the columns of result",
-                      absl::StrJoin(options.free_column_signs, ", result"));
-    }
-    console.Note(note);
-    return absl::OkStatus();
-  };
-}
-
 absl::StatusOr<std::string> Execute(const OptFlags& flags, const Inputs& inputs,
                                     std::optional<Compilation> compilation, OutputFiles& files,
                                     Console& console) {
@@ -242,7 +169,7 @@ absl::StatusOr<std::string> Execute(const OptFlags& flags, const Inputs& inputs,
 }
 
 absl::Status Compile(const OptFlags& flags, Console& console) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   const std::vector<std::string> outputs = {
       flags.annotated_file,         flags.stats_file,
       flags.executable_file,        flags.prepared_file,
@@ -274,8 +201,7 @@ absl::Status Compile(const OptFlags& flags, Console& console) {
   if (executes || !flags.stats_file.empty() || !flags.executable_file.empty()) {
     console.Progress("generating kernels");
     GS_ASSIGN_OR_RETURN(statistics, compilation.Statistics());
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    console.Note(absl::StrCat("compiled in ", FormatSeconds(taken.count()), ": ",
+    console.Note(absl::StrCat("compiled in ", FormatSeconds(stopwatch.Seconds()), ": ",
                               SummarizeProgram(statistics)));
   }
 

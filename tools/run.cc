@@ -1,7 +1,6 @@
 #include "tools/run.h"
 
 #include <algorithm>
-#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 #include "runtime/profile.h"
 #include "runtime/roofline.h"
 #include "tools/console.h"
@@ -65,12 +65,11 @@ class Caller {
 
   // Calls at least `calls` times and for at least `seconds`. Returns the time of each.
   absl::StatusOr<std::vector<double>> Repeat(size_t calls, double seconds) const {
-    using Clock = std::chrono::steady_clock;
     std::vector<double> times;
     for (double total = 0; times.size() < calls || total < seconds; total += times.back()) {
-      const Clock::time_point start = Clock::now();
+      const Stopwatch stopwatch;
       GS_RETURN_IF_ERROR(Call().status());
-      times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+      times.push_back(stopwatch.Seconds());
     }
     return times;
   }

@@ -35,13 +35,13 @@ def main() -> int:
 
     if options.format:
         passed = {
-            "clang-format": run("clang-format-22 -i", cpp),
+            "clang-format": run("clang-format -i", cpp),
             "ruff": run("ruff check --quiet --select=I --fix", python),
             "ruff format": run("ruff format --quiet", python),
         }
     else:
         passed = {
-            "clang-format": run("clang-format-22 --dry-run -Werror", cpp),
+            "clang-format": run("clang-format --dry-run -Werror", cpp),
             "ruff format": run("ruff format --quiet --check", python),
             "ruff": run("ruff check --quiet", python),
             "mypy": run("mypy", [name for name in python if not name.startswith("tests/")]),

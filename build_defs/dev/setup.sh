@@ -1,59 +1,52 @@
-# shellcheck shell=bash disable=SC2034
-# Installs what ./dev needs and does not find: Debian packages, and Python tools.
+# shellcheck shell=bash
+# Chooses the toolchain, and installs what ./dev needs and does not find.
 
-export BAZEL=${BAZEL:-bazel}
 export GEMMSMITH_DEV_CACHE=${GEMMSMITH_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gemmsmith}
 
-BUILD_PACKAGES=(
-  bazel-bootstrap bazel-rules-java binutils clang-22 g++ libabsl-dev libclang-rt-22-dev
-  libcpuinfo-dev libdnnl-dev libgmock-dev libgtest-dev liblapacke-dev libmlir-22-dev libopenblas-dev
-  libprotobuf-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
-  nlohmann-json3-dev opencl-c-headers protobuf-compiler python3 xz-utils zlib1g-dev
-)
-TEST_PACKAGES=(cmake make mesa-opencl-icd oclgrind pkg-config pocl-opencl-icd qemu-user)
-LINT_PACKAGES=(clang-format-22 clang-tidy-22 git shellcheck)
-
 note() { echo "dev: $*" >&2; }
+die() { note "$@" && exit 1; }
 
-install_packages() {
-  if ! command -v dpkg-query >/dev/null; then
-    note "this is not Debian, so nothing is installed. The build needs the equivalents of: $*"
-    return
-  fi
-  local installed package missing=()
-  installed=$(dpkg-query --show --showformat='${Package} ${db:Status-Status}\n' "$@" 2>/dev/null) ||
-    true
-  for package in "$@"; do
-    [[ $'\n'$installed == *$'\n'"$package installed"* ]] || missing+=("$package")
-  done
-  ((${#missing[@]})) || return 0
+# shellcheck source=build_defs/dev/debian.sh
+source "${BASH_SOURCE[0]%/*}/debian.sh"
+# shellcheck source=build_defs/dev/conda_forge.sh
+source "${BASH_SOURCE[0]%/*}/conda_forge.sh"
 
-  note "installing the Debian packages ${missing[*]}"
-  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Dpkg::Use-Pty=0)
-  ((EUID == 0)) || apt=(sudo "${apt[@]}")
-  # One unreachable source fails the update, but need not fail the installation.
-  "${apt[@]}" update >&2 </dev/null || true
-  if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 </dev/null; then
-    note "that failed. As root on Debian 12, with its security updates among the sources, run:"
-    note "  apt-get install ${missing[*]}"
-    exit 1
+# usage: use_toolchain [PURPOSE...]
+# Exports BAZEL, and GEMMSMITH_TOOLCHAIN as a prefix, whose programs go on the PATH. Debian has
+# further packages for each PURPOSE, which is TEST, LINT or EMULATE.
+use_toolchain() {
+  case ${GEMMSMITH_TOOLCHAIN:-$(on_debian_12 && echo debian || echo conda-forge)} in
+    debian | "$DEBIAN_PREFIX") use_debian "$@" ;;
+    conda-forge | "$CONDA_FORGE/toolchain") use_conda_forge ;;
+    /*) ;;
+    *) die "GEMMSMITH_TOOLCHAIN is '$GEMMSMITH_TOOLCHAIN'. Set it to debian, to conda-forge, or" \
+      "to the absolute path of a prefix" ;;
+  esac
+  export GEMMSMITH_TOOLCHAIN BAZEL=${BAZEL:-bazel}
+  [[ :$PATH: == *":$GEMMSMITH_TOOLCHAIN/bin:"* ]] || PATH=$GEMMSMITH_TOOLCHAIN/bin:$PATH
+}
+
+# For what leaves this machine: conda-forge's toolchain builds for glibc 2.28, and Debian's for 2.36.
+use_portable_toolchain() {
+  if [[ -z ${GEMMSMITH_TOOLCHAIN:-} ]] && has_micromamba; then
+    GEMMSMITH_TOOLCHAIN=conda-forge
+  elif [[ -z ${GEMMSMITH_TOOLCHAIN:-} ]] && on_debian_12; then
+    note "this build will need glibc 2.36. Install micromamba for one that needs only 2.28"
   fi
+  use_toolchain
 }
 
 # Puts first on the PATH a virtual environment that holds requirements-NAME.txt for each NAME, and
-# tells Bazel where its headers are.
+# tells Bazel where its headers are. Call use_toolchain first.
 use_python() {
   local name requirements environment=$GEMMSMITH_DEV_CACHE/python-${*: -1}
   requirements=$(for name; do grep -v '^#' "${BASH_SOURCE[0]%/*}/requirements-$name.txt"; done)
-  if ! cmp -s - "$environment/requirements.txt" <<<"$requirements"; then
-    install_packages python3 python3-dev python3-venv
+  if [[ ! -x $environment/bin/python ]] ||
+    ! cmp -s - "$environment/requirements.txt" <<<"$requirements"; then
     note "installing $(xargs <<<"$requirements") in $environment"
-    if ! python3 -m venv "$environment" ||
-      ! "$environment/bin/pip" install -q --disable-pip-version-check --no-compile \
-        -r /dev/stdin <<<"$requirements" >&2; then
-      note "that failed; pip's message is above"
-      exit 1
-    fi
+    [[ -x $environment/bin/python ]] || python3 -m venv --clear "$environment"
+    "$environment/bin/pip" install -q --disable-pip-version-check --no-compile \
+      -r /dev/stdin <<<"$requirements" >&2 || die "that failed; pip's message is above"
     echo "$requirements" >"$environment/requirements.txt"
   fi
   export PATH=$environment/bin:$PATH
@@ -62,4 +55,15 @@ use_python() {
   GEMMSMITH_NANOBIND=$(python -c 'import nanobind; print(nanobind.__path__[0])')
   GEMMSMITH_PYTHON_INCLUDE=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
   export GEMMSMITH_NANOBIND GEMMSMITH_PYTHON_INCLUDE
+}
+
+# usage: copy_licences FOLDER
+# Those of the libraries that our programs hold, or that are shipped beside them.
+copy_licences() {
+  mkdir -p "$1"
+  if [[ $GEMMSMITH_TOOLCHAIN == "$DEBIAN_PREFIX" ]]; then
+    copy_debian_licences "$1"
+  elif [[ -d $GEMMSMITH_TOOLCHAIN/share/licences ]]; then
+    cp -r "$GEMMSMITH_TOOLCHAIN"/share/licences/. "$1"
+  fi
 }

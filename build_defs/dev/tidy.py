@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TIDY = "clang-tidy-22"
+TIDY = "clang-tidy"
 PROJECT_INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 # Where Bazel's C++ actions put things that depend on the target's name.
 OUTPUT_FLAGS = re.compile(r"-MD|-MF|-c|-o|-frandom-seed=.*|.*\.[do]")

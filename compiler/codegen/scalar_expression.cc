@@ -15,13 +15,15 @@ bool HasScalarSignature(mlir::func::FuncOp main, const proto::ScalarFunction& fu
   const auto is_scalar = [](mlir::Type type) {
     return stablehlo::IsSupportedTensor(type) && mlir::cast<mlir::ShapedType>(type).getRank() == 0;
   };
+  const int values = function.gated() ? 2 : 1;
   if (!main || !main.getBody().hasOneBlock() || main.getNumResults() != 1 ||
-      std::ssize(main.getArguments()) != function.inputs_size() + 1 ||
+      std::ssize(main.getArguments()) != function.inputs_size() + values ||
       !llvm::all_of(main.getArgumentTypes(), is_scalar) || !is_scalar(main.getResultTypes()[0])) {
     return false;
   }
   return llvm::all_of(llvm::enumerate(function.inputs()), [&](const auto& input) {
-    return input.value().type() == ToElementType(ElementOf(main.getArgument(input.index() + 1)));
+    return input.value().type() ==
+           ToElementType(ElementOf(main.getArgument(input.index() + values)));
   });
 }
 

@@ -15,7 +15,7 @@ namespace gemmsmith {
 struct ScalarExpression {
   mlir::OwningOpRef<mlir::ModuleOp> source;
   std::unique_ptr<Graph> graph;
-  Nodes arguments;  // The computed value, and then one for each input.
+  Nodes arguments;  // The computed value, or a gate's two, and then one for each input.
   const Node* result = nullptr;
 };
 

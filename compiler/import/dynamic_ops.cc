@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "compiler/import/result_types.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/types.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "runtime/size_rules.h"
 
 namespace gemmsmith {
 namespace {
@@ -103,13 +103,12 @@ class StaticForm {
       return Refuse() << "needs operands of one element, and no results";
     }
     if (values->front()[0] != 0) return static_cast<Operation*>(nullptr);
-    std::vector<std::pair<std::string, std::string>> fields;
-    for (size_t i = 1; i < values->size(); ++i) {
-      fields.emplace_back(absl::StrCat("{", i - 1, "}"), absl::StrCat((*values)[i][0]));
-    }
+    const auto field = [&](size_t i) { return absl::StrCat((*values)[i + 1][0]); };
     auto message = op_->getAttrOfType<mlir::StringAttr>("error_message");
     return op_->emitError() << "the model does not take these sizes"
-                            << (message ? ": " + absl::StrReplaceAll(message.str(), fields) : "");
+                            << (message
+                                    ? ": " + FillFields(message.str(), values->size() - 1, field)
+                                    : "");
   }
 
   Outcome Convolution() {

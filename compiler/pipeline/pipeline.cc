@@ -87,6 +87,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
                      return InsertContiguous(function, environment);
                    })});
   add("drop-contiguous", kOptional, DropContiguous);
+  add("fuse-epilogues", kOptional, FuseGates);
   steps.push_back({"fuse-loops", kRequired, CreateFuseLoopsPass(environment)});
   add("skip-padding", kOptional, SkipPadding);
   add(kFuseSmallLoops, kOptional, FuseSmallLoops);

@@ -379,7 +379,9 @@ class Computation {
     const Tensor ends = in_.back();
     if (op.getGroupEnds()) in_.pop_back();
     if (op.getCodeBits() && !Decode(op, equation)) return;
-    if (!Make(proto::F64, ShapeOf(op.getResult()), sums)) return;
+    llvm::SmallVector<int64_t> shape(ShapeOf(op.getResult()));
+    if (op.getGated()) shape.back() *= 2;
+    if (!Make(proto::F64, shape, sums)) return;
     if (op.getGroupEnds()) {
       ContractGroups({{equation.operands[0], equation.operands[1].substr(1)}, equation.result},
                      ends, sums);
@@ -391,7 +393,24 @@ class Computation {
     ScaleAndAdd(op.getAlpha().convertToDouble(), sums, beta,
                 op.getC() && beta != 0 ? &in_[2] : nullptr);
     if (op.getBias()) ScaleAndAdd(1, sums, 1, &in_[op.getC() ? 3 : 2]);
-    if (ApplyRegion(op, op.getInputs().size(), type, sums)) Cast(type, sums);
+    if (op.getGated() && !SplitHalves(op, sums)) return;
+    if (ApplyRegion(op, op.getGated() ? 1 : op.getInputs().size(), type, sums)) Cast(type, sums);
+  }
+
+  // Leaves the first half of each row in `sums`, and makes the second the last operand.
+  bool SplitHalves(GemmOp op, Tensor& sums) {
+    const Tensor whole = sums;
+    Tensor& second = in_.emplace_back();
+    if (!Make(proto::F64, ShapeOf(op.getResult()), sums) ||
+        !Make(ToElementType(AccumulatorType(op)), ShapeOf(op.getResult()), second)) {
+      return false;
+    }
+    const int64_t half = sums.spec().shape.back();
+    for (int64_t i = 0, count = sums.spec().elements(); i < count; ++i) {
+      sums.Set(i, whole.Get(i + i / half * half));
+      second.Set(i, whole.Get(i + i / half * half + half));
+    }
+    return true;
   }
 
   void Run(AttentionOp op) {

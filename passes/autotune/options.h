@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/status.h"
 #include "proto/autotuning.pb.h"
 
 namespace gemmsmith {
@@ -55,6 +56,14 @@ struct AutotuneOptions {
   std::function<void(const AutotuneProgress&)> progress;
   std::function<void(const std::string&)> warn;
 };
+
+absl::Status CheckOptions(const AutotuneOptions& options);
+
+// From 0 to kHighestAutotuneLevel.
+int LevelOf(const AutotuneOptions& options);
+
+// Whether tuning was asked for, as opposed to being left at its defaults.
+bool AsksForTuning(const AutotuneOptions& options);
 
 struct AutotuneOutcome {
   proto::AutotuningLogs logs;  // One for each distinct problem.

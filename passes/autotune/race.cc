@@ -17,9 +17,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 #include "ir/problem_info.h"
 #include "passes/autotune/encoding.h"
-#include "passes/autotune/stopwatch.h"
 #include "passes/autotune/test_bench.h"
 
 namespace gemmsmith {

@@ -27,11 +27,9 @@ constexpr size_t kStartsAtOnce = 256;
 constexpr double kTie = 1e-3;
 
 double AccumulatorEpsilon(const proto::Problem& problem) {
-  if (!IsFloat(OperandsOf(problem).front().type())) return 0;
-  const auto is_wide = [](const Matrices& x) { return x.factor && x.type() == proto::F64; };
-  const bool wide = ResultsOf(problem).front().type() == proto::F64 ||
-                    std::ranges::any_of(OperandsOf(problem), is_wide);
-  return Epsilon(wide ? proto::F64 : proto::F32);
+  const ElementType type =
+      problem.has_gemm() ? AccumulatorType(problem.gemm()) : AccumulatorType(problem.attention());
+  return IsFloat(type) ? Epsilon(type) : 0;
 }
 
 // c(K) in the bound c(K) * epsilon * sum |term|. With terms of random sign the partial sums grow as
@@ -173,10 +171,11 @@ std::vector<Estimate> Softmax(std::span<const Estimate> scores, std::span<const 
 class Reference {
  public:
   Reference(const proto::Problem& problem, std::span<const OperandData> operands,
-            const ScalarReference& scalar_reference, int64_t width)
+            const ScalarReference& scalar_reference, bool rounds_early, int64_t width)
       : problem_(problem),
         operands_(operands),
         scalar_reference_(scalar_reference),
+        rounds_early_(rounds_early),
         width_(width),
         function_(problem.has_gemm() ? problem.gemm().epilogue() : problem.attention().score()),
         inputs_(operands.last(function_.inputs_size())),
@@ -208,19 +207,23 @@ class Reference {
     // A sum may start from the addend, and then rounds it at every step.
     const double addend_rounding = Growth(std::min<int64_t>(gemm.k(), 1024)) * epsilon_;
 
-    // As the graph is written, a product of 16-bit factors is rounded before anything else is done
-    // to it, and a library may do just that.
     const bool is_narrow = IsFloat(gemm.d().type()) && ByteWidth(gemm.d().type()) == 2;
     const bool has_tail = gemm.has_c() || gemm.has_bias() || gemm.has_epilogue();
-    const double early_rounding = is_narrow && has_tail && gemm.a().type() == gemm.d().type()
-                                      ? Epsilon(gemm.d().type()) / 2
-                                      : 0;
+    const double early_rounding =
+        rounds_early_ && is_narrow && has_tail && gemm.a().type() == gemm.d().type()
+            ? Epsilon(gemm.d().type()) / 2
+            : 0;
 
     std::vector<Position> positions;
     std::vector<Estimate> sums;
     for (const Position& start : starts) {
       for (Position at = start; at.column < start.column + width_; ++at.column) {
         positions.push_back(at);
+        if (function_.gated()) {
+          for (const int64_t half : {int64_t{0}, gemm.n() / 2})
+            sums.push_back(product_.At({at.matrix, at.row, half + at.column}));
+          continue;
+        }
         Estimate& sum = sums.emplace_back(product_.At(at));
         sum.error += early_rounding * std::abs(sum.value);
         for (const auto& [operand, scale] : addends) {
@@ -231,7 +234,8 @@ class Reference {
       }
     }
     GS_ASSIGN_OR_RETURN(std::vector<Estimate> results, ApplyFunction(sums, positions));
-    if (gemm.activation() == proto::GemmProblem::GELU_TANH && (is_narrow || gemm.allow_tf32())) {
+    if (rounds_early_ && gemm.activation() == proto::GemmProblem::GELU_TANH &&
+        (is_narrow || gemm.allow_tf32())) {
       for (size_t i = 0; i < sums.size(); ++i)
         results[i].error += kHardwareTanhError / 2 * std::abs(sums[i].value);
     }
@@ -313,6 +317,7 @@ class Reference {
   const proto::Problem& problem_;
   std::span<const OperandData> operands_;
   const ScalarReference& scalar_reference_;
+  bool rounds_early_;
   int64_t width_;
   const proto::ScalarFunction& function_;
   std::span<const OperandData> inputs_;  // Of the function.
@@ -340,10 +345,11 @@ double RoundTo(ElementType type, double value) {
 absl::StatusOr<std::vector<Bounds>> ComputeReference(const proto::Problem& problem,
                                                      std::span<const OperandData> operands,
                                                      const ScalarReference& scalar_reference,
+                                                     bool rounds_early,
                                                      std::span<const Position> starts,
                                                      int64_t width) {
   const ElementType type = ResultsOf(problem).front().type();
-  Reference reference(problem, operands, scalar_reference, width);
+  Reference reference(problem, operands, scalar_reference, rounds_early, width);
   std::vector<Bounds> bounds;
   bounds.reserve(starts.size() * width);
   for (size_t first = 0; first < starts.size(); first += kStartsAtOnce) {

@@ -25,11 +25,12 @@ struct Bounds {
 };
 
 // The bounds of `width` elements along the row from each of `starts`, which for an attention are in
-// column 0. Where the operands repeat, a
-// term or a key is computed once and counted as often as it occurs.
+// column 0. Where the operands repeat, a term or a key is computed once and counted as often as it
+// occurs. `rounds_early` is as in Capabilities.
 absl::StatusOr<std::vector<Bounds>> ComputeReference(const proto::Problem& problem,
                                                      std::span<const OperandData> operands,
                                                      const ScalarReference& scalar_reference,
+                                                     bool rounds_early,
                                                      std::span<const Position> starts,
                                                      int64_t width);
 

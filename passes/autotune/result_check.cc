@@ -132,7 +132,7 @@ proto::Problem WithTrueKeys(proto::Problem problem, TrueSizes sizes) {
 absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
                                               std::span<const OperandData> operands,
                                               const ScalarReference& scalar_reference,
-                                              TrueSizes sizes) {
+                                              bool rounds_early, TrueSizes sizes) {
   if (problem.has_eigh()) {
     return ResultCheck([eigh = problem.eigh(), operands](std::span<const void* const> results) {
       return CheckEigh(eigh, operands[0], results[0], results[1]);
@@ -161,7 +161,7 @@ absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
   DistinctRows rows(starts, operands);
   GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
                       ComputeReference(WithTrueKeys(problem, sizes), operands, scalar_reference,
-                                       rows.firsts, width));
+                                       rounds_early, rows.firsts, width));
   return ResultCheck([result, width, columns, starts = std::move(starts),
                       of_row = std::move(rows.of_row),
                       bounds = std::move(bounds)](std::span<const void* const> results) {
@@ -175,7 +175,8 @@ absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
 
 absl::StatusOr<ResultCheck> CheckSample(const proto::Problem& problem,
                                         std::span<const OperandData> operands,
-                                        const ScalarReference& scalar_reference) {
+                                        const ScalarReference& scalar_reference,
+                                        bool rounds_early) {
   const Matrices result = ResultsOf(problem).front();
   // An attention's scores serve a whole row, so it is sampled by rows.
   const int64_t width = problem.has_gemm() ? 1 : result.columns;
@@ -187,9 +188,9 @@ absl::StatusOr<ResultCheck> CheckSample(const proto::Problem& problem,
   std::vector<Position> starts =
       SamplePositions(MatricesOf(problem, result), result.rows, result.columns / width, limit);
   AssignGroups(problem.gemm(), operands, starts);
-  GS_ASSIGN_OR_RETURN(
-      std::vector<Bounds> bounds,
-      ComputeReference(WithTrueKeys(problem, {}), operands, scalar_reference, starts, width));
+  GS_ASSIGN_OR_RETURN(std::vector<Bounds> bounds,
+                      ComputeReference(WithTrueKeys(problem, {}), operands, scalar_reference,
+                                       rounds_early, starts, width));
   return ResultCheck([result, width, starts = std::move(starts),
                       bounds = std::move(bounds)](std::span<const void* const> results) {
     Comparison comparison(result, results[0]);

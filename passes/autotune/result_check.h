@@ -25,13 +25,14 @@ using ResultCheck = std::function<std::optional<std::string>(std::span<const voi
 absl::StatusOr<ResultCheck> CheckEveryElement(const proto::Problem& problem,
                                               std::span<const OperandData> operands,
                                               const ScalarReference& scalar_reference,
-                                              TrueSizes sizes = {});
+                                              bool rounds_early = false, TrueSizes sizes = {});
 
 // The same for a sample of a GEMM or an attention that takes in every edge. It is quick for any
 // operands.
 absl::StatusOr<ResultCheck> CheckSample(const proto::Problem& problem,
                                         std::span<const OperandData> operands,
-                                        const ScalarReference& scalar_reference);
+                                        const ScalarReference& scalar_reference,
+                                        bool rounds_early = false);
 
 }  // namespace gemmsmith
 

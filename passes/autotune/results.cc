@@ -21,13 +21,15 @@ namespace {
 constexpr int kResultsVersion = 3;
 constexpr int kEntryVersion = 1;
 
-// A GPU that is not present has no model, and takes the results of any of its architecture. Only
-// the libraries that the entry's own algorithm rests on must be unchanged.
+// A processor that is not present has no model, and takes the results of any of its architecture,
+// and of its threads if it is a CPU. Otherwise only the libraries that the entry's own algorithm
+// rests on must be unchanged.
 bool Serves(const ResultEntry& entry, const Backend& backend) {
   const proto::TargetDescription& stored = entry.target();
   const proto::TargetDescription& wanted = backend.description();
-  if (wanted.model().empty() && wanted.kind() != "cpu") {
-    return stored.kind() == wanted.kind() && stored.architecture() == wanted.architecture();
+  if (wanted.model().empty() && backend.device() == nullptr) {
+    return stored.kind() == wanted.kind() && stored.architecture() == wanted.architecture() &&
+           (wanted.kind() != "cpu" || stored.parallelism() == wanted.parallelism());
   }
   return HardwareOf(stored).SerializeAsString() == HardwareOf(wanted).SerializeAsString() &&
          std::ranges::all_of(backend.VersionsOf(entry.result().algorithm_config()),

@@ -23,6 +23,7 @@ class Racer {
       : backend_(backend), options_(std::move(options)), outcome_(outcome) {
     options_.log_file = options_.dump_results_file = "";
     options_.warn = nullptr;
+    options_.budget_seconds /= 2;  // The picker gets what is left, and so at least half.
   }
 
   size_t operator()(const std::string& name, const std::string& location,

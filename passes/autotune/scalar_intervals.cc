@@ -159,21 +159,22 @@ absl::StatusOr<std::vector<Estimate>> ApplyFunction(
     mlir::MLIRContext& context, const proto::ScalarFunction& function,
     const std::vector<Estimate>& values, const std::vector<std::vector<double>>& inputs) {
   const auto module = mlir::parseSourceString<mlir::ModuleOp>(function.mlir(), &context);
-  mlir::Block* body = ScalarBody(module.get(), 1 + inputs.size());
+  const size_t computed = function.gated() ? 2 : 1;
+  mlir::Block* body = ScalarBody(module.get(), computed + inputs.size());
   if (body == nullptr) {
     return absl::InvalidArgumentError("the epilogue or score function is no function of scalars");
   }
   llvm::DenseMap<mlir::Value, Column> columns;
-  Column& first = columns[body->getArgument(0)];
-  for (const auto& [value, error] : values) first.push_back({value, value - error, value + error});
+  for (size_t i = 0; const auto& [value, error] : values)
+    columns[body->getArgument(i++ % computed)].push_back({value, value - error, value + error});
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Column& column = columns[body->getArgument(1 + i)];
+    Column& column = columns[body->getArgument(computed + i)];
     for (const double value : inputs[i]) column.push_back(Interval::Exactly(value));
   }
   for (mlir::Operation& op : body->without_terminator()) {
     std::vector<const Column*> operands;
     for (const mlir::Value operand : op.getOperands()) operands.push_back(&columns.at(operand));
-    GS_ASSIGN_OR_RETURN(Column column, Apply(op, operands, values.size()));
+    GS_ASSIGN_OR_RETURN(Column column, Apply(op, operands, values.size() / computed));
     columns[op.getResult(0)] = std::move(column);
   }
   std::vector<Estimate> results;

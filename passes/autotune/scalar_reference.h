@@ -17,8 +17,9 @@ struct Estimate {
   double error = 0;
 };
 
-// Applies a function at many points. `inputs[i][p]` is its input i at point p. The results' errors
-// cover those of `values` and the rounding of each op in the function.
+// Applies a function at many points. `inputs[i][p]` is its input i at point p. A gate has two
+// `values` in turn for each point. The results' errors cover those of `values` and the rounding of
+// each op in the function.
 using ScalarReference = std::function<absl::StatusOr<std::vector<Estimate>>(
     const proto::ScalarFunction& function, const std::vector<Estimate>& values,
     const std::vector<std::vector<double>>& inputs)>;

@@ -64,17 +64,20 @@ absl::StatusOr<std::unique_ptr<TestBench>> TestBench::Create(
   }
   GS_ASSIGN_OR_RETURN(operands, RandomOperands(problem, Periods::kShort, scalar_reference));
   if (level < kCheckLevel) return bench;
-  GS_ASSIGN_OR_RETURN(check, CheckEveryElement(problem, operands, scalar_reference));
+  const bool rounds_early = backend.capabilities().rounds_early;
+  GS_ASSIGN_OR_RETURN(check, CheckEveryElement(problem, operands, scalar_reference, rounds_early));
   if (problem.has_eigh() || problem.has_linalg()) return bench;
   TestCase& sampled = bench->sampled_;
   GS_ASSIGN_OR_RETURN(sampled.operands, RandomOperands(problem, Periods::kLong, scalar_reference));
-  GS_ASSIGN_OR_RETURN(sampled.check, CheckSample(problem, sampled.operands, scalar_reference));
+  GS_ASSIGN_OR_RETURN(sampled.check,
+                      CheckSample(problem, sampled.operands, scalar_reference, rounds_early));
   TestCase& smallest = bench->smallest_;
   smallest.sizes = LeastSizesOf(problem);
   if (smallest.sizes.empty()) return bench;
   smallest.operands = operands;
-  GS_ASSIGN_OR_RETURN(smallest.check, CheckEveryElement(problem, smallest.operands,
-                                                        scalar_reference, {smallest.sizes}));
+  GS_ASSIGN_OR_RETURN(smallest.check,
+                      CheckEveryElement(problem, smallest.operands, scalar_reference, rounds_early,
+                                        {smallest.sizes}));
   return bench;
 }
 

@@ -66,10 +66,11 @@ class Finder {
     return found;
   }
 
-  // A difference in 32 bits would wrap only with a zero point of about 2^31.
+  // A signed difference in 32 bits would wrap only with a zero point of about 2^31.
   static bool MayWrap(Value value) {
     const IntegerRange all = RangeOfType(ElementOf(value));
-    return ElementOf(value).getIntOrFloatBitWidth() < 32 &&
+    return (ElementOf(value).isUnsignedInteger() ||
+            ElementOf(value).getIntOrFloatBitWidth() < 32) &&
            all.Within(RangeOf(value).value_or(all));
   }
 

@@ -131,9 +131,9 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
     return mlir::success();
   }
   if (auto gemm = mlir::dyn_cast<GemmOp>(op);
-      gemm && (ElementOf(gemm.getRhs()).isInteger() || gemm.getGroupEnds()))
+      gemm && (ElementOf(gemm.getRhs()).isInteger() || gemm.getGroupEnds() || gemm.getGated()))
     return op->emitOpError(
-        "has integers or groups, and so cannot be rewritten; compile the original model");
+        "has integers, groups or a gate, and so cannot be rewritten; compile the original model");
   if (mlir::isa<hlo::DotGeneralOp, hlo::ConvolutionOp>(op)) PromoteFactors(op);
   const bool combines = mlir::isa<hlo::ReduceOp, hlo::ReduceWindowOp, hlo::ScatterOp>(op);
   if (combines) PromoteToCombiner(op);
@@ -141,7 +141,9 @@ mlir::LogicalResult LegalizeOp(Operation* op) {
   if (sort && sort.getDimension() < 0) {
     sort.setDimension(sort.getDimension() + RankOf(op->getOperand(0)));
   }
-  if ((combines || sort) && failed(LegalizeScalarRegion(op))) return mlir::failure();
+  const bool has_function = mlir::isa<GemmOp, AttentionOp, ScanOp>(op) && !op->getRegion(0).empty();
+  if ((combines || sort || has_function) && failed(LegalizeScalarRegion(op)))
+    return mlir::failure();
 
   if (mlir::isa<hlo::ConvolutionOp, hlo::ReduceWindowOp>(op) &&
       RankOf(op->getOperand(0)) > kMaxWindowedRank) {

@@ -53,8 +53,8 @@ std::string KindOf(Projection& projection) {
   llvm::raw_string_ostream(kind) << ' ' << ElementOf(projection.weights.value) << ' '
                                  << ElementOf(projection.gemm) << ' '
                                  << projection.gemm.getAlphaAttr() << ' '
-                                 << projection.gemm.getFastMath() << ' '
-                                 << projection.gemm->getBlock();
+                                 << projection.gemm.getFastMath() << projection.gemm.getExact()
+                                 << ' ' << projection.gemm->getBlock();
   return kind;
 }
 
@@ -100,6 +100,7 @@ void Merge(llvm::MutableArrayRef<Projection> group) {
   GemmOp merged = builder.Gemm(first.input, all_weights, rows + joined, ElementOf(first.gemm),
                                first.gemm.getFastMath());
   merged.setAlpha(first.gemm.getAlpha());
+  merged.setExact(first.gemm.getExact());
   if (has_bias) merged.getBiasMutable().assign(bias);
   int64_t start = 0;
   for (Projection& each : group) {

@@ -167,7 +167,7 @@ GemmOp GraphBuilder::Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& 
                         fast_math ? getUnitAttr() : mlir::UnitAttr(),
                         /*code_bits=*/mlir::IntegerAttr(), /*group_size=*/mlir::IntegerAttr(),
                         /*rounds_to=*/mlir::TypeAttr(), /*quantizes_lhs=*/mlir::UnitAttr(),
-                        /*exact=*/mlir::UnitAttr(),
+                        /*exact=*/mlir::UnitAttr(), /*gated=*/mlir::UnitAttr(),
                         /*backend_config=*/mlir::StringAttr());
 }
 

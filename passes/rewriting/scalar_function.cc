@@ -8,20 +8,22 @@ namespace gemmsmith {
 using mlir::Operation;
 using mlir::Value;
 
-llvm::SmallVector<Value> OutlineScalarFunction(mlir::Region& region, Value source,
+llvm::SmallVector<Value> OutlineScalarFunction(mlir::Region& region, llvm::ArrayRef<Value> sources,
                                                llvm::ArrayRef<Operation*> ops, mlir::Type argument,
                                                mlir::Type result) {
   const auto scalar = [](mlir::Type element) { return mlir::RankedTensorType::get({}, element); };
   GraphBuilder builder(region.getParentOp());
   mlir::Block* body = builder.createBlock(&region, {}, scalar(argument), builder.location());
-  const Value first = body->getArgument(0);
+  while (body->getNumArguments() < sources.size())
+    body->addArgument(scalar(argument), builder.location());
   llvm::SmallVector<Value> inputs;
   mlir::IRMapping mapping;
   const auto lookup = [&](Value value) {
     if (mapping.contains(value)) return mapping.lookup(value);
     const mlir::RankedTensorType type = scalar(ElementOf(value));
-    if (value == source) {
-      mapping.map(value, builder.Convert(first, type.getElementType()));
+    if (const auto* source = llvm::find(sources, value); source != sources.end()) {
+      const Value computed = body->getArgument(source - sources.begin());
+      mapping.map(value, builder.Convert(computed, type.getElementType()));
     } else if (const mlir::TypedAttr element = SplatElement(value)) {
       mapping.map(value, builder.Splat(type, element));
     } else {
@@ -34,7 +36,7 @@ llvm::SmallVector<Value> OutlineScalarFunction(mlir::Region& region, Value sourc
     const auto operands = llvm::map_to_vector(op->getOperands(), lookup);
     mapping.map(op->getResult(0), builder.CloneWith(op, operands, {})->getResult(0));
   }
-  const Value last = ops.empty() ? first : lookup(ops.back()->getResult(0));
+  const Value last = ops.empty() ? body->getArgument(0) : lookup(ops.back()->getResult(0));
   builder.Create<YieldOp>(builder.Convert(last, result));
   return inputs;
 }
@@ -53,10 +55,8 @@ Value InlineScalarFunction(GraphBuilder& builder, mlir::Region& region, Value fi
       const auto operands =
           llvm::map_to_vector(op.getOperands(), [&](Value value) { return mapping.lookup(value); });
       result = builder.CloneWith(&op, operands, shape)->getResult(0);
-    } else if (op.getNumOperands() == 0) {
-      result = builder.Broadcast(builder.clone(op)->getResult(0), shape, {});
     } else {
-      result = mapping.lookup(op.getOperand(0));  // A view of one element is that element.
+      result = builder.Broadcast(builder.clone(op)->getResult(0), shape, {});  // A constant.
     }
     mapping.map(op.getResult(0), result);
   }

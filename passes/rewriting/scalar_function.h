@@ -9,9 +9,10 @@
 namespace gemmsmith {
 
 // Fills `region` with rank-0 copies of `ops`, which are elementwise and in order, and yields the
-// last as an element of type `result`. The first argument has type `argument` and, once converted,
-// stands for `source`. Splats become constants. Returns what the other arguments stand for.
-llvm::SmallVector<mlir::Value> OutlineScalarFunction(mlir::Region& region, mlir::Value source,
+// last as an element of type `result`. The first arguments have type `argument` and, once
+// converted, stand for `sources`. Splats become constants. Returns what the others stand for.
+llvm::SmallVector<mlir::Value> OutlineScalarFunction(mlir::Region& region,
+                                                     llvm::ArrayRef<mlir::Value> sources,
                                                      llvm::ArrayRef<mlir::Operation*> ops,
                                                      mlir::Type argument, mlir::Type result);
 

@@ -141,7 +141,9 @@ def _key(
 
 def _target(settings: Settings) -> str | None:
     """The compiler's own description of the device, its threads and its libraries."""
-    device = [setting for setting in settings if setting[0] in ("device", "threads", "target")]
+    device = [
+        setting for setting in settings if setting[0] in ("device", "threads", "target", "cpu")
+    ]
     probe = _native.Compilation("<probe>", _PROBE, [*device, ("deterministic", "true")])
     found = re.search(rb'gemmsmith\.target = "(.+?)"', probe.output(ANNOTATED_MLIR))
     return found[1].decode() if found else None

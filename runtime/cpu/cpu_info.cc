@@ -4,6 +4,8 @@
 
 #include <fstream>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -50,10 +52,11 @@ void ReadCacheSizes(CpuInfo& cpu) {
 
 #if defined(__x86_64__)
 
-void ReadFeatures(CpuInfo& cpu) {
+std::vector<std::string> ReadFeatures() {
+  std::vector<std::string> features;
   __builtin_cpu_init();
 #define GS_TRY(name) \
-  if (__builtin_cpu_supports(name)) cpu.features.emplace_back(name)
+  if (__builtin_cpu_supports(name)) features.emplace_back(name)
   // clang-format off
   GS_TRY("x86-64-v4"); GS_TRY("x86-64-v3"); GS_TRY("x86-64-v2"); GS_TRY("x86-64");
   GS_TRY("sse3"); GS_TRY("ssse3"); GS_TRY("sse4.1"); GS_TRY("sse4.2"); GS_TRY("sse4a");
@@ -67,44 +70,51 @@ void ReadFeatures(CpuInfo& cpu) {
   GS_TRY("apxf");
   // clang-format on
 #undef GS_TRY
-  cpu.architecture = "x86-64";
-  if (cpu.features.front() == "x86-64-v4") {
-    cpu.architecture = "x86-64-avx512";
-    cpu.vector_bytes = 64;
-    cpu.vector_registers = 32;
-  } else if (cpu.features.front() == "x86-64-v3") {
-    cpu.architecture = "x86-64-avx2";
-    cpu.vector_bytes = 32;
-  }
+  return features;
 }
 
 #else
 
-void ReadFeatures(CpuInfo& cpu) {
-  // By their bits in AT_HWCAP and, from 64 on, in AT_HWCAP2.
+std::vector<std::string> ReadFeatures() {
+  // By their bits in AT_HWCAP and, from 64 on, in AT_HWCAP2. Executables of format 1 may name
+  // any of them.
   constexpr std::pair<const char*, int> kFeatures[] = {
       {"fphp", 9},     {"asimdhp", 10}, {"asimdrdm", 12}, {"fcma", 14}, {"sha3", 17},
       {"asimddp", 20}, {"sve", 22},     {"asimdfhm", 23}, {"sve2", 65}, {"frint", 72},
       {"i8mm", 77},    {"bf16", 78},    {"cssc", 98},     {"mops", 107}};
-  cpu.features = {"arm64"};
+  std::vector<std::string> features = {"arm64"};
   for (const auto& [name, bit] : kFeatures) {
-    if (getauxval(bit < 64 ? AT_HWCAP : AT_HWCAP2) >> bit % 64 & 1) cpu.features.emplace_back(name);
+    if (getauxval(bit < 64 ? AT_HWCAP : AT_HWCAP2) >> bit % 64 & 1) features.emplace_back(name);
   }
-  cpu.architecture = "arm64-neon";
-  cpu.vector_registers = 32;
+  return features;
 }
 
 #endif
 
 CpuInfo Detect() {
-  CpuInfo cpu;
+  CpuInfo cpu = CpuWithFeatures(ReadFeatures());
   cpu.model = ModelName();
-  ReadFeatures(cpu);
   ReadCacheSizes(cpu);
   return cpu;
 }
 
 }  // namespace
+
+CpuInfo CpuWithFeatures(std::vector<std::string> features) {
+  CpuInfo cpu = {.architecture = "x86-64", .features = std::move(features)};
+  if (cpu.Has("arm64")) {
+    cpu.architecture = "arm64-neon";
+    cpu.vector_registers = 32;
+  } else if (cpu.Has("x86-64-v4")) {
+    cpu.architecture = "x86-64-avx512";
+    cpu.vector_bytes = 64;
+    cpu.vector_registers = 32;
+  } else if (cpu.Has("x86-64-v3")) {
+    cpu.architecture = "x86-64-avx2";
+    cpu.vector_bytes = 32;
+  }
+  return cpu;
+}
 
 const CpuInfo& HostCpu() {
   static const CpuInfo& cpu = *new CpuInfo(Detect());

@@ -31,6 +31,9 @@ struct CpuInfo {
   int64_t last_cache_bytes = 8 << 20;
 };
 
+// A processor of which nothing else is known. The first feature is its level.
+CpuInfo CpuWithFeatures(std::vector<std::string> features);
+
 const CpuInfo& HostCpu();
 
 }  // namespace gemmsmith

@@ -1,10 +1,10 @@
 #include "runtime/cpu/cpu_stream.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 
 namespace gemmsmith {
 namespace {
@@ -45,9 +45,9 @@ absl::Status CpuStream::Fill(DeviceAddress to, uint8_t byte, int64_t bytes) {
 }
 
 absl::StatusOr<double> CpuStream::Time(Work work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   GS_RETURN_IF_ERROR(work());
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return stopwatch.Seconds();
 }
 
 }  // namespace gemmsmith

@@ -170,10 +170,7 @@ class Linker {
 absl::StatusOr<LoadedObject> LoadedObject::Load(absl::string_view object) {
   LoadedObject loaded;
   absl::StatusOr<std::shared_ptr<void>> image = Linker(object).Link(loaded.exports_);
-  if (!image.ok()) {
-    return absl::Status(image.status().code(),
-                        absl::StrCat("cannot load generated code: ", image.status().message()));
-  }
+  if (!image.ok()) return ErrorAt("cannot load generated code", image.status());
   loaded.image_ = *std::move(image);
   return loaded;
 }

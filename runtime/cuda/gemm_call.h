@@ -21,7 +21,7 @@ bool HasEpilogue(const GemmCall& call);
 // Whether A or B has a batch stride of 0. Classic cuBLAS then needs a call for each matrix.
 bool Broadcasts(const GemmCall& call);
 
-// The cudaDataType_t of a floating-point type, and the call's cublasComputeType_t.
+// The cudaDataType_t of an element type, and the call's cublasComputeType_t.
 int DataTypeOf(ElementType type);
 int ComputeTypeOf(const GemmCall& call);
 

@@ -21,12 +21,6 @@ namespace {
 // A tenth of a second from a slow disk, after which the read can be interrupted.
 constexpr int64_t kBytesAtOnce = 16 << 20;
 
-void ReleaseWholePages(char* first, size_t size) {
-  const size_t page = sysconf(_SC_PAGESIZE);
-  const size_t lead = -reinterpret_cast<uintptr_t>(first) % page;
-  if (size >= lead + page) madvise(first + lead, (size - lead) / page * page, MADV_DONTNEED);
-}
-
 }  // namespace
 
 struct InputFile::Descriptor {
@@ -105,7 +99,7 @@ absl::StatusOr<std::shared_ptr<void>> InputFile::Read(int64_t offset, int64_t by
                                                       int64_t alignment) const {
   if (memory_ != nullptr && reinterpret_cast<uintptr_t>(memory_.get() + offset) % alignment == 0) {
     return std::shared_ptr<char>(memory_.get() + offset, [whole = *this, bytes](char* part) {
-      if (whole.mapped_) ReleaseWholePages(part, bytes);
+      if (whole.mapped_) DiscardPages(part, bytes);
     });
   }
   GS_ASSIGN_OR_RETURN(std::shared_ptr<void> copy, AllocateHostMemory(bytes));

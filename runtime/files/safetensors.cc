@@ -8,10 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
 #include "runtime/files/stored_tensor.h"
 #include "runtime/files/tensor_file.h"
@@ -24,9 +26,9 @@ using Json = nlohmann::json;
 constexpr size_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The limit of the format's own library.
 
-// The format spells the others as our enum does.
 std::string TypeName(ElementType type) {
-  return type == proto::I1 ? "BOOL" : proto::ElementType_Name(type);
+  if (type == proto::I1) return "BOOL";
+  return absl::StrReplaceAll(absl::AsciiStrToUpper(ElementTypeName(type)), {{"UI", "U"}});
 }
 
 struct Entry {
@@ -61,8 +63,9 @@ absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& object) {
   }
   const auto& spelling = dtype->get_ref<const std::string&>();
   ElementType type = proto::I1;
-  proto::ElementType_Parse(spelling, &type);
-  if (ByteWidth(type) == 0 || spelling != TypeName(type)) {
+  while (type < proto::ElementType_MAX && spelling != TypeName(type))
+    type = static_cast<ElementType>(type + 1);
+  if (spelling != TypeName(type)) {
     return Entry{
         name,
         {},

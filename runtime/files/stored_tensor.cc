@@ -66,8 +66,4 @@ std::string ListSome(std::span<const std::string> keys) {
   return absl::StrReplaceAll(text, {{"\\'", "'"}});  // JAX's names have quotes.
 }
 
-absl::Status ErrorAt(absl::string_view place, const absl::Status& error) {
-  return {error.code(), absl::StrCat(place, ": ", error.message())};
-}
-
 }  // namespace gemmsmith

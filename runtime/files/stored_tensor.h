@@ -23,9 +23,6 @@ absl::Status CheckSize(const TensorSpec& spec, int64_t stored_bytes);
 // Text from a file, made short and printable for an error message.
 std::string Quote(absl::string_view text);
 
-// Puts `place` in front of an error's message.
-absl::Status ErrorAt(absl::string_view place, const absl::Status& error);
-
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_RUNTIME_FILES_STORED_TENSOR_H_

@@ -36,18 +36,22 @@ Programs::Programs(const Api& api, cl_context context, const DeviceInfo& device,
 absl::StatusOr<Owned<cl_program>> Programs::Build(const std::string& source) {
   const std::string key =
       Fingerprint(absl::StrCat(device_.name, "\n", device_.driver, "\n", source));
-  const std::scoped_lock lock(mutex_);
-  if (const auto known = built_.find(key); known != built_.end()) return known->second;
+  // The lock is not held over a file's reading or writing, during which a fork may begin.
+  const auto keep = [&](const Owned<cl_program>& program) {
+    const std::scoped_lock lock(mutex_);
+    return built_.try_emplace(key, program).first->second;
+  };
+  if (const std::scoped_lock lock(mutex_); built_.contains(key)) return built_[key];
   const std::string path = absl::StrCat(folder_, "/", key);
   if (!folder_.empty()) {
-    if (const auto stored = Read(path); stored.ok()) return built_[key] = *stored;
+    if (const auto stored = Read(path); stored.ok()) return keep(*stored);
   }
   const char* text = source.c_str();
   GS_ASSIGN_OR_RETURN(const Owned<cl_program> program,
                       Finish(Make("read a program", api_.clReleaseProgram,
                                   api_.clCreateProgramWithSource, context_, 1, &text, nullptr)));
   if (!folder_.empty()) Write(path, program.get()).IgnoreError();
-  return built_[key] = program;
+  return keep(program);
 }
 
 absl::StatusOr<Owned<cl_program>> Programs::Finish(

@@ -3,10 +3,10 @@
 #ifndef GEMMSMITH_RUNTIME_OPENCL_QUEUE_H_
 #define GEMMSMITH_RUNTIME_OPENCL_QUEUE_H_
 
-#include <chrono>
 #include <utility>
 
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 #include "runtime/device.h"
 #include "runtime/opencl/api.h"
 
@@ -53,10 +53,10 @@ class Queue final : public Stream {
   // By the host's clock, since some drivers have no counters of their own that work.
   absl::StatusOr<double> Time(Work work) override {
     GS_RETURN_IF_ERROR(Synchronize());
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     GS_RETURN_IF_ERROR(work());
     GS_RETURN_IF_ERROR(Synchronize());
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return stopwatch.Seconds();
   }
 
  private:

@@ -93,8 +93,7 @@ absl::StatusOr<Executable> LoadExecutable(absl::string_view bytes, const std::st
   }
   absl::StatusOr<Executable> executable = Load(*std::move(program), options, entry);
   if (executable.ok()) return executable;
-  return absl::Status(executable.status().code(),
-                      absl::StrFormat("cannot load '%s': %s", name, executable.status().message()));
+  return ErrorAt(absl::StrFormat("cannot load '%s'", name), executable.status());
 }
 
 }  // namespace gemmsmith

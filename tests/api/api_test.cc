@@ -238,7 +238,7 @@ TEST_F(ApiTest, EightThreadsShareOneModelInFlatMemory) {
   constexpr int kCallsEach = 1250;
   std::vector<size_t> heap_bytes;
   heap_bytes.reserve(2);
-  std::barrier half_done(kThreads, [&]() noexcept { heap_bytes.push_back(mallinfo2().uordblks); });
+  std::barrier half_done(kThreads, [&]() noexcept { heap_bytes.push_back(mallinfo().uordblks); });
   std::atomic<int> right = 0;
   std::vector<std::thread> threads;
   for (int t = 0; t < kThreads; ++t) {

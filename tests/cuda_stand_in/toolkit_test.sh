@@ -24,7 +24,7 @@ source=$TEST_TMPDIR/check.cc
   exports $here/lib/libcuda.so.1 | sed 's/.*/static_assert(sizeof(\&&) != 0);/'
 } >"$source"
 (($(grep -c ' == ' "$source") == $(grep -c ' = .*,$' $here/abi.h) + 2))
-clang-22 -std=c++17 -fsyntax-only -isystem "$toolkit/include" "$source"
+clang -std=c++17 -fsyntax-only -isystem "$toolkit/include" "$source"
 
 for library in libcublas.so.13 libcublasLt.so.13 libcusolver.so.12; do
   ours=$(exports "$here/lib/$library")

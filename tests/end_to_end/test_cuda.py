@@ -26,7 +26,7 @@ from harness import (
     save_arguments,
     tool,
 )
-from jax_model import normal, write
+from jax_model import check, normal, write
 
 PTXAS = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin/ptxas"
 BERT = model("torch_bert_sdpa")
@@ -267,10 +267,40 @@ def test_the_self_check_notices_a_wrong_library() -> None:
     assert "failed: gemms, models, tuning" in done.stderr
 
 
-def test_a_llama_layer_decodes_in_nine_ops():
+def test_a_llama_layer_decodes_in_eight_ops():
     graph = opt_tool(*model("torch_llama_bf16_decode_sdpa"), "--target=sm_90").stdout
     ops = re.findall(r"= gemmsmith\.(gemm|attention|fusion)\b(.*)", graph)
     # Some fusions merge weights, once.
     calls = [kind for kind, rest in ops if not re.match(r"\((%arg\d+(, )?)+\)", rest)]
     first, second = (i for i, kind in enumerate(calls) if kind == "attention")
-    assert second - first == 9
+    assert second - first == 8
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_gate_joins_its_product(seed):
+    random = np.random.default_rng(seed)
+    rows, depth, width = (int(random.integers(1, most)) for most in (9, 100, 70))
+    kind, tolerance = [(jnp.float32, 2e-5), (jnp.bfloat16, 2e-2)][seed % 2]
+    stored = (depth, width + 1) if seed & 2 else (width + 1, depth)
+
+    def mlp(x, gate, up):
+        gate, up = (gate, up) if seed & 2 else (gate.T, up.T)
+        return jax.nn.silu(x @ gate) * (x @ up)
+
+    shapes = [(1, rows, depth), stored, stored]
+    arrays = [normal(*shape, seed=i).astype(kind) for i, shape in enumerate(shapes)]
+    flags = ["--device=cuda", "--crash-on-verification-failure"]
+    assert "gated" in check(mlp, *arrays, flags=flags, weights=[1, 2], tolerance=tolerance)
+
+
+@pytest.mark.parametrize("bits", ["int8", "int4"])
+def test_a_gate_joins_a_product_of_codes(bits):
+    def mlp(x, gate, up):
+        return jax.nn.silu(x @ gate.T) * (x @ up.T)
+
+    words = write(mlp, normal(2, 128), normal(96, 128), normal(96, 128, seed=1), weights=[1, 2])
+    words += ["--device=cuda", f"--quantize={bits}", "--crash-on-verification-failure"]
+    apart = results(*words, "--disable-passes=fuse-epilogues")[0]
+    joined = results(*words, "-o", "tuned.mlir")[0]
+    np.testing.assert_allclose(joined, apart, rtol=0, atol=2e-5 * np.abs(apart).max())
+    assert "gated" in Path("tuned.mlir").read_text()

@@ -244,3 +244,13 @@ def test_peak_and_report():
         "--autotune-log=log.pb",
     )
     assert "generated" in tool("autotune-tool", "report", "log.pb", "--peak=peak.pb").stdout
+
+
+@pytest.mark.parametrize("width", [5, 72])
+def test_a_gate_joins_its_product(use, width):
+    def mlp(x, gate, up):
+        return jax.nn.silu(x @ gate) * (x @ up)
+
+    use("pocl")
+    arrays = normal(3, 40), normal(40, width), normal(40, width, seed=1)
+    assert "gated" in check(mlp, *arrays, flags=[OPENCL, "--autotune-level=0"], weights=[1, 2])

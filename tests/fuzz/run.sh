@@ -25,7 +25,6 @@ python3 tests/fuzz/seeds.py .cache/fuzz
 
 # LLVM itself is not instrumented, so the poisoning in its inline allocators would misfire.
 export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1
-export ASAN_SYMBOLIZER_PATH=/usr/lib/llvm-22/bin/llvm-symbolizer
 export UBSAN_OPTIONS=print_stacktrace=1
 status=0
 for target in "${targets[@]}"; do

@@ -14,7 +14,7 @@ config.suffixes = [".mlir", ".test"]
 config.test_source_root = str(root)
 config.test_exec_root = os.environ["TEST_TMPDIR"]
 config.substitutions.append(("%{root}", str(root)))
-config.environment["PATH"] = ":".join([*tool_folders, "/usr/lib/llvm-22/bin", os.environ["PATH"]])
+config.environment["PATH"] = ":".join([*tool_folders, os.environ["PATH"]])
 
 if libraries := lit_config.params.get("libraries"):
     config.environment["LD_LIBRARY_PATH"] = str(root / libraries)

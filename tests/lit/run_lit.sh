@@ -12,6 +12,6 @@ for word in "$@"; do
   if [[ $word == --* ]]; then words+=("$word"); else words+=("$suite/$word"); fi
 done
 
-exec /usr/lib/llvm-22/bin/lit --verbose --succinct --no-progress-bar --workers=1 \
+exec lit --verbose --succinct --no-progress-bar --workers=1 \
   --filter="${TESTBRIDGE_TEST_ONLY:-.}" --xunit-xml-output="$XML_OUTPUT_FILE" \
   --param=root="$PWD" "${words[@]}"

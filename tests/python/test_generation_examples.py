@@ -24,7 +24,7 @@ def generate(tmp_path_factory):
     program, library = tmp_path_factory.mktemp("bin") / "generate", built / "api"
     sources = [ROOT / "examples/embed/generate.cc", library / "libgemmsmith_runtime.so.1"]
     flags = ["-std=c++20", f"-I{ROOT}/include", f"-Wl,-rpath,{library}", "-o", program]
-    subprocess.run(["clang++-22", *sources, *flags], check=True)
+    subprocess.run(["clang++", *sources, *flags], check=True)
     return program
 
 

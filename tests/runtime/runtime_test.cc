@@ -237,7 +237,7 @@ TEST(ProfileTest, RanksOpsAndNamesTheNearerLimit) {
               ContainsRegex("75.0% +1000.0 +3 +50.0 .* 50% of compute +gemm +a\"b.mlir:7\n"
                             " 25.0% .* 80% of memory +copy.*\n"
                             "2 ops, 2.000 ms for each call: 75.0% gemm, 25.0% copy"));
-  EXPECT_THAT(profile.Trace(roofline), HasSubstr(R"("source": "a\u0022b.mlir:7")"));
+  EXPECT_THAT(profile.Trace(roofline), HasSubstr(R"("source": "a\"b.mlir:7")"));
 }
 
 TEST(FormatTest, NoticesEveryFlippedBitAndEveryCut) {

@@ -19,7 +19,7 @@ bundle=$work/$name
 mkdir -p "$bundle"/{bin,lib,models}
 
 cd "$root"
-"$bazel" build --show_result=0 --define=static_llvm=1 //tools/gpu_check:gpu-check //tools:opt-tool
+"$bazel" build --show_result=0 //tools/gpu_check:gpu-check //tools:opt-tool
 for program in bazel-bin/tools/gpu_check/gpu-check bazel-bin/tools/opt-tool; do
   strip -o "$bundle/bin/${program##*/}" "$program"
   install tools/gpu_check/launch.sh "$bundle/${program##*/}"

@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 #include "compiler/compile.h"
 #include "compiler/import/import.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "passes/autotune/stopwatch.h"
 #include "passes/rewriting/builder.h"
 #include "tools/console.h"
 #include "tools/inputs.h"

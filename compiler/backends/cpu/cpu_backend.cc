@@ -9,6 +9,7 @@
 #include "compiler/backends/cpu/planning.h"
 #include "compiler/backends/cpu/schedules/cpu_kernel_generator.h"
 #include "ir/quantized_activations.h"
+#include "runtime/host.h"
 
 namespace gemmsmith {
 namespace {
@@ -69,6 +70,7 @@ absl::Status CheckEncoding(const proto::GemmProblem& p, const CpuInfo& cpu) {
 }
 
 absl::Status Check(const proto::GemmProblem& p, const CpuInfo& cpu) {
+  if (p.epilogue().gated()) return absl::InvalidArgumentError("the CPU's epilogues take one sum");
   if (!IsFloat(p.a().type())) return CheckIntegers(p);
   GS_RETURN_IF_ERROR(p.has_encoding() ? CheckEncoding(p, cpu) : CheckFloat("B", p.b()));
   if (p.has_c()) GS_RETURN_IF_ERROR(CheckFloat("C", p.c()));
@@ -95,10 +97,11 @@ absl::Status Check(const proto::EighProblem& p) {
 
 class CpuBackend final : public CodegenBackend {
  public:
-  CpuBackend(const std::shared_ptr<Device>& device, const CpuInfo& cpu)
-      : CodegenBackend(device, device->description()),
-        target_{cpu, description().parallelism()},
-        machine_(CpuMachine::ForLevel(cpu.features.front())) {
+  CpuBackend(const std::shared_ptr<Device>& device, const proto::TargetDescription& description,
+             const CpuInfo& cpu, CpuMachine machine)
+      : CodegenBackend(device, description),
+        target_{cpu, description.parallelism(), /*has_libraries=*/device != nullptr},
+        machine_(std::move(machine)) {
 #define FAMILY(create) AddFamily(create(target_));
 #include "compiler/backends/cpu/families.def"
 #undef FAMILY
@@ -163,7 +166,18 @@ class CpuBackend final : public CodegenBackend {
 
 std::unique_ptr<CodegenBackend> CreateCpuBackend(const std::shared_ptr<Device>& device,
                                                  const CpuInfo& cpu) {
-  return std::make_unique<CpuBackend>(device, cpu);
+  return std::make_unique<CpuBackend>(device, device->description(), cpu,
+                                      CpuMachine::ForLevel(cpu.features.front()));
+}
+
+absl::StatusOr<std::unique_ptr<CodegenBackend>> CreateAbsentCpuBackend(const std::string& name,
+                                                                       int threads) {
+  GS_ASSIGN_OR_RETURN(const NamedCpu cpu, NamedCpu::Find(name));
+  proto::TargetDescription description;
+  description.set_kind("cpu");
+  description.set_architecture(cpu.info.architecture);
+  description.set_parallelism(threads > 0 ? threads : AvailableCores());
+  return std::make_unique<CpuBackend>(nullptr, description, cpu.info, cpu.machine);
 }
 
 }  // namespace gemmsmith

@@ -14,6 +14,11 @@ namespace gemmsmith {
 std::unique_ptr<CodegenBackend> CreateCpuBackend(const std::shared_ptr<Device>& device,
                                                  const CpuInfo& cpu = HostCpu());
 
+// For a processor that NamedCpu::Find knows. It has no device. With 0 threads, it has as many as
+// this machine.
+absl::StatusOr<std::unique_ptr<CodegenBackend>> CreateAbsentCpuBackend(const std::string& name,
+                                                                       int threads);
+
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_COMPILER_BACKENDS_CPU_CPU_BACKEND_H_

@@ -37,7 +37,7 @@ class CpuEighs final : public CpuFamily {
     const int64_t n = problem.eigh().n();
     for (const std::string& method : RankEighMethods(problem.eigh())) {
       const auto solver = EighSolver::Create(problem.eigh(), method, cpu_.vector_bytes);
-      if (!solver.ok()) continue;
+      if (!solver.ok() || (method == "lapack" && !has_libraries_)) continue;
       // About n^2 rotations, each of 50 cycles to find and 4 * n to apply, and 3 for each element
       // moved.
       const int64_t task_cycles = n * n * (50 + 4 * n + 3 * solver->matrices_per_task());
@@ -56,6 +56,7 @@ class CpuEighs final : public CpuFamily {
     const proto::CpuEigh& choice = algorithm.cpu().eigh();
     GS_RETURN_IF_ERROR(CheckThreads(choice.threads()));
     GS_RETURN_IF_ERROR(CheckEighMethod(problem.eigh(), choice.method()));
+    if (choice.method() == "lapack") GS_RETURN_IF_ERROR(CheckLibraries());
     GS_ASSIGN_OR_RETURN(const EighSolver solver,
                         EighSolver::Create(problem.eigh(), choice.method(), cpu_.vector_bytes));
     proto::RoutinePlan routine;

@@ -1,7 +1,9 @@
 #include "compiler/backends/cpu/object_compiler.h"
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -11,9 +13,10 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/AArch64TargetParser.h"
 #include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/X86TargetParser.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "runtime/cpu/cpu_info.h"
 
 namespace gemmsmith {
 namespace {
@@ -48,7 +51,47 @@ absl::StatusOr<std::string> Compile(LlvmModule& module, const CpuMachine& machin
   return module.Compile(*target, format == CodeFormat::kAssembly, machine.tune);
 }
 
+// The highest level first. Empty unless `name` is of a 64-bit x86 processor.
+std::vector<std::string> FeaturesOfX86(const std::string& name) {
+  if (llvm::X86::parseArchX86(name, /*Only64Bit=*/true) == llvm::X86::CK_None) return {};
+  const auto instructions = [](llvm::StringRef cpu) {
+    llvm::SmallVector<llvm::StringRef> names;
+    llvm::X86::getFeaturesForCPU(cpu, names);
+    return std::set(names.begin(), names.end());
+  };
+  const std::set<llvm::StringRef> own = instructions(name);
+  std::vector<std::string> features;
+  for (const char* level : {"x86-64-v4", "x86-64-v3", "x86-64-v2"}) {
+    if (std::ranges::includes(own, instructions(level))) features.emplace_back(level);
+  }
+  features.emplace_back("x86-64");
+  if (own.contains("avx512vnni")) features.emplace_back("avx512vnni");
+  return features;
+}
+
+std::vector<std::string> FeaturesOfArm(const std::string& name) {
+  if (name == "arm64") return {"arm64"};
+  const std::optional<llvm::AArch64::CpuInfo> cpu = llvm::AArch64::parseCpu(name);
+  if (!cpu || name == "generic") return {};
+  if (cpu->getImpliedExtensions().test(llvm::AArch64::AEK_DOTPROD)) return {"arm64", "asimddp"};
+  return {"arm64"};
+}
+
 }  // namespace
+
+absl::StatusOr<NamedCpu> NamedCpu::Find(const std::string& name) {
+  std::vector<std::string> features = FeaturesOfX86(name);
+  if (features.empty()) features = FeaturesOfArm(name);
+  if (features.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "'", name,
+        "' is not a processor; give a level (x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or arm64), or "
+        "a name as Clang has it, such as icelake-server, znver4 or neoverse-n1"));
+  }
+  CpuMachine machine = CpuMachine::ForLevel(features.front());
+  machine.tune = name == features.front() ? "" : name;
+  return NamedCpu{CpuWithFeatures(std::move(features)), std::move(machine)};
+}
 
 CpuMachine CpuMachine::ForLevel(const std::string& level) {
   const std::string tune =

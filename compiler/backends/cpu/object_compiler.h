@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "runtime/cpu/cpu_info.h"
 
 namespace gemmsmith {
 
@@ -28,6 +29,15 @@ struct CpuMachine {
 
   // The width of the widest vector register: 16, 32 or 64.
   int VectorBytes() const;
+};
+
+// For a name that LLVM gives a processor, such as "znver4", "x86-64-v3" or "neoverse-n1", or for
+// "arm64". Its features are its levels, and those extensions that some kernel uses.
+struct NamedCpu {
+  static absl::StatusOr<NamedCpu> Find(const std::string& name);
+
+  CpuInfo info;
+  CpuMachine machine;
 };
 
 // The extensions beyond its level that a module's functions ask for, as CpuInfo::features names

@@ -88,6 +88,7 @@ class OneDnnGemms final : public CpuFamily {
       return absl::InvalidArgumentError(
           "oneDNN's sgemm needs A and B row- or column-major, and D row-major");
     }
+    GS_RETURN_IF_ERROR(CheckLibraries());
     GS_RETURN_IF_ERROR(OneDnnDescription().status());
     proto::RoutinePlan routine;
     proto::OneDnnPlan& plan = *routine.mutable_onednn();

@@ -29,6 +29,11 @@ std::vector<std::string> CpuFamily::VersionsWith(const std::string& library) con
   return versions;
 }
 
+absl::Status CpuFamily::CheckLibraries() const {
+  if (has_libraries_) return absl::OkStatus();
+  return absl::InvalidArgumentError("it calls a library, which the other machine may not have");
+}
+
 proto::Problem AsProblem(proto::GemmProblem gemm) {
   proto::Problem problem;
   *problem.mutable_gemm() = std::move(gemm);

@@ -20,11 +20,14 @@ namespace gemmsmith {
 struct CpuTarget {
   CpuInfo cpu;
   int threads = 1;  // The most that a new algorithm uses. One made for more threads stays valid.
+  // False for a processor that is absent, since its machine may lack this one's oneDNN and LAPACK.
+  bool has_libraries = true;
 };
 
 class CpuFamily : public AlgorithmFamily {
  public:
-  explicit CpuFamily(const CpuTarget& target) : cpu_(target.cpu), threads_(target.threads) {}
+  explicit CpuFamily(const CpuTarget& target)
+      : cpu_(target.cpu), threads_(target.threads), has_libraries_(target.has_libraries) {}
 
   // A family whose own kernels change enough to make old timings misleading adds a version of its
   // own to this one, which stands for the code that they all share.
@@ -33,9 +36,11 @@ class CpuFamily : public AlgorithmFamily {
  protected:
   // For a family that may call a library, which is empty if that is not installed.
   std::vector<std::string> VersionsWith(const std::string& library) const;
+  absl::Status CheckLibraries() const;
 
   const CpuInfo cpu_;
   const int threads_;
+  const bool has_libraries_;
 };
 
 #define FAMILY(create) std::unique_ptr<AlgorithmFamily> create(const CpuTarget& target);

@@ -37,7 +37,8 @@ class CudaBackend final : public CodegenBackend {
             .rows_with_any_epilogue = gpu::kFewRows,
             .gathers_windows = true,
             .has_tf32 = true,
-            .launches_are_costly = true};
+            .launches_are_costly = true,
+            .rounds_early = true};
   }
 
   // Only where a library has no way at all does a problem rest on our kernels alone.
@@ -46,7 +47,9 @@ class CudaBackend final : public CodegenBackend {
     GS_RETURN_IF_ERROR(ValidateProblem(problem));
     if (problem.has_linalg()) return absl::OkStatus();
     if (problem.has_attention()) return CheckDecomposedAttention(problem);
-    if (problem.gemm().has_group_ends()) return gpu::CheckGeneratedGemm(problem.gemm());
+    const proto::GemmProblem& gemm = problem.gemm();
+    if (gemm.has_group_ends() || (gemm.epilogue().gated() && gemm.has_encoding()))
+      return gpu::CheckGeneratedGemm(gemm);
     const absl::Status refusal = DescribeCall(problem).status();
     return refusal.ok() || CheckStagedGemm(problem).ok() ? absl::OkStatus() : refusal;
   }

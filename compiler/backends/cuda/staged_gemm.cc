@@ -59,14 +59,14 @@ absl::StatusOr<Staging> Stage(const proto::Problem& problem) {
     *inner.mutable_b() = staging.b->layout;
   }
   if (DescribeCall(staging.inner).ok()) return staging;
-  staging.product =
-      gpu::DenseLike(ResultsOf(problem)[0], AccumulatorType(gemm), /*column_major=*/false);
-  *inner.mutable_d() = staging.product->layout;
   inner.set_alpha(1);
   inner.clear_c();
   inner.clear_bias();
   inner.clear_epilogue();
   inner.clear_activation();
+  staging.product =
+      gpu::DenseLike(ResultsOf(staging.inner)[0], AccumulatorType(gemm), /*column_major=*/false);
+  *inner.mutable_d() = staging.product->layout;
   GS_RETURN_IF_ERROR(DescribeCall(staging.inner).status());
   return staging;
 }
@@ -146,6 +146,8 @@ absl::Status CheckStagedGemm(const proto::Problem& problem) {
   GS_RETURN_IF_ERROR(gpu::CheckGeneratedGemm(gemm));
   const bool is_narrow_weight =
       gemm.b().constant() && ByteWidth(gemm.b().type()) < ByteWidth(gemm.a().type());
+  if (gemm.epilogue().gated() && gemm.b().type() != gemm.a().type())
+    return absl::InvalidArgumentError("a block of decoded weights holds one half of a gate");
   // Any other GEMM is better off with its epilogue in the next kernel.
   if (!IsFloat(gemm.a().type()) || gemm.has_group_ends() ||
       !(IsGathered(gemm) || gemm.has_encoding() || is_narrow_weight ||

@@ -47,6 +47,14 @@ absl::Status Stages::Copy(const Matrices& target, Sequence::Place place) const {
 }
 
 absl::Status Stages::Finish(const Matrices& product, Sequence::Place place) const {
+  const Matrices d = ResultsOf(problem).front();
+  if (problem.gemm().epilogue().gated()) {
+    return AddKernel(*this, "gate", d, /*lanes=*/1, product, place.offset,
+                     [=](const GemmCode& gemm, const gpu::Matrix& from, Val row, Val column) {
+                       const Val first = from.Get(row, column);
+                       gemm.FinishGate(row, column, first, from.Get(row, column + d.columns));
+                     });
+  }
   const int lanes = gpu::ContiguousLanes(product, Run::InRow(kMostLanes / 2));
   return AddKernel(*this, "finish", product, lanes, product, place.offset,
                    [=](const GemmCode& gemm, const gpu::Matrix& from, Val row, Val column) {

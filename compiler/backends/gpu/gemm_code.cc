@@ -69,6 +69,8 @@ void FindGroup(Emitter& emitter, const proto::Problem& problem, int64_t rows, Va
 }  // namespace
 
 absl::Status CheckGeneratedGemm(const proto::GemmProblem& p) {
+  if (p.epilogue().gated() && p.m() > kFewRows)
+    return absl::InvalidArgumentError("with so many rows, a gate is better off in its own kernel");
   if (!IsFloat(p.a().type())) {
     if (!IsFloat(p.b().type()) && p.a().type() != proto::I1 && p.b().type() != proto::I1 &&
         (p.has_epilogue() || p.d().type() == AccumulatorType(p)) && p.alpha() == 1 && !p.has_c() &&
@@ -215,6 +217,11 @@ void GemmCode::Finish(Val row, Val column, Val sums) const {
   if (problem_.has_c()) sums = sums + addend("C") * problem_.beta();
   if (problem_.has_bias()) sums = sums + addend("bias");
   buffers_.Named("D").Set(row, column, buffers_.Apply(row, column, sums));
+}
+
+void GemmCode::FinishGate(Val row, Val column, Val first, Val second) const {
+  const double alpha = problem_.alpha();
+  buffers_.Named("D").Set(row, column, buffers_.ApplyGate(first * alpha, second * alpha));
 }
 
 Val MultiplyAdd(Val a, Val b, Val c) {

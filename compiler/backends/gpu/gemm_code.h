@@ -47,6 +47,8 @@ class GemmCode {
 
   // Applies alpha, C, the bias and the epilogue to a run in a row, and stores it.
   void Finish(Val row, Val column, Val sums) const;
+  // The same for a gate, given the sums in `column` of each half of the product.
+  void FinishGate(Val row, Val column, Val first, Val second) const;
 
  private:
   ProblemCode buffers_;

@@ -200,6 +200,13 @@ Val ProblemCode::Apply(Val row, Val column, Val value) const {
   return Widen(emitter_->Emit(function_.result), value.lanes());
 }
 
+Val ProblemCode::ApplyGate(Val first, Val second) const {
+  const Emitter::Scope scope(*emitter_);
+  emitter_->Provide(function_.arguments[0], first);
+  emitter_->Provide(function_.arguments[1], second);
+  return Widen(emitter_->Emit(function_.result), first.lanes());
+}
+
 RoutineKernel FillKernel(
     const Resources& resources, const Buffers& buffers, Matrices target, int lanes,
     std::function<absl::Status(Emitter&, const Vals& item, Val row, Val column)> fill) {

@@ -87,6 +87,7 @@ class ProblemCode {
 
   // The epilogue or the score function, of a run in a row.
   Val Apply(Val row, Val column, Val value) const;
+  Val ApplyGate(Val first, Val second) const;
 
  private:
   ProblemCode(Emitter& emitter, const proto::Problem& problem, Vals item);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
@@ -50,24 +51,39 @@ class RowWriter {
       parts.Set(line * width + team_ * teams_.columns + i % teams_.columns, sums[i].Get());
     }
     block_.Barrier();
-    code_.For(block_.thread(), teams_.rows * width, threads_, [&](Val element) {
-      const Val row = tile_.row + DivideUnsigned(element, width);
-      const Val column = tile_.column + (element & (width - 1));
-      code_.If((row < tile_.end) & (column < problem_.n()), [&] {
-        const Cell total(gemm_.Zero());
-        code_.For(0, teams_.members, 1, [&](Val member) {
-          total.Set(total.Get() + parts.Get(member * (teams_.rows * width) + element));
-        });
-        gemm_.Finish(row, column, total.Get());
+    const auto total = [&](Val line, Val column) {
+      const Cell sum(gemm_.Zero());
+      code_.For(0, teams_.members, 1, [&](Val member) {
+        sum.Set(sum.Get() + parts.Get((member * teams_.rows + line) * width + column));
+      });
+      return sum.Get();
+    };
+    const int64_t written = width / halves_;
+    code_.For(block_.thread(), teams_.rows * written, threads_, [&](Val element) {
+      const Val line = DivideUnsigned(element, written);
+      const Val own = element & (written - 1);
+      const Val row = tile_.row + line;
+      const Val column = DivideUnsigned(tile_.column, halves_) + own;
+      code_.If((row < tile_.end) & (column < problem_.n() / halves_), [&] {
+        if (halves_ == 1) return gemm_.Finish(row, column, total(line, own));
+        const Val first = total(line, own);
+        gemm_.FinishGate(row, column, first, total(line, own + written));
       });
     });
   }
 
  private:
+  // For a gate, the later teams take the same columns in B's second half.
+  Val FirstColumn() const {
+    if (halves_ == 1) return tile_.column + team_ * teams_.columns;
+    return (tile_.column >> 1) + (team_ & (count_ / 2 - 1)) * teams_.columns +
+           DivideUnsigned(team_, count_ / 2) * (problem_.n() / 2);
+  }
+
   std::vector<Cell> Multiply() {
     std::vector<Cell> sums;
     for (int64_t i = 0; i < teams_.rows * teams_.columns; ++i) sums.emplace_back(gemm_.Zero());
-    const Val first = tile_.column + team_ * teams_.columns;
+    const Val first = FirstColumn();
     const int columns = static_cast<int>(teams_.columns);
     const int lanes = along_k_ ? lanes_ : 1;
     code_.For(member_ * lanes, problem_.k(), teams_.members * lanes, [&](Val k) {
@@ -95,6 +111,7 @@ class RowWriter {
   const proto::GemmProblem& problem_;
   Teams teams_;
   int64_t count_;  // Of teams.
+  int64_t halves_ = problem_.epilogue().gated() ? 2 : 1;
   int threads_;
   Block& block_;
   Code& code_ = block_.code();
@@ -121,10 +138,11 @@ class RowGemms final : public NamedFamily {
     const Matrices b = StoredB(problem, FormOfWeight(gemm, target_));
     const bool along_k = IsColumnMajor(b);
     const auto columns = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(
-        {most_sums / rows, along_k ? 2 : kVectorBytes / ByteWidth(b.type()), kMostColumns})));
+        {most_sums / rows, along_k ? 2 : kVectorBytes / ByteWidth(b.type()), MostColumns(gemm)})));
     // A warp reads 512 bytes of one column, or 128 of each of four rows.
     const int64_t members =
-        std::min<int64_t>(along_k ? kWarpSize : threads_ / 8, std::bit_ceil<uint64_t>(gemm.k()));
+        std::min<int64_t>({along_k ? kWarpSize : threads_ / 8, MostMembers(gemm),
+                           static_cast<int64_t>(std::bit_ceil<uint64_t>(gemm.k()))});
     Configurations list = {{Named({rows, members, columns})}};
     for (const int64_t share : {members * 4, members * 2, members / 2, members / 4, members}) {
       for (const int64_t width : {columns, columns * 2, columns / 2}) {
@@ -145,8 +163,9 @@ class RowGemms final : public NamedFamily {
     GS_RETURN_IF_ERROR(CheckGeneratedGemm(problem.gemm()));
     const Numbers numbers = NumbersOf(algorithm);
     const Teams teams = {numbers[0], numbers[1], numbers[2]};
-    if (teams.rows < 1 || teams.rows > kFewRows || !IsPowerOfTwoUpTo(teams.members, threads_) ||
-        !IsPowerOfTwoUpTo(teams.columns, kMostColumns) ||
+    if (teams.rows < 1 || teams.rows > kFewRows ||
+        !IsPowerOfTwoUpTo(teams.members, MostMembers(problem.gemm())) ||
+        !IsPowerOfTwoUpTo(teams.columns, MostColumns(problem.gemm())) ||
         teams.rows * teams.columns > MostSums(problem.gemm())) {
       return absl::InvalidArgumentError("the teams do not fit a block and its shared memory");
     }
@@ -171,6 +190,14 @@ class RowGemms final : public NamedFamily {
   }
 
  private:
+  // A gate needs a team for each half of B, and runs that start as aligned in both.
+  int MostMembers(const proto::GemmProblem& gemm) const {
+    return gemm.epilogue().gated() ? threads_ / 2 : threads_;
+  }
+  static int64_t MostColumns(const proto::GemmProblem& gemm) {
+    return gemm.epilogue().gated() ? std::gcd(gemm.n() / 2, kMostColumns) : kMostColumns;
+  }
+
   int64_t MostSums(const proto::GemmProblem& gemm) const {
     return std::min(kMostSums,
                     target_.resources.shared_bytes / threads_ / ByteWidth(AccumulatorType(gemm)));

@@ -163,6 +163,8 @@ class TiledGemms final : public NamedFamily {
   }
 
   absl::Status Check(const proto::GemmProblem& gemm, const Tiling& x) const {
+    if (gemm.epilogue().gated())
+      return absl::InvalidArgumentError("a tile holds one half of a gate");
     const Resources& most = target_.resources;
     const auto is_switch = [](int64_t value) { return value == 0 || value == 1; };
     if (!IsPowerOfTwoUpTo(x.threads_down, most.most_threads) ||

@@ -5,12 +5,12 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "compiler/import/respell.h"
 #include "compiler/import/result_types.h"
 #include "ir/stages.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Verifier.h"
+#include "runtime/size_rules.h"
 
 namespace gemmsmith::padding {
 namespace {
@@ -85,14 +85,10 @@ void PaddedGraph::Require(const Size& condition, const std::string& message, con
   if (formulas_.RangeOf(condition).most > 0) return formulas_.Check(condition, message, values);
   if (std::exchange(failed_, true)) return;
   takes_no_size_ = true;
-  std::string text = message;
-  for (auto [i, value] : llvm::enumerate(values)) {
-    const auto [least, most] = formulas_.RangeOf(value);
-    absl::StrReplaceAll({{absl::StrCat("{", i, "}"),
-                          least == most ? absl::StrCat(least) : absl::StrCat(least, " to ", most)}},
-                        &text);
-  }
-  mlir::emitError(builder_.location()) << text;
+  mlir::emitError(builder_.location()) << FillFields(message, values.size(), [&](size_t i) {
+    const auto [least, most] = formulas_.RangeOf(values[i]);
+    return least == most ? absl::StrCat(least) : absl::StrCat(least, " to ", most);
+  });
 }
 
 void PaddedGraph::RequireEqual(const Size& a, const Size& b) {

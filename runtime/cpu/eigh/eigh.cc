@@ -44,8 +44,9 @@ absl::StatusOr<EighSolver> EighSolver::Create(const proto::EighProblem& problem,
   const bool f64 = problem.type() == proto::F64;
   const int64_t n = problem.n();
   if ((!f64 && problem.type() != proto::F32) || n < 0 || problem.batch() < 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "eigh needs f32 or f64 matrices of a valid size, but got ", problem.ShortDebugString()));
+    return absl::InvalidArgumentError(
+        absl::StrCat("eigh needs f32 or f64 matrices of a valid size, but got ", problem.batch(),
+                     " of ", n, " rows"));
   }
   EighSolver solver;
   solver.vector_bytes_ = std::min(vector_bytes, HostCpu().vector_bytes);
@@ -62,6 +63,12 @@ absl::StatusOr<EighSolver> EighSolver::Create(const proto::EighProblem& problem,
   solver.tasks_ = n == 0 ? 0 : (problem.batch() + kernel->lanes - 1) / kernel->lanes;
   solver.scratch_bytes_ = __builtin_align_up(kernel->scratch_bytes, 64);
   return solver;
+}
+
+int64_t EighSolver::Pieces(int threads) const {
+  // Matrices differ in their number of iterations, and small pieces let the threads end together.
+  constexpr int64_t kPiecesPerThread = 16;
+  return std::min(tasks_, threads * kPiecesPerThread);
 }
 
 void EighSolver::Run(const Buffers& buffers, int64_t begin, int64_t end, void* scratch) const {

@@ -45,6 +45,12 @@ class EighSolver {
   // a NaN or an infinity in the triangle that is read gets NaN for all of its results.
   void Run(const Buffers& buffers, int64_t begin, int64_t end, void* scratch) const;
 
+  // For `threads` to share the tasks, in so many pieces. RunPiece runs one of them.
+  int64_t Pieces(int threads) const;
+  void RunPiece(const Buffers& buffers, int64_t piece, int64_t pieces, void* scratch) const {
+    Run(buffers, tasks_ * piece / pieces, tasks_ * (piece + 1) / pieces, scratch);
+  }
+
  private:
   using Function = void (*)(const EighSlice&);
 

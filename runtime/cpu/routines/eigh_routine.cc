@@ -10,20 +10,16 @@
 namespace gemmsmith {
 namespace {
 
-constexpr int64_t kPiecesPerThread = 16;
-
 class EighRoutine final : public Routine {
  public:
   EighRoutine(EighSolver solver, int threads) : solver_(std::move(solver)), threads_(threads) {}
 
   absl::Status Run(Stream& stream, DeviceAddresses buffers,
                    DeviceAddress workspace) const override {
-    const int64_t tasks = solver_.tasks();
-    const int64_t pieces = std::min(tasks, threads_ * kPiecesPerThread);
+    const int64_t pieces = solver_.Pieces(threads_);
     RunTasks(stream, threads_, pieces, [&](int64_t piece, int slot) {
-      solver_.Run({buffers[0].pointer(), buffers[1].pointer(), buffers[2].pointer()},
-                  tasks * piece / pieces, tasks * (piece + 1) / pieces,
-                  workspace.pointer() + slot * solver_.scratch_bytes());
+      solver_.RunPiece({buffers[0].pointer(), buffers[1].pointer(), buffers[2].pointer()}, piece,
+                       pieces, workspace.pointer() + slot * solver_.scratch_bytes());
     });
     return absl::OkStatus();
   }

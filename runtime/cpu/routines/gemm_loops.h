@@ -44,7 +44,7 @@ class GemmLoops {
   // Adds them all up, and finishes the block of D.
   void JoinParts(std::span<char* const> matrices, const Rectangle& block, char* parts,
                  char* scratch) const;
-  // Only the latter, from sums in the layout of one part.
+  // Finishes a block of D from sums in the layout of one part.
   void FinishSums(std::span<char* const> matrices, const Rectangle& block, char* sums,
                   char* scratch) const;
   int64_t part_count() const { return CeilDiv(plan_.k(), blocking_.block_depth()); }
@@ -53,7 +53,7 @@ class GemmLoops {
   // Whether a block may span more rows than were planned, as long as no more are wanted.
   bool takes_gaps() const { return plan_.sums_in_d(); }
 
-  // The same for all the blocks in the first `columns` columns.
+  // Computes all the blocks in the first `columns` columns.
   void Run(std::span<char* const> matrices, int64_t columns, int64_t depth, char* scratch) const;
 
  private:

@@ -1,5 +1,5 @@
-// Blocked attention's steps on panels. A panel is dense and one register tile wide, and has a
-// column for each query.
+// The steps on panels of blocked attention and of Winograd's method. A panel is dense, and one
+// register tile wide.
 
 #ifndef GEMMSMITH_RUNTIME_CPU_ROUTINES_PANELS_H_
 #define GEMMSMITH_RUNTIME_CPU_ROUTINES_PANELS_H_

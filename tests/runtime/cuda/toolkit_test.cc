@@ -32,7 +32,7 @@ class ToolkitTest : public testing::Test {
 };
 
 TEST_F(ToolkitTest, DeclarationsAgreeWithTheHeaders) {
-  EXPECT_EQ(OutputOf("clang++-22 -std=c++20 -fsyntax-only -I. -isystem '" + InToolkit("include") +
+  EXPECT_EQ(OutputOf("clang++ -std=c++20 -fsyntax-only -I. -isystem '" + InToolkit("include") +
                      "' tests/runtime/cuda/abi_check.cc"),
             "");
 }

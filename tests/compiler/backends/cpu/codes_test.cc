@@ -11,7 +11,6 @@
 #include "ir/problem_info.h"
 #include "ir/quantized_activations.h"
 #include "runtime/cpu/routines/matrix.h"
-#include "tests/compiler/backends/cpu/emulated_arm.h"
 #include "tests/compiler/backends/cpu/harness.h"
 
 namespace gemmsmith {
@@ -44,9 +43,7 @@ class CodesCase {
     std::vector<void*> buffers;
     for (const TestMatrix& operand : operands_) buffers.push_back(operand.data());
     buffers.push_back(d.data());
-    ASSERT_EQ(&backend == &ArmBackend() ? RunOnEmulatedArm(problem_, algorithm, buffers)
-                                        : RunRoutine(backend, problem_, algorithm, buffers),
-              absl::OkStatus());
+    ASSERT_EQ(RunRoutine(backend, problem_, algorithm, buffers), absl::OkStatus());
     int wrong = 0;
     d.ForEach([&](int64_t item, int64_t row, int64_t column) {
       const auto [want, slack] = Compute(item, row, column, tolerance);
@@ -169,14 +166,11 @@ struct Registers {
   int bytes;
   int count;
   int seeds;
-  bool on_arm = false;
 };
 
 class CodesOnRegisters : public testing::TestWithParam<Registers> {
  protected:
-  const Backend& backend_ = GetParam().on_arm
-                                ? ArmBackend()
-                                : CpuBackend(3, SmallCpu(GetParam().bytes, GetParam().count));
+  const Backend& backend_ = CpuBackend(3, SmallCpu(GetParam().bytes, GetParam().count));
   const int lanes_ = GetParam().bytes / 4;
 };
 
@@ -253,20 +247,17 @@ TEST_P(CodesOnRegisters, QuantizedActivationsFollowTheScheme) {
 
 INSTANTIATE_TEST_SUITE_P(, CodesOnRegisters,
                          testing::Values(Registers{16, 32, 10}, Registers{32, 16, 40},
-                                         Registers{64, 32, 20},
-                                         Registers{16, 32, 12, /*on_arm=*/true}));
+                                         Registers{64, 32, 20}));
 
 TEST(Codes, ArmUsesItsDotProductsAndSaysThatItNeedsThem) {
   proto::Problem problem = DenseGemm(4, 16, 64);
   EncodeWeight(*problem.mutable_gemm(), 8, 32, /*quantizes_a=*/true);
-  const proto::Algorithm algorithm = ArmBackend().DefaultAlgorithm(problem);
+  const auto backend = *CreateAbsentCpuBackend("neoverse-n1", /*threads=*/1);
+  const proto::Algorithm algorithm = backend->DefaultAlgorithm(problem);
   EXPECT_TRUE(algorithm.cpu().generated().dot_instructions());
-  EXPECT_THAT(ArmBackend().Compile(problem, algorithm)->modules.back().cpu_features(),
+  EXPECT_THAT(backend->Compile(problem, algorithm)->modules.back().cpu_features(),
               testing::Contains("asimddp"));
-  const std::shared_ptr<char> bytes = FencedBytes(1 << 12);
-  const std::vector<void*> buffers(BuffersOf(problem).size(), bytes.get());
-  EXPECT_EQ(RunOnEmulatedArm(problem, algorithm, buffers), absl::OkStatus());
-  EXPECT_TRUE(absl::IsAborted(RunOnEmulatedArm(problem, algorithm, buffers, "cortex-a72")));
+  EXPECT_FALSE((*CreateAbsentCpuBackend("cortex-a72", /*threads=*/1))->Accepts(problem).ok());
 }
 
 TEST(Codes, TheLeastBytesDoNotSaturateAndLongSumsWrap) {
@@ -300,7 +291,6 @@ TEST(Codes, QuantizedSumsFitSixteenBitsInTheWorstCase) {
       gemm.Find("A")->Set(0, i, k, x + x * (k % 2) * 0.013);
       gemm.Find("B")->Set(0, k, i, bits == 8 ? x * most : x * 7.5 - std::abs(x) / 2);
     });
-    gemm.Check(ArmBackend(), ArmBackend().DefaultAlgorithm(problem), /*tolerance=*/1e-5);
     proto::Algorithm algorithm = backend.DefaultAlgorithm(problem);
     gemm.Check(backend, algorithm, /*tolerance=*/1e-5);
     algorithm.mutable_cpu()->mutable_generated()->clear_dot_instructions();

@@ -1,7 +1,7 @@
 // Time on the wall clock.
 
-#ifndef GEMMSMITH_PASSES_AUTOTUNE_STOPWATCH_H_
-#define GEMMSMITH_PASSES_AUTOTUNE_STOPWATCH_H_
+#ifndef GEMMSMITH_BASE_STOPWATCH_H_
+#define GEMMSMITH_BASE_STOPWATCH_H_
 
 #include <chrono>
 
@@ -19,4 +19,4 @@ class Stopwatch {
 
 }  // namespace gemmsmith
 
-#endif  // GEMMSMITH_PASSES_AUTOTUNE_STOPWATCH_H_
+#endif  // GEMMSMITH_BASE_STOPWATCH_H_
