@@ -361,6 +361,23 @@ TEST(InterruptTest, EndsAnEndlessLoopAndLeavesTheModelUsable) {
   gemmsmith_set_interrupt_check(nullptr, nullptr);
 }
 
+TEST(InterruptTest, EndsAFirstCallThatHasNoLoop) {
+  constexpr int kProducts = 1000;  // Ten seconds of one core's work, at the least.
+  std::string text = "!m = tensor<1024x1024xf32>\nfunc.func @main(%x0: !m) -> !m {\n";
+  for (int i = 0; i < kProducts; ++i)
+    text += absl::StrFormat("%%x%d = stablehlo.dot %%x%d, %%x0 : (!m, !m) -> !m\n", i + 1, i);
+  text += absl::StrFormat("return %%x%d : !m }", kProducts);
+  Compilation compilation = Must(Compilation::FromText(
+      text, "chain", {{"device", "cpu"}, {"threads", "1"}, {"autotune-level", "0"}}));
+  const Model model = Must(Must(compilation.Load()).BindWeights());
+  Floats x(1 << 20);
+  Floats y(1 << 20);
+  gemmsmith_set_interrupt_check([](void*) { return 1; }, nullptr);
+  EXPECT_EQ(model.Run({{x.data(), {1024, 1024}}}, {{y.data(), {1024, 1024}}}).code(),
+            GEMMSMITH_INTERRUPTED);
+  gemmsmith_set_interrupt_check(nullptr, nullptr);
+}
+
 TEST_F(ApiTest, RefusesADamagedOrForeignExecutable) {
   const std::string bytes = Must(compilation_.Output(GEMMSMITH_EXECUTABLE_BYTES));
   EXPECT_EQ(Executable::LoadBytes(bytes.substr(0, bytes.size() - 1)).error().code(),

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include <memory>
 #include <vector>
 
 #include "gemmsmith/gemmsmith.h"
@@ -99,6 +100,17 @@ TEST_F(GpuApiTest, CallsAreOrderedOnTheCallersStream) {
     }
     EXPECT_THAT(Download(state), ElementsAre(10, 5, 10, 11));
   }
+}
+
+TEST_F(GpuApiTest, FreeingAModelReleasesItsWeightsAfterARunOnAStream) {
+  const v1::Executable executable = Must(Compile("device", "cuda").Load());
+  v1::Tensor w = Upload(w_);
+  w.owner = std::make_shared<int>();
+  Driver("cuStreamSynchronize", stream_);
+  const v1::Tensor state = Upload(state_);
+  ASSERT_TRUE(Must(executable.BindWeights({w})).Run({Upload(bias_), state}, {state}, stream_));
+  EXPECT_EQ(w.owner.use_count(), 1);
+  EXPECT_THAT(Download(state), ElementsAre(1, 2, 4, 2));
 }
 
 TEST_F(GpuApiTest, MixesHostAndDeviceMemory) {

@@ -155,3 +155,15 @@ def test_a_range_of_sizes(groups):
         arguments = write(network, x, w, weights=[1])[1:]
         (actual,) = results("ranged.mlir", *arguments, "--shape=arg0=1,16,h,12", "--range=h=1:13")
         np.testing.assert_allclose(actual, network(x, w), atol=5e-4)
+
+
+def test_rewrites_keep_the_highest_precision():
+    def convolve(x, w):
+        return same(x, w, dimension_numbers=CHANNELS_LAST, precision="highest")
+
+    x, w = normal(1, 16, 16, 32), normal(3, 3, 32, 32)
+    merged = check(lambda x, a, b: convolve(x, a) * convolve(x, b), x, w, -w, weights=[1, 2])
+    shared = check(lambda x, w: convolve(x, jnp.tile(w, 2)), x, w, weights=[1])
+    for graph in (merged, shared):
+        assert "exact" in graph
+        assert "winograd" not in graph

@@ -1,5 +1,7 @@
 """The tools never pass made-up values off as real ones, and never destroy a file that they read."""
 
+import json
+import os
 import re
 import shutil
 import signal
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from harness import ROOT, TOOLS, load_results, opt_tool, tool
+from harness import ROOT, TOOLS, load_results, opt_tool, save_arguments, tool
 
 LAYER = """\
 func.func @main(%x: tensor<2x8xf32> loc("x"), %w: tensor<8x8xf32> loc("w"),
@@ -167,3 +169,31 @@ def test_a_checkpoint_may_be_a_folder_or_an_index() -> None:
     assert "is in another shard too" in run(f"{OPT} --weights=saved", status=1)
     index.write_text('{"weight_map": {"w": "../weights"}}')
     assert "a file beside it" in run(f"{OPT} --weights=saved", status=1)
+
+
+SCALE_AND_SHIFT = """
+func.func @main(%a: tensor<8xf32> loc("NAME"), %b: tensor<8xf32> loc("NAME"), %x: tensor<8xf32>)
+    -> tensor<8xf32> {
+  %y = stablehlo.multiply %x, %a : tensor<8xf32>
+  %z = stablehlo.add %y, %b : tensor<8xf32>
+  return %z : tensor<8xf32>
+}"""
+
+
+def test_prepared_weights_of_one_name_stay_apart():
+    a, b, x = np.arange(24, dtype=np.float32).reshape(3, 8)
+    weights, inputs = save_arguments([a, b, x], weights=[0, 1])
+    saved = ["--emit-executable=m.gsx", "--emit-weights=prepared.safetensors"]
+    opt_tool("-", weights, *saved, stdin=SCALE_AND_SHIFT.replace("NAME", "w"))
+    tool("run-tool", "m.gsx", "--weights=prepared.safetensors", inputs, "--outputs=out")
+    np.testing.assert_array_equal(load_results("out")[0], x * a + b)
+
+
+def test_names_that_are_not_utf8_are_saved_and_traced():
+    path = Path(os.fsdecode(b"m\xff.mlir"))
+    path.write_text(SCALE_AND_SHIFT.replace("NAME", r"x\FF"))
+    opt_tool(path, "--emit-executable=m.gsx")
+    subprocess.run(
+        [TOOLS / "run-tool", "m.gsx", "--profile=t.json"], capture_output=True, check=True
+    )
+    assert "m\ufffd.mlir" in str(json.loads(Path("t.json").read_text()))

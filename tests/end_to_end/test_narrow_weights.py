@@ -215,3 +215,14 @@ func.func @main(%x: tensor<4xf32>, %b: tensor<2xui8>) -> (tensor<4xi4>, tensor<2
     arguments = [np.array([100, -100, 2.7, 1], np.float32), np.array([0x7F, 0x81], np.uint8)]
     total, parts = results("model.mlir", *save_arguments(arguments))
     assert (total.tolist(), parts.tolist()) == ([-8, 7, 5, -7], [[-1, 7], [1, -8]])
+
+
+def test_an_unsigned_difference_wraps():
+    codes = np.arange(32 * 64, dtype=np.uint8).reshape(32, 64)
+
+    def product(x, codes, zero):
+        return x @ (codes.astype(jnp.uint32) - zero[:, None]).astype(jnp.float32).T
+
+    arrays = np.ones((4, 64), np.float32), codes, np.full(32, 100, np.uint32)
+    found = results(write(product, *arrays), *save_arguments(arrays, weights=[1, 2]))[0]
+    np.testing.assert_allclose(found, product(*map(jnp.asarray, arrays)), rtol=1e-5)

@@ -298,7 +298,7 @@ def test_options_are_those_of_opt_tool_and_are_read_alike() -> None:
     known = set(str(raised.value).partition("the options are ")[2].replace("-", "_").split(", "))
     untyped = {"weights", "weight_args", "context"}  # These and the sizes are parameters.
     untyped |= {"shape", "shape_near", "range", "bounds"}
-    untyped |= {"target", "stop_early"}  # These give no model that can run.
+    untyped |= {"cpu", "target", "stop_early"}  # These give no model that can run.
     assert known - untyped | {"cache"} == gemmsmith.Options.__optional_keys__
     for budget in ("4G", "4GiB", 4 << 30):
         model = gemmsmith.compile(LAYER, device="cpu", autotune_memory_budget=budget)

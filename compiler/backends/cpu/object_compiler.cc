@@ -1,6 +1,5 @@
 #include "compiler/backends/cpu/object_compiler.h"
 
-#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -54,18 +53,20 @@ absl::StatusOr<std::string> Compile(LlvmModule& module, const CpuMachine& machin
 // The highest level first. Empty unless `name` is of a 64-bit x86 processor.
 std::vector<std::string> FeaturesOfX86(const std::string& name) {
   if (llvm::X86::parseArchX86(name, /*Only64Bit=*/true) == llvm::X86::CK_None) return {};
-  const auto instructions = [](llvm::StringRef cpu) {
-    llvm::SmallVector<llvm::StringRef> names;
-    llvm::X86::getFeaturesForCPU(cpu, names);
-    return std::set(names.begin(), names.end());
-  };
-  const std::set<llvm::StringRef> own = instructions(name);
-  std::vector<std::string> features;
-  for (const char* level : {"x86-64-v4", "x86-64-v3", "x86-64-v2"}) {
-    if (std::ranges::includes(own, instructions(level))) features.emplace_back(level);
+  const auto machine = CreateMachine({"x86_64-linux-gnu", name});
+  if (!machine.ok()) return {};
+  const llvm::MCSubtargetInfo& own = *(*machine)->getMCSubtargetInfo();
+  // What the x86-64 psABI adds at each level.
+  constexpr std::pair<const char*, const char*> kLevels[] = {
+      {"x86-64-v2", "+cx16,+popcnt,+sahf,+sse4.2"},
+      {"x86-64-v3", "+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe"},
+      {"x86-64-v4", "+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"}};
+  std::vector<std::string> features = {"x86-64"};
+  for (const auto& [level, instructions] : kLevels) {
+    if (!own.checkFeatures(instructions)) return features;
+    features.emplace(features.begin(), level);
   }
-  features.emplace_back("x86-64");
-  if (own.contains("avx512vnni")) features.emplace_back("avx512vnni");
+  if (own.checkFeatures("+avx512vnni")) features.emplace_back("avx512vnni");
   return features;
 }
 

@@ -475,6 +475,12 @@ TEST_F(AutotunerTest, ShortBudgetsGiveTheDefaultWhichIsNotKept) {
   EXPECT_EQ(ResultSet::Read(Path("results")).value().size(), 0);
 }
 
+TEST_F(AutotunerTest, TimeSpentOnEarlierRacesCountsAgainstTheBudget) {
+  AutotuneOutcome outcome = {.seconds = 1001};
+  ASSERT_TRUE(Autotune(sites_, device_, {.budget_seconds = 1000}, nullptr, outcome).ok());
+  EXPECT_EQ(outcome.candidates_timed, 0);
+}
+
 TEST_F(AutotunerTest, TimeSpentOnOneProblemIsLostToTheRest) {
   options_.budget_seconds = 0.05;
   device_.on_listing = [](const proto::Problem&) {
