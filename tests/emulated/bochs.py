@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -18,11 +19,11 @@ sleep 1 # For the last bytes to leave.
 poweroff -f
 """
 
-# Bochs 2.7 misreports the size of the compacted save area, and Linux would then turn AVX off.
+# Bochs misreports the size of the compacted save area, and Linux would then turn AVX off.
 BOOT = """default linux
 label linux
   kernel /vmlinuz
-  append initrd=/initrd console=ttyS0,115200 quiet mitigations=off clearcpuid=xsaves,xsavec,pku,fsrm panic=-1
+  append initrd=/initrd console=ttyS0,115200 quiet mitigations=off clearcpuid=xsaves,xsavec
 """
 
 MACHINE = """
@@ -45,18 +46,22 @@ def shell(command, folder):
     return subprocess.check_output(command, shell=True, cwd=folder, text=True)
 
 
-def unpack_kernel(folder):
-    """Debian's, which is only downloaded: installing it would change how this machine boots."""
-    (package,) = re.findall(
-        r"Depends: (\S+)", shell("apt-cache depends linux-image-cloud-amd64", ".")
-    )
-    shell(f"apt-get -qq download {package} && dpkg --extract *.deb kernel", folder)
-    (kernel,) = folder.glob("kernel/boot/vmlinuz-*")
-    return kernel
+def refuses(executable):
+    """Bochs 2.7 and 3.0 trap on a gather whose indices are in a register from 16 up, wrongly."""
+    code = executable.read_bytes()
+    for start in re.finditer(b"\x7fELF", code):
+        command = ["llvm-objdump", "--disassemble", "-"]
+        text = subprocess.check_output(command, input=code[start.start() :])
+        if re.search(rb"gather.*,%[xyz]mm(1[6-9]|[23]\d)[,)]", text):
+            return True
+    return False
 
 
 def run(root, programs, script):
     """`root` becomes the guest's, with `programs` in /bin. Returns the files that it left in /out."""
+    unpack = Path(__file__).with_name("unpack_debian.sh")
+    linux = Path(os.environ["GEMMSMITH_DEV_CACHE"]) / "linux"
+    subprocess.run([unpack, linux, "amd64", "linux-image-cloud-amd64"], check=True)
     folder = root.parent
     (root / "bin").mkdir()
     shutil.copy("/bin/busybox", root / "bin")
@@ -71,7 +76,7 @@ def run(root, programs, script):
 
     disc = folder / "disc"
     disc.mkdir()
-    shutil.copy(unpack_kernel(folder), disc / "vmlinuz")
+    shutil.copy(next(linux.glob("boot/vmlinuz-*")), disc / "vmlinuz")
     shutil.copy("/usr/lib/ISOLINUX/isolinux.bin", disc)
     shutil.copy("/usr/lib/syslinux/modules/bios/ldlinux.c32", disc)
     (disc / "isolinux.cfg").write_text(BOOT)
@@ -81,17 +86,18 @@ def run(root, programs, script):
 
     (folder / "bochsrc").write_text(MACHINE)
     (folder / "debugger").write_text("continue\nquit\n")
-    command = ["env", "TERM=dumb", "bochs", "-q", "-f", "bochsrc", "-rc", "debugger"]
     # It reports being switched off as a panic, so only its output tells.
-    subprocess.run(
-        command,
+    done = subprocess.run(
+        ["bochs", "-q", "-f", "bochsrc", "-rc", "debugger"],
         cwd=folder,
+        env=os.environ | {"TERM": "dumb"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=1800,
         check=False,
     )
-    said = Path(folder / "serial.txt").read_text()
+    assert (folder / "serial.txt").exists(), done.stderr
+    said = (folder / "serial.txt").read_text()
     found = re.search(r"BEGIN\n(.*)END", said, re.DOTALL)
     assert found, said
     with tarfile.open(fileobj=io.BytesIO(base64.b64decode(found[1]))) as archive:

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
@@ -37,7 +36,9 @@ def outcome(root):
 
 
 @pytest.mark.parametrize(("name", "cpu"), RUNS)
-def test_is_right(outcome, tmp_path, name, cpu):
+def test_is_right(root, outcome, tmp_path, name, cpu):
+    if bochs.refuses(root / f"{name}-{cpu}/model.gsx"):
+        pytest.skip("Bochs cannot decode one of its gathers")
     cases, files = outcome
     assert f"{name}-{cpu}" in files, files["log"].decode()
     (tmp_path / OUTPUT).write_bytes(files[f"{name}-{cpu}"])
@@ -47,10 +48,10 @@ def test_is_right(outcome, tmp_path, name, cpu):
 @pytest.mark.usefixtures("outcome")
 def test_the_cases_have_every_kind_of_kernel(root):
     """The probe of the peak is left out, since it has no result."""
-    source = Path(ROOT / "compiler/backends/cpu/microkernels/microkernels.cc").read_text()
+    source = (ROOT / "compiler/backends/cpu/microkernels/microkernels.cc").read_text()
     named = set(re.findall(r'Add\("(\w+)"', source)) - {"peak"}
     wanted = {f"{kind}_[0-9a-f]{{8}}" for kind in named}
     wanted |= {r"tile_\d+x\d+_[0-9a-f]{8}", r"dot_\d+x", r"\d_rescale", r"\d_exp", "avx512vnni"}
-    code = b"".join(path.read_bytes() for path in root.glob("*/model.gsx"))
+    code = b"".join(x.read_bytes() for x in root.glob("*/model.gsx") if not bochs.refuses(x))
     assert len(named) > 5
     assert {pattern for pattern in wanted if not re.search(pattern.encode(), code)} == set()

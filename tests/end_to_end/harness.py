@@ -9,6 +9,7 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (lets safetensors read bfloat16)
 import numpy as np
+import pytest
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
@@ -22,6 +23,13 @@ MODELS = ROOT / "tests/models"
 WEIGHT_ARGS: dict[str, str] = json.loads((MODELS / "weights.json").read_text())
 
 
+def need_driver(vendor: str) -> None:
+    """Only Debian's toolchain brings OpenCL's drivers. With any other, they may be missing."""
+    is_missing = not Path("/etc/OpenCL/vendors", vendor).exists()
+    if is_missing and os.environ.get("GEMMSMITH_TOOLCHAIN") != "/usr/lib/llvm-22":
+        pytest.skip(f"{vendor} is not installed")
+
+
 def tool(
     name: str, *words: Word, status: int = 0, stdin: str = ""
 ) -> subprocess.CompletedProcess[str]:
@@ -30,6 +38,7 @@ def tool(
         devices = {"LD_LIBRARY_PATH": str(STAND_IN), "CUDA_STAND_IN_ABORT": "1"}
     elif "--device=opencl" in words:
         devices = {"OCL_ICD_VENDORS": os.environ.get("OCL_ICD_VENDORS", "pocl.icd")}
+        need_driver(devices["OCL_ICD_VENDORS"])
     else:
         devices = {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(

@@ -16,6 +16,7 @@ from harness import (
     assert_same_bits,
     load_results,
     model,
+    need_driver,
     opt_tool,
     results,
     tool,
@@ -48,6 +49,7 @@ def some(cases, every):
 @pytest.fixture
 def use(monkeypatch):
     def choose(driver):
+        need_driver(DRIVERS[driver]["OCL_ICD_VENDORS"])
         for name, value in DRIVERS[driver].items():
             monkeypatch.setenv(name, value)
 
