@@ -15,6 +15,7 @@
 #include "compiler/upgrade.h"
 #include "google/protobuf/text_format.h"
 #include "runtime/files/file_uses.h"
+#include "runtime/files/stored_arguments.h"
 
 struct gemmsmith_compilation {
   gemmsmith_compilation(gemmsmith::Compilation started, gemmsmith::FileUses uses)
@@ -54,7 +55,7 @@ absl::Status DeclareWeights(std::span<const std::string> paths, Compilation& com
         absl::StrJoin(paths, ", ")));
   }
   // A model with no weights is exported with a file that holds none.
-  if (stored.found.empty() && !stored.unused_keys.empty()) {
+  if (stored.found.empty() && !stored.unused.empty()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "no tensor in [%s] is an argument; key them by the arguments' names, or as arg0, arg1, ...",
         absl::StrJoin(paths, ", ")));

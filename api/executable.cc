@@ -12,6 +12,7 @@
 #include "api/tensors.h"
 #include "base/file.h"
 #include "base/status_macros.h"
+#include "runtime/files/stored_arguments.h"
 #include "runtime/saved/format.h"
 #include "runtime/saved/load.h"
 
@@ -139,11 +140,13 @@ absl::StatusOr<Model> BindWeightFiles(const Executable& executable,
     return executable.BindWeights([&](int argument) { return stored.found.at(argument).Read(); },
                                   /*are_private=*/access == FileAccess::kCopy);
   }
+  std::vector<std::string> unused;
+  for (const auto& [key, tensor] : stored.unused) unused.push_back(key);
   return absl::InvalidArgumentError(absl::StrFormat(
       "the weight%s %s %s in none of [%s], whose unused keys are [%s]; add the file or mend the "
       "key",
       missing.size() == 1 ? "" : "s", ListSome(missing), missing.size() == 1 ? "is" : "are",
-      absl::StrJoin(paths, ", "), ListSome(stored.unused_keys)));
+      absl::StrJoin(paths, ", "), ListSome(unused)));
 }
 
 absl::StatusOr<Model> BindContext(const gemmsmith_model& model, Tensors context,

@@ -3,16 +3,13 @@
 #ifndef GEMMSMITH_API_TENSORS_H_
 #define GEMMSMITH_API_TENSORS_H_
 
-#include <map>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "gemmsmith/c_api.h"
 #include "runtime/executable.h"
-#include "runtime/files/tensor_file.h"
 #include "runtime/signature.h"
 
 namespace gemmsmith {
@@ -32,17 +29,6 @@ absl::StatusOr<Buffer> ToBuffer(const gemmsmith_tensor& tensor,
 
 // Takes over the tensors' `release` duties, even if it throws. Null for those that have none.
 std::vector<std::shared_ptr<void>> TakeOwners(std::span<const gemmsmith_tensor> tensors);
-
-// What some safetensors files hold for a model.
-struct StoredArguments {
-  static absl::StatusOr<StoredArguments> Open(const Signature& signature,
-                                              std::span<const std::string> paths,
-                                              FileAccess access);
-
-  std::map<int, StoredTensor> found;  // By argument, and checked against it.
-  StoredTensors prepared;
-  std::vector<std::string> unused_keys;
-};
 
 }  // namespace gemmsmith
 

@@ -9,42 +9,25 @@
 #include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
-#include "compiler/backends/cpu/cpu_backend.h"
-#include "compiler/backends/cuda/cuda_backend.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/import.h"
-#include "compiler/lowering/describe.h"
 #include "compiler/lowering/lower.h"
 #include "compiler/pipeline/pipeline.h"
 #include "compiler/pipeline/statistics.h"
-#include "compiler/sizes.h"
+#include "compiler/sized_module.h"
 #include "ir/entry.h"
 #include "ir/evaluator/evaluator.h"
+#include "ir/ops.h"
 #include "ir/padding.h"
-#include "ir/stages.h"
+#include "ir/printing.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/gemm_algorithm_picker.h"
 #include "passes/autotune/rewrite_race.h"
 #include "passes/encodings/quantize.h"
 #include "runtime/saved/format.h"
-#include "runtime/size_rules.h"
 
 namespace gemmsmith {
 namespace {
-
-constexpr char kPickerName[] = "gemm-algorithm-picker";
-
-// Sizes beyond this many move with an earlier one, so that a bad model fails within seconds.
-constexpr size_t kSizesInCorners = 4;
-
-size_t RankOfSpec(const TensorSpec& spec) { return spec.shape.size(); }
-
-std::vector<std::vector<int64_t>> ShapesOf(const Signature& signature) {
-  std::vector<std::vector<int64_t>> shapes;
-  for (const Signature::Argument& argument : signature.arguments)
-    shapes.push_back(argument.spec.shape);
-  return shapes;
-}
 
 const char* NameOf(Stage role) {
   if (role == proto::WEIGHT_STAGE) return "a weight";
@@ -57,20 +40,13 @@ absl::Status CheckArgument(const Signature& signature, int argument) {
       "there is no arg%d; the model takes %d arguments", argument, signature.arguments.size()));
 }
 
-// One line, such as "model.mlir:3:8: remark: ...".
-std::string Format(mlir::Diagnostic& diagnostic, absl::string_view severity) {
-  auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
-  if (!place) return diagnostic.str();
-  return absl::StrFormat("%s:%d:%d: %s: %s", place.getFilename().str(), place.getLine(),
-                         place.getColumn(), severity, diagnostic.str());
-}
-
 mlir::LogicalResult Forward(mlir::Diagnostic& diagnostic, const CompileOptions& options) {
   if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error) return mlir::failure();
   if (diagnostic.getSeverity() == mlir::DiagnosticSeverity::Warning) {
-    if (options.warn) options.warn(Format(diagnostic, "warning"));
+    if (options.warn)
+      options.warn(MessageAt(diagnostic.getLocation(), "warning", diagnostic.str()));
   } else if (options.explain) {
-    options.explain(Format(diagnostic, "remark"));
+    options.explain(MessageAt(diagnostic.getLocation(), "remark", diagnostic.str()));
   }
   return mlir::success();
 }
@@ -78,7 +54,7 @@ mlir::LogicalResult Forward(mlir::Diagnostic& diagnostic, const CompileOptions& 
 // An annotated module has been through every pass, and only the picker runs on it again.
 absl::Status CheckOptionsForAnnotated(const CompileOptions& options, const std::string& name) {
   const auto names_rewrite = [](const std::vector<std::string>& passes) {
-    return std::ranges::count(passes, kPickerName) < std::ssize(passes);
+    return llvm::count(passes, kPickerName) < std::ssize(passes);
   };
   std::vector<std::string> refused;
   if (names_rewrite(options.passes)) refused.emplace_back("--passes");
@@ -125,130 +101,20 @@ struct Compilation::State {
             .configure = options.configure_pass_manager};
   }
 
-  absl::Status ChooseDevice() {
-    if (!options.cpu.empty()) {
-      if (!options.target.empty() ||
-          (options.device.name != "auto" && options.device.name != "cpu")) {
-        return absl::InvalidArgumentError(
-            absl::StrFormat("%s is a CPU, but %s is named too; drop one of them", options.cpu,
-                            options.target.empty() ? options.device.name : options.target));
-      }
-      GS_ASSIGN_OR_RETURN(backend, CreateAbsentCpuBackend(options.cpu, options.device.threads));
-      return absl::OkStatus();
+  absl::StatusOr<std::shared_ptr<CodegenBackend>> FindBackend() const {
+    if (options.backend != nullptr) return options.backend;
+    DeviceOptions device = options.device;
+    device.cache_dir = options.autotune.cache_dir;
+    if (annotated && device.name == "auto" && options.target.empty() && options.cpu.empty()) {
+      GS_ASSIGN_OR_RETURN(const proto::TargetDescription recorded,
+                          ReadModuleTarget(model.module()));
+      if (recorded.kind() == "cpu" || recorded.kind() == "opencl") device.name = recorded.kind();
     }
-    if (!options.target.empty()) {
-      if (options.device.name == "cpu" || options.device.name.starts_with("opencl")) {
-        return absl::InvalidArgumentError(
-            absl::StrFormat("the target %s is a GPU, but the device is %s; drop one of them",
-                            options.target, options.device.name == "cpu" ? "the CPU" : "OpenCL's"));
-      }
-      GS_ASSIGN_OR_RETURN(backend, CreateAbsentCudaBackend(options.target));
-      return absl::OkStatus();
-    }
-    backend = options.backend;
-    if (backend != nullptr) return absl::OkStatus();
-    DeviceOptions wanted = options.device;
-    wanted.cache_dir = options.autotune.cache_dir;
-    if (annotated && wanted.name == "auto") {
-      GS_ASSIGN_OR_RETURN(const proto::TargetDescription recorded, ReadModuleTarget(*module));
-      if (recorded.kind() == "cpu" || recorded.kind() == "opencl") wanted.name = recorded.kind();
-    }
-    GS_ASSIGN_OR_RETURN(backend, OpenBackend(wanted));
-    return absl::OkStatus();
-  }
-
-  absl::Status ReadSignature() {
-    signature = SignatureOf(EntryFunction(*module));
-    for (mlir::func::FuncOp function : Functions()) {
-      if (!IsPadded(function)) continue;
-      GS_ASSIGN_OR_RETURN(const proto::SizeRules rules, SizeRulesOf(function));
-      const Signature own = SignatureOf(function);
-      if (own.arguments.size() != signature.arguments.size() ||
-          !std::ranges::equal(own.results, signature.results, {}, RankOfSpec, RankOfSpec) ||
-          !std::ranges::equal(own.arguments, signature.arguments, [](const auto& a, const auto& b) {
-            return RankOfSpec(a.spec) == RankOfSpec(b.spec);
-          })) {
-        return absl::InvalidArgumentError(
-            "the functions of a range differ in their signatures; compile the original model "
-            "again");
-      }
-      AddToSignature(rules, own, signature);
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status DeclareSizes() {
-    for (const std::string& shape : options.shapes)
-      GS_RETURN_IF_ERROR(sizes.Declare(shape, signature));
-    for (const std::string& range : options.ranges)
-      GS_RETURN_IF_ERROR(sizes.DeclareRange(range, signature));
-    bounds = Bounds(backend->capabilities());
-    for (const std::string& list : options.bounds) {
-      GS_ASSIGN_OR_RETURN(const std::string name, bounds.Declare(list));
-      if (sizes.HasName(name)) continue;
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "the bounds '%s' name no size; name it in a shape, as in --shape=arg0=%s,48", list,
-          name));
-    }
-    GS_ASSIGN_OR_RETURN(examples, sizes.DeclareNear(options.near_shapes, bounds, signature));
-    return RefineIfSized();
-  }
-
-  absl::Status RefineIfSized() {
-    if (refined || !signature.sizes.empty() || !CheckSizesKnown(signature).ok())
-      return refined.value_or(absl::OkStatus());
-    refined = RefineModule(*module, ShapesOf(signature));
-    if (refined->ok()) signature = SignatureOf(EntryFunction(*module));
-    return *refined;
-  }
-
-  // The first error, unless the model can be refined at some corner of its ranges.
-  absl::Status TryCorners() const {
-    absl::Status first;
-    for (size_t corner = 0; corner < size_t{1} << std::min(examples.size(), kSizesInCorners);
-         ++corner) {
-      std::vector<int64_t> values = examples;
-      for (size_t i = 0; i < values.size(); ++i) {
-        if (values[i] == kUnknownSize && (corner >> i % kSizesInCorners) % 2 == 1)
-          values[i] = signature.sizes[i].least;
-      }
-      if (corner > 0 && values == examples) continue;
-      Signature fixed = signature;
-      fixed.FixSizes(values);
-      const mlir::OwningOpRef<mlir::ModuleOp> copy = module.get().clone();
-      const absl::Status status = RefineModule(*copy, ShapesOf(fixed));
-      if (status.ok()) return status;
-      first.Update(status);
-    }
-    return first;
-  }
-
-  // This waits for the arguments' roles, which decide when each size is known.
-  absl::Status PadToRanges() {
-    GS_ASSIGN_OR_RETURN(std::vector<proto::SizeRules> entries, bounds.Entries(signature));
-    GS_RETURN_IF_ERROR(TryCorners());
-    const std::vector<Signature::Size> asked = signature.sizes;
-    GS_RETURN_IF_ERROR(PadModule(*module, ShapesOf(signature), std::move(entries)));
-    GS_RETURN_IF_ERROR(ReadSignature());
-    for (auto [wanted, served, example] : llvm::zip(asked, signature.sizes, examples)) {
-      if (served.most == wanted.most || example != kUnknownSize || !options.warn) continue;
-      options.warn(
-          absl::StrFormat("the model takes the size %s only up to %d", served.name, served.most));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status CheckSized() const { return refined ? *refined : CheckSizesKnown(signature); }
-
-  std::vector<mlir::func::FuncOp> Functions() const {
-    std::vector<mlir::func::FuncOp> functions;
-    for (mlir::func::FuncOp function : module.get().getOps<mlir::func::FuncOp>()) {
-      if (function.isPublic()) functions.push_back(function);
-    }
-    return functions;
+    return ChooseBackend(device, options.target, options.cpu);
   }
 
   void WarnOfIdleQuantizing() const {
+    const Signature& signature = model.signature();
     const std::vector<int> weights = signature.WithRole(proto::WEIGHT_STAGE);
     if (options.quantize.bits == 0 || !options.warn) return;
     if (weights.empty()) options.warn("no weights are declared, so nothing is quantised");
@@ -262,16 +128,16 @@ struct Compilation::State {
   // A copy of the graph as it was read, at the sizes of these arguments.
   absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> Original(
       std::span<const Tensor> arguments) const {
-    GS_RETURN_IF_ERROR(CheckSized());
+    GS_RETURN_IF_ERROR(model.CheckSized());
     if (optimized && !original) {
       return absl::FailedPreconditionError("the original graph was not kept; set keep_original");
     }
-    mlir::OwningOpRef<mlir::ModuleOp> graph = (original ? original.get() : module.get()).clone();
+    mlir::OwningOpRef<mlir::ModuleOp> graph = (original ? original.get() : model.module()).clone();
     if (IsPadded(EntryFunction(*graph))) {
       return absl::FailedPreconditionError(
           "an annotated range cannot be evaluated; verify the original model instead");
     }
-    if (IsSymbolic(*graph) && arguments.size() == signature.arguments.size()) {
+    if (IsSymbolic(*graph) && arguments.size() == model.signature().arguments.size()) {
       std::vector<std::vector<int64_t>> shapes;
       for (const Tensor& argument : arguments) shapes.push_back(argument.spec().shape);
       GS_RETURN_IF_ERROR(RefineModule(*graph, shapes));
@@ -280,29 +146,30 @@ struct Compilation::State {
   }
 
   absl::Status RunPasses() {
-    if (options.keep_original) original = module->clone();
+    if (options.keep_original) original = model.module().clone();
     WarnOfIdleQuantizing();
-    if (!refined) GS_RETURN_IF_ERROR(*(refined = PadToRanges()));
+    GS_RETURN_IF_ERROR(model.PadToRanges(options.warn));
     PipelineOptions pipeline = Pipeline();
     pipeline.environment.target = backend.get();
     AutotuneOptions autotune = options.autotune;
     if (!autotune.warn) autotune.warn = options.warn;
     // A program needs its choices, so a picker that is switched off still makes them, untimed.
-    autotune.deterministic |= std::erase(pipeline.disabled_passes, kPickerName) > 0;
+    autotune.deterministic |= llvm::is_contained(options.disabled_passes, kPickerName);
     pipeline.environment.race = CreateRewriteRacer(*backend, autotune, outcome);
     const ErrorCollector errors(context.get());
-    const mlir::LogicalResult result = RunPipeline(
-        *module, pipeline, CreateGemmAlgorithmPickerPass(*backend, std::move(autotune), &outcome));
+    const mlir::LogicalResult result =
+        RunPipeline(model.module(), pipeline,
+                    CreateGemmAlgorithmPickerPass(*backend, std::move(autotune), outcome));
     GS_RETURN_IF_ERROR(Checkpoint());  // A pass can only say that it failed.
     return mlir::succeeded(result) ? absl::OkStatus() : errors.ToStatus();
   }
 
   absl::Status LowerInto(ProgramBuilder& builder) const {
-    const std::string name = EntryFunction(*module).getName().str();
+    const std::string name = model.entry().getName().str();
     if (std::ranges::count(builder.program().entries(), name, &proto::Entry::name) > 0)
       return absl::InvalidArgumentError("two entries are called @" + name + "; name each once");
-    for (mlir::func::FuncOp function : Functions())
-      GS_RETURN_IF_ERROR(LowerFunction(function, builder, kMaxPlannedBytes));
+    for (mlir::func::FuncOp function : model.Functions())
+      GS_RETURN_IF_ERROR(LowerFunction(function, builder));
     return absl::OkStatus();
   }
 
@@ -313,8 +180,11 @@ struct Compilation::State {
     }
     ProgramBuilder builder(*backend);
     GS_RETURN_IF_ERROR(LowerInto(builder));
+    const proto::AutotuneResults* results = &outcome.results;
     for (Compilation& other : others) {
+      if (!other.state_->optimized) other.state_->outcome.results = *results;
       GS_RETURN_IF_ERROR(other.Optimize());
+      results = &other.state_->outcome.results;
       if (other.target().description().DebugString() != backend->description().DebugString())
         return absl::InvalidArgumentError("the entries of an executable must have one target");
       GS_RETURN_IF_ERROR(other.state_->LowerInto(builder));
@@ -325,18 +195,13 @@ struct Compilation::State {
   CompileOptions options;
   std::unique_ptr<mlir::MLIRContext> context;
   mlir::ScopedDiagnosticHandler messages;
-  mlir::OwningOpRef<mlir::ModuleOp> module;
+  SizedModule model;
   mlir::OwningOpRef<mlir::ModuleOp> original;
   bool annotated = false;
-  Signature signature;
-  ArgumentSizes sizes;
-  Bounds bounds;
-  std::vector<int64_t> examples;  // Of the signature's sizes, from --shape-near.
   std::shared_ptr<CodegenBackend> backend;
   AutotuneOutcome outcome;
 
   // Empty until the step has been tried.
-  std::optional<absl::Status> refined;
   std::optional<absl::Status> optimized;
   std::optional<absl::StatusOr<proto::Executable>> program;
 };
@@ -360,27 +225,25 @@ absl::StatusOr<Compilation> Compilation::Create(std::string text, const std::str
                                                 CompileOptions options) {
   Compilation compilation(std::make_unique<State>(std::move(options)));
   State& state = *compilation.state_;
-  PipelineOptions pipeline = state.Pipeline();
-  std::erase(pipeline.disabled_passes, kPickerName);
-  GS_RETURN_IF_ERROR(CheckPassNames(pipeline));
-  GS_ASSIGN_OR_RETURN(
-      state.module, ImportSymbolicText(*state.context, std::move(text), name, state.options.entry));
-  state.annotated = IsAnnotated(*state.module);
+  GS_RETURN_IF_ERROR(CheckPassNames(state.Pipeline()));
+  GS_ASSIGN_OR_RETURN(auto module,
+                      ImportText(*state.context, std::move(text), name, state.options.entry));
+  state.annotated = IsAnnotated(*module);
   if (state.annotated) GS_RETURN_IF_ERROR(CheckOptionsForAnnotated(state.options, name));
-  GS_RETURN_IF_ERROR(state.ReadSignature());
-  state.options.autotune.by_buckets = IsSymbolic(*state.module) || !state.signature.sizes.empty();
-  if (!IsSymbolic(*state.module)) state.refined = absl::OkStatus();
-  GS_RETURN_IF_ERROR(state.ChooseDevice());
-  GS_RETURN_IF_ERROR(state.DeclareSizes());
+  GS_ASSIGN_OR_RETURN(state.model, SizedModule::Create(std::move(module)));
+  state.options.autotune.by_buckets =
+      IsSymbolic(state.model.module()) || !state.model.signature().sizes.empty();
+  GS_ASSIGN_OR_RETURN(state.backend, state.FindBackend());
+  GS_RETURN_IF_ERROR(state.model.Declare(state.options, state.backend->capabilities()));
   for (const auto& [list, role] : {std::pair(state.options.weights, proto::WEIGHT_STAGE),
                                    std::pair(state.options.context, proto::CONTEXT_STAGE)}) {
-    GS_ASSIGN_OR_RETURN(const std::vector<int> arguments, state.signature.Select(list));
+    GS_ASSIGN_OR_RETURN(const std::vector<int> arguments, compilation.signature().Select(list));
     GS_RETURN_IF_ERROR(compilation.MarkArguments(arguments, role));
   }
   return compilation;
 }
 
-const Signature& Compilation::signature() const { return state_->signature; }
+const Signature& Compilation::signature() const { return state_->model.signature(); }
 const Target& Compilation::target() const { return *state_->backend; }
 bool Compilation::was_annotated() const { return state_->annotated; }
 const AutotuneOutcome& Compilation::autotuning() const { return state_->outcome; }
@@ -389,10 +252,10 @@ absl::Status Compilation::MarkArguments(std::span<const int> arguments, Stage ro
   if (state_->optimized) {
     return absl::FailedPreconditionError("declare weights and context before compiling");
   }
-  Signature& signature = state_->signature;
+  const Signature& signature = state_->model.signature();
   for (const int argument : arguments) {
     GS_RETURN_IF_ERROR(CheckArgument(signature, argument));
-    Stage& present = signature.arguments[argument].role;
+    const Stage present = signature.arguments[argument].role;
     if (present == role) continue;
     if (state_->annotated) {
       return absl::InvalidArgumentError(absl::StrFormat(
@@ -405,22 +268,19 @@ absl::Status Compilation::MarkArguments(std::span<const int> arguments, Stage ro
           absl::StrFormat("%s cannot be both %s and %s; declare it once",
                           signature.Describe(argument), NameOf(present), NameOf(role)));
     }
-    present = role;
-    SetArgumentStage(EntryFunction(*state_->module), argument, role);
+    state_->model.SetRole(argument, role);
   }
   return absl::OkStatus();
 }
 
 absl::Status Compilation::SetShapes(const std::map<int, std::vector<int64_t>>& shapes) {
-  for (const auto& [argument, shape] : shapes) {
-    GS_RETURN_IF_ERROR(CheckArgument(state_->signature, argument));
-    GS_RETURN_IF_ERROR(state_->sizes.Set(argument, shape, state_->signature));
-  }
-  return state_->RefineIfSized();
+  for (const auto& [argument, shape] : shapes)
+    GS_RETURN_IF_ERROR(CheckArgument(signature(), argument));
+  return state_->model.SetShapes(shapes);
 }
 
 absl::Status Compilation::Optimize() {
-  GS_RETURN_IF_ERROR(state_->CheckSized());
+  GS_RETURN_IF_ERROR(state_->model.CheckSized());
   if (!state_->optimized) state_->optimized = state_->RunPasses();
   return *state_->optimized;
 }
@@ -429,7 +289,7 @@ absl::StatusOr<std::string> Compilation::AnnotatedText() {
   GS_RETURN_IF_ERROR(Optimize());
   std::string text;
   llvm::raw_string_ostream stream(text);
-  state_->module->print(stream, mlir::OpPrintingFlags().assumeVerified());
+  state_->model.module().print(stream, mlir::OpPrintingFlags().assumeVerified());
   if (!text.ends_with('\n')) text += '\n';
   return text;
 }
@@ -445,7 +305,7 @@ absl::StatusOr<const proto::Executable*> Compilation::Lower() {
 
 absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statistics() {
   GS_RETURN_IF_ERROR(Optimize());
-  const GraphStatistics graph = CollectStatistics(state_->Functions().back());
+  const GraphStatistics graph = CollectStatistics(state_->model.Functions().back());
   const AutotuneOutcome& tuning = autotuning();
   std::vector<std::pair<std::string, int64_t>> entries = {
       {"gemms", graph.gemms},
@@ -473,7 +333,7 @@ absl::StatusOr<std::vector<std::pair<std::string, int64_t>>> Compilation::Statis
 
 absl::StatusOr<std::vector<int>> Compilation::ResultsFromEigenvectors() {
   GS_RETURN_IF_ERROR(Optimize());
-  return gemmsmith::ResultsFromEigenvectors(EntryFunction(*state_->module));
+  return gemmsmith::ResultsFromEigenvectors(state_->model.entry());
 }
 
 absl::StatusOr<Executable> Compilation::Load() {
@@ -514,9 +374,7 @@ absl::StatusOr<QuantizationError> Compilation::MeasureQuantization(
   if (state_->options.quantize.bits == 0)
     return absl::InvalidArgumentError("nothing is quantised; set the option quantize");
   GS_ASSIGN_OR_RETURN(const auto graph, state_->Original(arguments));
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  graph.get().print(stream);
+  const std::string text = StableText(graph.get().getOperation());
   std::vector<std::string> layers;
   CompileOptions options = {.backend = state_->backend,
                             .fast_math = state_->options.fast_math,

@@ -39,9 +39,6 @@ namespace gemmsmith {
 class CodegenBackend;
 class Target;
 
-// The most that a program may plan: over the memory of any one GPU, and 1000 times full BERT's.
-inline constexpr int64_t kMaxPlannedBytes = int64_t{512} << 30;
-
 struct CompileOptions {
   DeviceOptions device;
   std::shared_ptr<CodegenBackend> backend;  // If set, it is used instead of opening `device`.
@@ -77,12 +74,13 @@ struct CompileOptions {
 // The files that compiling the model at `path` reads and writes. A caller adds its own, and checks.
 FileUses FilesOfCompile(const std::string& path, const CompileOptions& options);
 
-// One model on its way through the compiler, for one thread at a time.
+// The results of one eigh.
 struct Eigenpairs {
   Tensor vectors;  // As columns.
   Tensor values;
 };
 
+// One model on its way through the compiler, for one thread at a time.
 class Compilation {
  public:
   // Both import the model and choose the device. `path` may be "-". `name` stands in messages.
@@ -131,6 +129,7 @@ class Compilation {
 
   // The contents of an executable file, which LoadExecutable in runtime/saved/load.h takes.
   // `others` become further entries. They must have the same target, and other functions' names.
+  // The autotuning results of each that is optimized here include those of the entries before it.
   absl::StatusOr<std::string> Serialize(std::span<Compilation> others = {});
 
   // The reference evaluator's results for the graph as it was read, given every argument.

@@ -3,6 +3,7 @@
 #ifndef GEMMSMITH_IR_OPS_H_
 #define GEMMSMITH_IR_OPS_H_
 
+#include "ir/equation.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinTypes.h"
@@ -21,6 +22,11 @@ namespace gemmsmith {
 // The type in which a gemm or an attention accumulates: f64 if a product's operand or the result
 // is, and otherwise f32. For integers it is i64 or i32.
 mlir::Type AccumulatorType(mlir::Operation* op);
+
+// Of a gemm or an attention.
+inline Equation EquationOf(mlir::Operation* product) {
+  return Equation::Parse(product->getAttrOfType<mlir::StringAttr>("equation"));
+}
 
 // Whether the op decomposes or solves each of a batch of dense matrices.
 inline bool IsLinearAlgebra(mlir::Operation* op) {

@@ -5,8 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "google/protobuf/io/tokenizer.h"
-#include "google/protobuf/text_format.h"
+#include "base/proto_text.h"
 #include "ir/ops.h"
 #include "ir/types.h"
 #include "ir/views.h"
@@ -21,10 +20,6 @@ constexpr llvm::StringLiteral kRules = "gemmsmith.sizes";
 constexpr llvm::StringLiteral kSize = "gemmsmith.size";
 constexpr llvm::StringLiteral kLimits = "gemmsmith.limits";
 constexpr int64_t kFieldsOfLimit = 4;
-
-struct Silent : google::protobuf::io::ErrorCollector {
-  void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
-};
 
 FuncOp FunctionOf(Value value) {
   auto argument = mlir::dyn_cast<mlir::BlockArgument>(value);
@@ -66,24 +61,14 @@ bool IsPadded(FuncOp function) { return function->hasAttr(kRules); }
 
 absl::StatusOr<proto::SizeRules> ReadSizeRules(FuncOp function) {
   proto::SizeRules rules;
-  Silent errors;
-  google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&errors);
   const auto text = function->getAttrOfType<mlir::StringAttr>(kRules);
-  if (text && parser.ParseFromString(text.str(), &rules)) return rules;
+  if (text && ParseProtoText(text.str(), rules).ok()) return rules;
   return absl::InvalidArgumentError(kRules.str() +
                                     " does not parse; compile the original model again");
 }
 
 void WriteSizeRules(FuncOp function, const proto::SizeRules& rules) {
-  google::protobuf::TextFormat::Printer printer;
-  printer.SetSingleLineMode(true);
-  printer.SetUseShortRepeatedPrimitives(true);
-  std::string text;
-  printer.PrintToString(rules, &text);
-  // MLIR would print a double quote as \22. Quotes of both kinds are escaped within a string.
-  std::ranges::replace(text, '"', '\'');
-  function->setAttr(kRules, mlir::StringAttr::get(function.getContext(), text));
+  function->setAttr(kRules, mlir::StringAttr::get(function.getContext(), ToOneLine(rules)));
 }
 
 std::optional<SizeArgument> AsSizeArgument(Value value) {

@@ -166,6 +166,12 @@ absl::Status Validate(const Matrices& matrices) {
   return std::max(elements, span) > kMaxElements ? invalid("is too large") : absl::OkStatus();
 }
 
+absl::Status Validate(const proto::EighProblem& problem) {
+  if (problem.type() == proto::F32 || problem.type() == proto::F64) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("eigh takes f32 or f64, not ", ElementTypeName(problem.type())));
+}
+
 std::vector<int64_t> SizesOf(const proto::Problem& problem,
                              int64_t (*choose)(const proto::Limit&)) {
   std::vector<int64_t> sizes;
@@ -258,6 +264,7 @@ absl::Status ValidateProblem(const proto::Problem& problem) {
     return absl::InvalidArgumentError("it is of no known kind");
   }
   for (const Matrices& buffer : BuffersOf(problem)) GS_RETURN_IF_ERROR(Validate(buffer));
+  if (problem.has_eigh()) return Validate(problem.eigh());
   if (problem.has_linalg()) return Validate(problem.linalg());
   if (problem.gemm().has_group_ends()) GS_RETURN_IF_ERROR(ValidateGroups(problem));
   const Matrices result = ResultsOf(problem).front();

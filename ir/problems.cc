@@ -9,6 +9,7 @@
 #include "ir/equation.h"
 #include "ir/ops.h"
 #include "ir/padding.h"
+#include "ir/printing.h"
 #include "ir/problem_info.h"
 #include "ir/types.h"
 #include "mlir/IR/IRMapping.h"
@@ -169,10 +170,7 @@ class Tensors {
     mapping.map(body.getArguments(), function->getArguments());
     for (mlir::Operation& op : body.without_terminator()) builder.clone(op, mapping);
     mlir::func::ReturnOp::create(builder, location, mapping.lookup(body.back().getOperand(0)));
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    function->print(stream, mlir::OpPrintingFlags().enableDebugInfo(false).assumeVerified());
-    return text;
+    return StableText(function->getOperation());
   }
 
   mlir::Operation* op_;
@@ -211,8 +209,9 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, Tensors tensors, bool gathe
   const Equation equation = Equation::Parse(op.getEquation());
   const bool has_codes = ElementOf(op.getRhs()).isInteger();
   const Labels group = op.getGroupLabel();
-  const int first =
-      !has_codes && !gathers && group.empty() && WritesTransposed(op, equation) ? 1 : 0;
+  // Codes and groups must stay in B, and windows in A.
+  const bool may_swap = !has_codes && group.empty() && !IsViewOfWindows(op.getLhs());
+  const int first = may_swap && WritesTransposed(op, equation) ? 1 : 0;
   const Labels& a = equation.operands[first];
   const Labels& b = equation.operands[1 - first];
   const Labels& d = equation.result;
@@ -279,10 +278,8 @@ absl::StatusOr<DescribedProblem> Describe(GemmOp op, const Tensors& tensors) {
   if (!IsViewOfWindows(op.getLhs()) || op.getGroupEnds()) return plain;
   absl::StatusOr<DescribedProblem> gathered = Describe(op, tensors, /*gathers=*/true);
   if (!plain.ok() || !gathered.ok()) return plain.ok() ? plain : gathered;
-  const proto::GemmProblem& one = plain->problem.gemm();
-  const proto::GemmProblem& other = gathered->problem.gemm();
-  const int64_t rows = one.m() * one.n() / other.n();
-  return rows < std::min(other.m(), kEfficientExtent) ? gathered : plain;
+  const int64_t rows = plain->problem.gemm().m();
+  return rows < std::min(gathered->problem.gemm().m(), kEfficientExtent) ? gathered : plain;
 }
 
 // Adds the sequence that ragged keys belong to, if any, to `on_result`.
@@ -382,7 +379,7 @@ bool IsTunable(mlir::Operation* op) {
 
 double FlopsOf(mlir::Operation* op) {
   if (IsLinearAlgebra(op)) return FlopsOf(ProblemOfMatrices(op));
-  const Equation equation = Equation::Parse(op->getAttrOfType<mlir::StringAttr>("equation"));
+  const Equation equation = EquationOf(op);
   LabelSizes sizes;
   for (auto [labels, factor] : llvm::zip(equation.operands, op->getOperands())) {
     sizes.Add(labels, ShapeOf(factor));

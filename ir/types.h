@@ -11,6 +11,10 @@
 
 namespace gemmsmith {
 
+// Rewrites split dimensions and add views of windows, so their tensors may have a higher rank than
+// a model's own.
+inline constexpr int kMaxAnnotatedRank = 24;
+
 inline mlir::RankedTensorType TypeOf(mlir::Value value) {
   return mlir::cast<mlir::RankedTensorType>(value.getType());
 }
@@ -19,6 +23,9 @@ inline int64_t RankOf(mlir::Value value) { return TypeOf(value).getRank(); }
 inline int64_t CountOf(mlir::Value value) { return TypeOf(value).getNumElements(); }
 inline mlir::Type ElementOf(mlir::Value value) { return TypeOf(value).getElementType(); }
 int64_t BytesOf(mlir::Value value);
+
+// Whether an integer type is neither unsigned nor i1.
+inline bool IsSigned(mlir::Type type) { return !type.isUnsignedInteger() && !type.isInteger(1); }
 
 // ELEMENT_TYPE_UNSPECIFIED for a type that the runtime does not have.
 ElementType ToElementType(mlir::Type element);

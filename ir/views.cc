@@ -30,27 +30,7 @@ bool Reshape(const View& input, View& result) {
   return true;
 }
 
-}  // namespace
-
-bool View::IsDense() const {
-  if (llvm::is_contained(shape, 0)) return true;
-  int64_t expected = 1;
-  for (int64_t d = std::ssize(shape) - 1; d >= 0; --d) {
-    if (shape[d] != 1 && strides[d] != expected) return false;
-    expected *= shape[d];
-  }
-  return true;
-}
-
-bool View::IsWholeBase() const {
-  return IsDense() && mlir::ShapedType::getNumElements(shape) == CountOf(base);
-}
-
-bool IsViewOp(mlir::Operation* op) {
-  return mlir::isa_and_nonnull<stablehlo::TransposeOp, stablehlo::BroadcastInDimOp,
-                               stablehlo::SliceOp, stablehlo::ReshapeOp, WindowsOp>(op);
-}
-
+// The view of a value that has its own memory.
 View DenseView(mlir::Value value) {
   View view{.base = value, .shape = llvm::to_vector(ShapeOf(value))};
   view.strides.resize(view.shape.size());
@@ -62,6 +42,7 @@ View DenseView(mlir::Value value) {
   return view;
 }
 
+// The view that the view op `op` makes of `input`. Empty for a reshape that strides cannot express.
 std::optional<View> ApplyViewOp(mlir::Operation* op, const View& input) {
   View view{.base = input.base,
             .offset = input.offset,
@@ -95,6 +76,27 @@ std::optional<View> ApplyViewOp(mlir::Operation* op, const View& input) {
     if (size == 1) stride = 0;
   }
   return view;
+}
+
+}  // namespace
+
+bool View::IsDense() const {
+  if (llvm::is_contained(shape, 0)) return true;
+  int64_t expected = 1;
+  for (int64_t d = std::ssize(shape) - 1; d >= 0; --d) {
+    if (shape[d] != 1 && strides[d] != expected) return false;
+    expected *= shape[d];
+  }
+  return true;
+}
+
+bool View::IsWholeBase() const {
+  return IsDense() && mlir::ShapedType::getNumElements(shape) == CountOf(base);
+}
+
+bool IsViewOp(mlir::Operation* op) {
+  return mlir::isa_and_nonnull<stablehlo::TransposeOp, stablehlo::BroadcastInDimOp,
+                               stablehlo::SliceOp, stablehlo::ReshapeOp, WindowsOp>(op);
 }
 
 std::optional<View> ResolveView(mlir::Value value) {

@@ -27,12 +27,6 @@ struct View {
 
 bool IsViewOp(mlir::Operation* op);
 
-// The view of a value that has its own memory.
-View DenseView(mlir::Value value);
-
-// The view that the view op `op` makes of `input`. Empty for a reshape that strides cannot express.
-std::optional<View> ApplyViewOp(mlir::Operation* op, const View& input);
-
 // Follows view ops back to the first value that is not one. Once the `contiguous` ops have been
 // placed, this always succeeds.
 std::optional<View> ResolveView(mlir::Value value);

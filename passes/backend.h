@@ -17,7 +17,7 @@ namespace gemmsmith {
 
 struct CompiledRoutine {
   proto::RoutinePlan plan;
-  // These define the plan's kernels. Routines that share a kernel share its module.
+  // These define the plan's kernels, and perhaps those of routines that share some with it.
   std::vector<proto::KernelModule> modules;
 };
 

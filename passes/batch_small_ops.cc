@@ -22,7 +22,10 @@ using Group = std::vector<Operation*>;
 constexpr llvm::StringLiteral kName = "batch-small-ops";
 // A larger op keeps every thread busy by itself.
 constexpr double kMostFlops = 0x1p27;
+// The kernel that concatenates a group's operands takes each as a buffer, and a GPU's kernel has
+// room for only some hundreds.
 constexpr size_t kLargestGroup = 256;
+// Stacking adds a dimension, and the result must stay well within kMaxAnnotatedRank.
 constexpr int64_t kLargestRank = 16;
 // Concatenating is one more kernel for each operand, so it needs several calls to save. An operand
 // has to be small, or be multiplied many times.

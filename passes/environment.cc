@@ -35,14 +35,6 @@ void PassEnvironment::Explain(llvm::StringRef pass, mlir::Location location,
   if (explain) mlir::emitRemark(location) << pass << ": " << text;
 }
 
-std::string PlaceOf(mlir::Operation* op) {
-  auto place = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
-  if (!place) return "an unknown place";
-  return (place.getFilename().strref() + ":" + llvm::Twine(place.getLine()) + ":" +
-          llvm::Twine(place.getColumn()))
-      .str();
-}
-
 std::unique_ptr<mlir::Pass> CreateFunctionPass(
     llvm::StringRef name, std::function<mlir::LogicalResult(mlir::func::FuncOp)> run) {
   return std::make_unique<FunctionPass>(name, std::move(run));

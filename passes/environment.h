@@ -26,9 +26,6 @@ struct PassEnvironment {
   void Explain(llvm::StringRef pass, mlir::Location location, const llvm::Twine& text) const;
 };
 
-// Such as "model.mlir:3:8", for logs.
-std::string PlaceOf(mlir::Operation* op);
-
 // A pass over each of the module's functions. `name` is a literal, such as "fuse-baddbmm".
 std::unique_ptr<mlir::Pass> CreateFunctionPass(
     llvm::StringRef name, std::function<mlir::LogicalResult(mlir::func::FuncOp)> run);

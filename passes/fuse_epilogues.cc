@@ -16,7 +16,9 @@ using mlir::Operation;
 using mlir::Value;
 using enum Elementwise;
 
+// An epilogue's code is repeated in each of a gemm's kernels. The usual activations fit in this.
 constexpr size_t kMostOps = 32;
+// Each input is one more stream through the cache that holds the gemm's blocks.
 constexpr size_t kMostInputs = 4;
 
 // The elementwise ops that follow a gemm, in order.

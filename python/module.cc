@@ -274,11 +274,16 @@ class Compilation {
 
 template <typename T>
 nb::class_<T> WithSignature(nb::class_<T> type) {
+  const nb::call_guard<NativeCall> guard;
   return type
-      .def("arguments",
-           [](const T& self) { return Describe(self.signature(), gemmsmith_signature_argument); })
-      .def("results",
-           [](const T& self) { return Describe(self.signature(), gemmsmith_signature_result); });
+      .def(
+          "arguments",
+          [](const T& self) { return Describe(self.signature(), gemmsmith_signature_argument); },
+          guard)
+      .def(
+          "results",
+          [](const T& self) { return Describe(self.signature(), gemmsmith_signature_result); },
+          guard);
 }
 
 void Define(nb::module_& module) {
@@ -286,7 +291,7 @@ void Define(nb::module_& module) {
   nb::set_leak_warnings(false);
   WatchProcess();
   const nb::call_guard<NativeCall> guard;
-  module.def("version", gemmsmith_version);
+  module.def("version", gemmsmith_version, guard);
   module.def(
       "check_options",
       [](const Settings& settings) {
@@ -302,8 +307,10 @@ void Define(nb::module_& module) {
       .def("run", &Model::Run, guard);
   WithSignature(nb::class_<Executable>(module, "Executable"))
       .def_static("load", &Executable::Load, guard)
-      .def("device",
-           [](const Executable& self) { return gemmsmith_executable_device(self.handle.get()); })
+      .def(
+          "device",
+          [](const Executable& self) { return gemmsmith_executable_device(self.handle.get()); },
+          guard)
       .def("bind_weights", &Executable::BindWeights, guard)
       .def("bind_weight_files", &Executable::BindWeightFiles, guard);
   WithSignature(nb::class_<Compilation>(module, "Compilation"))
@@ -313,7 +320,7 @@ void Define(nb::module_& module) {
       .def("save", &Compilation::Save, guard)
       .def("output", &Compilation::Output, guard)
       .def("measure_quantization", &Compilation::MeasureQuantization, guard)
-      .def("take_messages", &Compilation::TakeMessages);
+      .def("take_messages", &Compilation::TakeMessages, guard);
 }
 
 }  // namespace

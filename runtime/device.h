@@ -15,6 +15,7 @@
 #include "proto/algorithm.pb.h"
 #include "proto/kernel.pb.h"
 #include "proto/routine.pb.h"
+#include "runtime/alignment.h"
 #include "runtime/limits.h"
 
 namespace gemmsmith {
@@ -37,14 +38,6 @@ struct DeviceAddress {
   int64_t offset;
 };
 using DeviceAddresses = std::span<const DeviceAddress>;
-
-// Allocations and buffers in the arena are aligned to this, and so are arguments and results on a
-// device with its own memory. On the CPU those are the caller's arrays, aligned to their elements.
-inline constexpr int64_t kBufferAlignment = 256;
-
-constexpr int64_t AlignBuffer(int64_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
 
 // Work that comes back again and again, perhaps at other addresses, and that then costs the host
 // about one launch. It belongs to one stream.
@@ -83,10 +76,13 @@ class Stream {
 
   // Order this stream against one of the caller's, such as a CUstream, without blocking the host.
   // After WaitFor, later work here waits for what is on `foreign` now; Signal is the reverse.
-  virtual absl::Status WaitFor(void* /*foreign*/) {
+  virtual absl::Status WaitFor(void* /*foreign*/) { return NoForeignStreams(); }
+  virtual absl::Status Signal(void* /*foreign*/) { return NoForeignStreams(); }
+
+ private:
+  static absl::Status NoForeignStreams() {
     return absl::InvalidArgumentError("this device has no streams; pass none");
   }
-  virtual absl::Status Signal(void* /*foreign*/) { return Synchronize(); }
 };
 
 // A plan, loaded on a device. Several streams may use it at once.

@@ -14,6 +14,7 @@ using ElementType = proto::ElementType;
 
 int64_t ByteWidth(ElementType type);
 bool IsFloat(ElementType type);
+inline bool IsByte(ElementType type) { return type == proto::I8 || type == proto::U8; }
 
 // As MLIR spells it: "f32", "ui8", "i1".
 absl::string_view ElementTypeName(ElementType type);

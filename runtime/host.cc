@@ -18,11 +18,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "runtime/alignment.h"
 
 namespace gemmsmith {
 namespace {
 
-constexpr int64_t kAlignment = 256;
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 // The numbers that a file starts with. A missing one, or "max", is 0.
@@ -106,7 +106,7 @@ int64_t HostMemoryBytes() {
 absl::StatusOr<std::shared_ptr<void>> AllocateHostMemory(int64_t bytes) {
   std::shared_ptr<void> data;
   if (bytes < kHugePageBytes) {
-    data = {std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment), std::free};
+    data = {std::aligned_alloc(kBufferAlignment, AlignBuffer(bytes + 1)), std::free};
   } else if (bytes <= HostMemoryBytes()) {
     // The system would grant more than that, and kill the process when it was touched.
     data = MapHugePages(bytes);

@@ -27,8 +27,8 @@ int AvailableCores();
 // The machine's memory and swap, or the control group's limit.
 int64_t HostMemoryBytes();
 
-// Uninitialised, and aligned to 256 bytes. Large blocks are on huge pages where the system has
-// them, take up memory only once touched, and go back to the system when released.
+// Uninitialised, and aligned to kBufferAlignment. Large blocks are on huge pages where the system
+// has them, take up memory only once touched, and go back to the system when released.
 absl::StatusOr<std::shared_ptr<void>> AllocateHostMemory(int64_t bytes);
 
 // Such as "1.5 GiB".

@@ -41,14 +41,10 @@ Signature SignatureOf(const proto::Entry& source) {
 }
 
 bool HasValidRecipes(const proto::Entry& entry) {
-  const auto all_below = [](const auto& numbers, int64_t end) {
-    return std::ranges::all_of(numbers, [&](int number) { return InRange(number, end); });
-  };
   bool valid = entry.recipes().empty() ||
                entry.recipes_size() == entry.stages(proto::WEIGHT_STAGE).body().thunks_size();
   for (int i = 0; const proto::WeightRecipe& recipe : entry.recipes()) {
-    valid &=
-        all_below(recipe.inputs(), i++) && all_below(recipe.arguments(), entry.arguments_size());
+    valid &= AllBelow(recipe.inputs(), i++) && AllBelow(recipe.arguments(), entry.arguments_size());
   }
   for (const proto::PreparedWeight& weight : entry.prepared()) {
     valid &= !weight.has_thunk() || InRange(weight.thunk(), entry.recipes_size());

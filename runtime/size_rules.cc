@@ -12,10 +12,6 @@ namespace {
 using proto::Formula;
 using proto::SizeRules;
 
-bool AllBelow(const google::protobuf::RepeatedField<int32_t>& numbers, int end) {
-  return std::ranges::all_of(numbers, [&](int number) { return number >= 0 && number < end; });
-}
-
 int OperandCount(Formula::Kind kind) {
   if (kind == Formula::SYMBOL || kind == Formula::SUM) return 0;
   return kind == Formula::SELECT ? 3 : 2;
@@ -68,6 +64,10 @@ int64_t Apply(const Formula& formula, const std::vector<int64_t>& values) {
 }
 
 }  // namespace
+
+bool AllBelow(const google::protobuf::RepeatedField<int32_t>& numbers, int end) {
+  return std::ranges::all_of(numbers, [&](int number) { return number >= 0 && number < end; });
+}
 
 bool IsConstant(const Formula& formula) {
   return formula.kind() == Formula::SUM &&

@@ -14,6 +14,9 @@
 
 namespace gemmsmith {
 
+// Whether each number is an index into a list that has `end` items.
+bool AllBelow(const google::protobuf::RepeatedField<int32_t>& numbers, int end);
+
 bool IsConstant(const proto::Formula& formula);
 
 // Whether all that the rules refer to exists. `bounds` is the entry's own, padded signature. The

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
-#include "runtime/executable.h"
+#include "runtime/files/stored_arguments.h"
 
 namespace gemmsmith {
 namespace {
@@ -106,27 +105,16 @@ std::string Inputs::DescribeUnused() const {
 }
 
 absl::Status Inputs::AddSafetensors(const std::string& path, bool are_weights, Console& console) {
-  GS_ASSIGN_OR_RETURN(const StoredTensors tensors, OpenSafetensors(path, options_.access));
-  std::set<int> found;
+  GS_ASSIGN_OR_RETURN(StoredArguments stored,
+                      StoredArguments::Open(signature_, {&path, 1}, options_.access));
+  (are_weights ? prepared_ : stored.unused).merge(stored.prepared);
+  for (const auto& [key, tensor] : stored.unused)
+    unused_.push_back({key, tensor.spec, are_weights});
   std::vector<int> replaced;
-  for (const auto& [key, tensor] : tensors) {
-    const std::optional<int> argument = signature_.Find(key);
-    if (are_weights && key.starts_with(kPreparedKey)) {
-      prepared_.emplace(key, tensor);
-      continue;
-    }
-    if (!argument) {
-      unused_.push_back({key, tensor.spec, are_weights});
-      continue;
-    }
-    GS_RETURN_IF_ERROR(tensor.refusal);
-    if (!found.insert(*argument).second) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("%s: %s is there both by position and by name; remove one", path,
-                          signature_.Describe(*argument)));
-    }
-    if (values_.contains(*argument)) replaced.push_back(*argument);
-    GS_RETURN_IF_ERROR(Add(*argument, tensor.spec, path, [tensor] { return tensor.Read(); }));
+  for (const auto& [argument, tensor] : stored.found) {
+    if (values_.contains(argument)) replaced.push_back(argument);
+    values_[argument] = [tensor] { return tensor.Read(); };
+    shapes_[argument] = tensor.spec.shape;
   }
   if (!replaced.empty()) {
     console.Warn(absl::StrCat(path, " replaces an earlier file's ",
@@ -142,16 +130,11 @@ absl::Status Inputs::AddNpy(const std::string& key, const std::string& path) {
         absl::StrCat("--input: no argument is called '", key, "'; ", KeyAdvice(signature_)));
   }
   GS_ASSIGN_OR_RETURN(const Tensor tensor, ReadNpy(path));
-  return Add(*argument, tensor.spec(), path, [tensor] { return tensor; });
-}
-
-absl::Status Inputs::Add(int argument, const TensorSpec& spec, const std::string& path,
-                         std::function<absl::StatusOr<Tensor>()> read) {
-  if (const absl::Status status = signature_.Check(argument, spec); !status.ok()) {
+  if (const absl::Status status = signature_.Check(*argument, tensor.spec()); !status.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(path, ": ", status.message()));
   }
-  values_[argument] = std::move(read);
-  shapes_[argument] = spec.shape;
+  values_[*argument] = [tensor] { return tensor; };
+  shapes_[*argument] = tensor.spec().shape;
   return absl::OkStatus();
 }
 

@@ -64,8 +64,6 @@ class Inputs {
 
   absl::Status AddSafetensors(const std::string& path, bool are_weights, Console& console);
   absl::Status AddNpy(const std::string& key, const std::string& path);
-  absl::Status Add(int argument, const TensorSpec& spec, const std::string& path,
-                   std::function<absl::StatusOr<Tensor>()> read);
   std::string DescribeUnused() const;
 
   Signature signature_;

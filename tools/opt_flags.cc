@@ -102,9 +102,6 @@ absl::Status CheckCombination(const OptFlags& flags) {
         "--cpu compiles for another machine, so nothing can run; use --emit-executable, and give "
         "that file to run-tool");
   }
-  if (!compile.target.empty() && compile.device.name == "cpu") {
-    return absl::InvalidArgumentError("--target names a GPU, and --device the CPU; drop one");
-  }
   if (compile.stop_early &&
       (executes || !flags.executable_file.empty() || !flags.kernels_folder.empty())) {
     return absl::InvalidArgumentError("--stop-early leaves a graph that can only be printed");

@@ -239,8 +239,13 @@ absl::Status CompileEntries(const OptFlags& flags, Console& console) {
   GS_ASSIGN_OR_RETURN(const std::string text, ReadModel(flags.model));
   CompileOptions options = WithReports(flags, console);
   std::vector<Compilation> entries;
-  for (const absl::string_view entry : absl::StrSplit(flags.compile.entry, ',')) {
-    options.entry = std::string(entry);
+  const std::vector<std::string> names = absl::StrSplit(flags.compile.entry, ',');
+  const std::string& dump = flags.compile.autotune.dump_results_file;
+  for (const std::string& name : names) {
+    options.entry = name;
+    // The last entry's results include the others', and a pipe takes only one set.
+    options.autotune.dump_results_file =
+        &name == &names.back() || IsReplacedOnWrite(dump) ? dump : "";
     GS_ASSIGN_OR_RETURN(Compilation compilation, Compilation::FromText(text, flags.model, options));
     GS_ASSIGN_OR_RETURN(const Inputs inputs, OpenInputs(flags, compilation, console));
     GS_RETURN_IF_ERROR(DeclareWeights(flags, inputs, compilation, console));

@@ -70,11 +70,8 @@ absl::Status PassFlags::Apply(CompileOptions& options) const {
   if (options.stop_early && options.passes.empty()) {
     return absl::InvalidArgumentError("--stop-early needs --passes, to say where to stop");
   }
-  PipelineOptions pipeline;
-  pipeline.passes = options.passes;
-  pipeline.disabled_passes = options.disabled_passes;
-  pipeline.stop_early = options.stop_early;
-  GS_RETURN_IF_ERROR(CheckPassNames(pipeline));
+  GS_RETURN_IF_ERROR(
+      CheckPassNames({.passes = options.passes, .disabled_passes = options.disabled_passes}));
 
   if (words_.empty()) return absl::OkStatus();
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cpu/cpu_backend.h"
 #include "compiler/backends/cuda/cuda_backend.h"
@@ -66,6 +67,26 @@ absl::StatusOr<std::shared_ptr<CodegenBackend>> OpenBackend(const DeviceOptions&
                               (*backend)->description().model(), ")", has_gpu ? "" : OpenClHint()));
   }
   return backend;
+}
+
+absl::StatusOr<std::shared_ptr<CodegenBackend>> ChooseBackend(const DeviceOptions& device,
+                                                              const std::string& target,
+                                                              const std::string& cpu) {
+  if (!cpu.empty()) {
+    if (!target.empty() || (device.name != "auto" && device.name != "cpu")) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s is a CPU, but %s is named too; drop one of them", cpu,
+                          target.empty() ? device.name : target));
+    }
+    return CreateAbsentCpuBackend(cpu, device.threads);
+  }
+  if (target.empty()) return OpenBackend(device);
+  if (device.name == "cpu" || device.name.starts_with("opencl")) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the target %s is a GPU, but the device is %s; drop one of them", target,
+                        device.name == "cpu" ? "the CPU" : "OpenCL's"));
+  }
+  return CreateAbsentCudaBackend(target);
 }
 
 }  // namespace gemmsmith

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "absl/container/flat_hash_set.h"
+#include "base/checkpoint.h"
 #include "base/status_macros.h"
 #include "compiler/codegen/code.h"
 #include "compiler/codegen/llvm_module.h"
@@ -131,9 +131,8 @@ absl::StatusOr<CompiledRoutine> CodegenBackend::Compile(const proto::Problem& pr
   return routine;
 }
 
-absl::StatusOr<std::vector<proto::KernelModule>> CodegenBackend::Generate(
-    const KernelSources& kernels) const {
-  const std::scoped_lock lock(mutex_);
+absl::StatusOr<bool> CodegenBackend::AddModule(const KernelSources& kernels,
+                                               absl::flat_hash_set<std::string>& wanted) const {
   if (context_ == nullptr) {
     context_ = std::make_shared<mlir::MLIRContext>(mlir::MLIRContext::Threading::DISABLED);
     LoadCodeDialects(*context_);
@@ -142,14 +141,51 @@ absl::StatusOr<std::vector<proto::KernelModule>> CodegenBackend::Generate(
   if (capabilities().lacks_f64) Code::AvoidF64(*source);
   proto::KernelModule fresh;
   for (const auto& [symbol, emit] : kernels) {
-    if (module_of_symbol_.contains(symbol) || llvm::is_contained(fresh.symbols(), symbol)) continue;
+    if (wanted.erase(symbol) == 0) continue;
     GS_RETURN_IF_ERROR(emit(*source));
     fresh.add_symbols(symbol);
   }
-  if (!fresh.symbols().empty()) {
-    GS_RETURN_IF_ERROR(CompileModule(*source, fresh));
-    for (const std::string& symbol : fresh.symbols()) module_of_symbol_[symbol] = modules_.size();
-    modules_.push_back(std::move(fresh));
+  if (fresh.symbols().empty()) return false;
+  GS_RETURN_IF_ERROR(CompileModule(*source, fresh));
+  modules_.push_back(std::move(fresh));
+  return true;
+}
+
+absl::StatusOr<std::vector<proto::KernelModule>> CodegenBackend::GenerateForProgram(
+    std::span<const KernelSources> routines) const {
+  absl::flat_hash_set<std::string> missing;
+  for (const KernelSources& kernels : routines) {
+    for (const KernelSource& kernel : kernels) missing.insert(kernel.symbol);
+  }
+  std::vector<proto::KernelModule> modules;
+  std::unique_lock lock(mutex_);
+  for (const proto::KernelModule& module : modules_) {
+    if (!llvm::all_of(module.symbols(), [&](const auto& x) { return missing.contains(x); }))
+      continue;
+    for (const std::string& symbol : module.symbols()) missing.erase(symbol);
+    modules.push_back(module);
+  }
+  lock.unlock();
+  for (const KernelSources& kernels : routines) {
+    GS_RETURN_IF_ERROR(Checkpoint());
+    const std::scoped_lock generating(mutex_);
+    GS_ASSIGN_OR_RETURN(const bool added, AddModule(kernels, missing));
+    if (added) modules.push_back(modules_.back());
+  }
+  return modules;
+}
+
+absl::StatusOr<std::vector<proto::KernelModule>> CodegenBackend::Generate(
+    const KernelSources& kernels) const {
+  const std::scoped_lock lock(mutex_);
+  absl::flat_hash_set<std::string> unknown;
+  for (const KernelSource& kernel : kernels) {
+    if (!module_of_symbol_.contains(kernel.symbol)) unknown.insert(kernel.symbol);
+  }
+  GS_ASSIGN_OR_RETURN(const bool added, AddModule(kernels, unknown));
+  if (added) {
+    for (const std::string& symbol : modules_.back().symbols())
+      module_of_symbol_[symbol] = modules_.size() - 1;
   }
   std::set<size_t> needed;
   for (const KernelSource& kernel : kernels) needed.insert(module_of_symbol_[kernel.symbol]);

@@ -6,10 +6,12 @@
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "compiler/backends/algorithm_family.h"
 #include "passes/backend.h"
 #include "runtime/element_type.h"
@@ -40,6 +42,16 @@ class CodegenBackend : public Backend {
   std::string Summarize(const proto::Algorithm& algorithm) const final;
   std::vector<std::string> VersionsOf(const proto::Algorithm& algorithm) const final;
 
+  // Also lists the plan's kernels, which may refer to `problem` and `algorithm`.
+  absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,
+                                          const proto::Algorithm& algorithm,
+                                          KernelSources& kernels) const;
+
+  // Modules that define each kernel of a program's routines once, and nothing else. A module from a
+  // race serves if the program needs all of it.
+  absl::StatusOr<std::vector<proto::KernelModule>> GenerateForProgram(
+      std::span<const KernelSources> routines) const;
+
   // Only before any other use.
   void AddFamily(std::unique_ptr<AlgorithmFamily> family);
 
@@ -54,6 +66,7 @@ class CodegenBackend : public Backend {
       : device_(std::move(device)), description_(std::move(description)) {}
 
   // Generates those that are new, in one module, and returns the modules that define them all.
+  // Those may define other kernels too.
   absl::StatusOr<std::vector<proto::KernelModule>> Generate(const KernelSources& kernels) const;
 
  private:
@@ -61,10 +74,12 @@ class CodegenBackend : public Backend {
   virtual absl::Status CompileModule(const mlir::ModuleOp& source,
                                      proto::KernelModule& module) const = 0;
 
+  // Adds a module to `modules_` for the kernels whose symbols it can take out of `wanted`, and
+  // returns whether there were any. The caller holds `mutex_`.
+  absl::StatusOr<bool> AddModule(const KernelSources& kernels,
+                                 absl::flat_hash_set<std::string>& wanted) const;
+
   const AlgorithmFamily* FamilyOf(const proto::Algorithm& algorithm) const;
-  absl::StatusOr<proto::RoutinePlan> Plan(const proto::Problem& problem,
-                                          const proto::Algorithm& algorithm,
-                                          KernelSources& kernels) const;
   std::vector<proto::Algorithm> Rank(const proto::Problem& problem, bool exhaustive) const;
 
   std::shared_ptr<Device> device_;
@@ -74,7 +89,7 @@ class CodegenBackend : public Backend {
   mutable std::mutex mutex_;
   mutable std::shared_ptr<mlir::MLIRContext> context_;
   mutable std::vector<proto::KernelModule> modules_;
-  mutable absl::flat_hash_map<std::string, size_t> module_of_symbol_;
+  mutable absl::flat_hash_map<std::string, size_t> module_of_symbol_;  // Of what Generate made.
 };
 
 }  // namespace gemmsmith

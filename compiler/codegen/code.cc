@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "llvm/ADT/Sequence.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace gemmsmith {
@@ -73,15 +74,15 @@ int Val::lanes() const {
 
 Val Val::Like(Val other) const { return code_->Constant(element(), other); }
 
-Val Val::Literal(double real, int64_t integer) {
+Val Val::Literal(double real, __int128 integer) {
   Val literal = real;
-  literal.integer_ = integer;
+  literal.integer_ = static_cast<int64_t>(integer);
   return literal;
 }
 
 Val operator+(Val a, Val b) {
   if (a.is_literal() && b.is_literal()) {
-    return Val::Literal(a.real_ + b.real_, a.integer_ + b.integer_);
+    return Val::Literal(a.real_ + b.real_, __int128{a.integer_} + b.integer_);
   }
   return Binary<ll::AddOp, ll::FAddOp>(a, b);
 }
@@ -92,13 +93,13 @@ Val operator-(Val a, Val b) {
 
 Val operator*(Val a, Val b) {
   if (a.is_literal() && b.is_literal()) {
-    return Val::Literal(a.real_ * b.real_, a.integer_ * b.integer_);
+    return Val::Literal(a.real_ * b.real_, __int128{a.integer_} * b.integer_);
   }
   return Binary<ll::MulOp, ll::FMulOp>(a, b);
 }
 
 Val operator-(Val a) {
-  if (a.is_literal()) return Val::Literal(-a.real_, -a.integer_);
+  if (a.is_literal()) return Val::Literal(-a.real_, -__int128{a.integer_});
   return a.is_float() ? Compute<ll::FNegOp>(a.code(), a.value()) : 0 - a;
 }
 
@@ -160,6 +161,12 @@ Val Fma(Val a, Val b, Val c) {
   return Compute<ll::FMAOp>(v[0].code(), v[0].value(), v[1].value(), v[2].value());
 }
 
+Val MultiplyAdd(Val a, Val b, Val c) {
+  if (!c.is_float()) return a * b + c;
+  const Vals v = Unify({a, b, c});
+  return Compute<ll::FMulAddOp>(v[0].code(), v[0].value(), v[1].value(), v[2].value());
+}
+
 Val Intrinsic(llvm::StringRef name, llvm::ArrayRef<Val> operands) {
   const Vals unified = Unify(operands);
   llvm::SmallVector<mlir::Value> values;
@@ -188,8 +195,11 @@ Val CastSaturating(Val a, mlir::Type element, bool is_signed) {
 }
 
 Val Bitcast(Val a, mlir::Type element) {
-  if (a.element() == element) return a;
-  return Compute<ll::BitcastOp>(a.code(), Shaped(element, a.lanes()), a.value());
+  return a.element() == element ? a : Reinterpret(a, Shaped(element, a.lanes()));
+}
+
+Val Reinterpret(Val a, mlir::Type type) {
+  return Compute<ll::BitcastOp>(a.code(), type, a.value());
 }
 
 Val Cast(Val a, mlir::Type element, bool is_signed) {
@@ -252,6 +262,16 @@ Val Lanes(Val a, int first, int count) {
   llvm::SmallVector<int> positions(count);
   std::iota(positions.begin(), positions.end(), first);
   return Shuffle(a, a, positions);
+}
+
+Val Join(Val low, Val high) {
+  return Shuffle(low, high, llvm::to_vector(llvm::seq(2 * low.lanes())));
+}
+
+Val Join(int count, llvm::function_ref<Val(int)> part) {
+  if (count == 1) return part(0);
+  const Val low = Join(count / 2, part);
+  return Join(low, Join(count / 2, [&](int i) { return part(count / 2 + i); }));
 }
 
 Val AnyLane(Val condition) {

@@ -11,8 +11,10 @@
 #ifndef GEMMSMITH_COMPILER_CODEGEN_CODE_H_
 #define GEMMSMITH_COMPILER_CODEGEN_CODE_H_
 
+#include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "mlir/IR/Builders.h"
@@ -22,12 +24,17 @@ namespace gemmsmith {
 
 class Code;
 
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
 // A scalar or vector in a function; or a literal, which takes the type of the value that it meets.
 class Val {
  public:
   Val() = default;
   Val(Code* code, mlir::Value value) : code_(code), value_(value) {}
-  Val(double literal) : real_(literal), integer_(0) {}  // NOLINT(google-explicit-constructor)
+  // As an integer it is truncated, or 0 if no i64 holds it.
+  Val(double literal)  // NOLINT(google-explicit-constructor)
+      : real_(literal), integer_(std::abs(literal) < 0x1p63 ? static_cast<int64_t>(literal) : 0) {}
   template <std::integral T>
   Val(T literal)  // NOLINT(google-explicit-constructor)
       : real_(static_cast<double>(literal)), integer_(static_cast<int64_t>(literal)) {}
@@ -49,7 +56,7 @@ class Val {
   friend Val operator*(Val a, Val b);
   friend Val operator-(Val a);
 
-  static Val Literal(double real, int64_t integer);
+  static Val Literal(double real, __int128 integer);  // The integer wraps.
 
   Code* code_ = nullptr;
   mlir::Value value_;
@@ -90,13 +97,21 @@ Val Select(Val condition, Val a, Val b);  // At most one of `a` and `b` is a lit
 Val Min(Val a, Val b);                    // `b` if either is NaN.
 Val Max(Val a, Val b);                    // `b` if either is NaN.
 Val Fma(Val a, Val b, Val c);
+// a * b + c, fused wherever the device does that at full speed, and never a library call.
+Val MultiplyAdd(Val a, Val b, Val c);
 
 // Calls an LLVM intrinsic, such as "llvm.sqrt", whose operands and result have one type.
 Val Intrinsic(llvm::StringRef name, llvm::ArrayRef<Val> operands);
 
+inline Val Abs(Val x) { return Intrinsic("llvm.fabs", {x}); }
+inline Val Sqrt(Val x) { return Intrinsic("llvm.sqrt", {x}); }
+inline Val RoundToEven(Val x) { return Intrinsic("llvm.roundeven", {x}); }
+
 Val CountLeadingZeros(Val a);
 
 Val Bitcast(Val a, mlir::Type element);
+// The same bits as a whole type, which may have another number of lanes.
+Val Reinterpret(Val a, mlir::Type type);
 // Between any integer and floating-point types, as LLVM's plain casts do it.
 Val Cast(Val a, mlir::Type element, bool is_signed = true);
 // From a float to an integer, giving the nearest end of its range beyond that, and 0 for NaN.
@@ -108,6 +123,9 @@ Val WithLane(Val vector, Val lane, Val scalar);
 // Lanes of `a` followed by those of `b`. One position gives a scalar.
 Val Shuffle(Val a, Val b, llvm::ArrayRef<int> positions);
 Val Lanes(Val a, int first, int count);
+Val Join(Val low, Val high);  // The lanes of both.
+// One vector from `count` of them, which is a power of two.
+Val Join(int count, llvm::function_ref<Val(int)> part);
 Val AnyLane(Val condition);
 
 // A variable, which LLVM keeps in a register.

@@ -1,18 +1,15 @@
 #include "compiler/codegen/elementwise.h"
 
-#include <limits>
-
 #include "compiler/codegen/math/functions.h"
 #include "compiler/codegen/storage.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/ops.h"
+#include "ir/types.h"
 
 namespace gemmsmith {
 namespace {
 
 using enum Elementwise;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Function {
   Elementwise kind;
@@ -39,8 +36,6 @@ const Function* FindFunction(Elementwise kind) {
   return nullptr;
 }
 
-Val Abs(Val x) { return Intrinsic("llvm.fabs", {x}); }
-
 // The exponent of a power, if it is a constant for which a few multiplications stay within 4 ULP.
 std::optional<double> SimpleExponent(const Node& node) {
   const auto constant = mlir::dyn_cast_or_null<mlir::FloatAttr>(node.operands[1]->constant);
@@ -52,7 +47,7 @@ std::optional<double> SimpleExponent(const Node& node) {
 
 Val SimplePower(Val x, double exponent) {
   if (exponent < 0) return 1.0 / SimplePower(x, -exponent);
-  if (exponent == 0.5) return Select(x == -kInfinity, kInfinity, Abs(Intrinsic("llvm.sqrt", {x})));
+  if (exponent == 0.5) return Select(x == -kInfinity, kInfinity, Abs(Sqrt(x)));
   return exponent == 1 ? x : SimplePower(x, exponent - 1) * x;
 }
 
@@ -164,13 +159,13 @@ Val EmitFloat(const Node& node, Elementwise kind, const Vals& v) {
     case kRoundNearestAfz:
       return Intrinsic("llvm.round", {x});
     case kRoundNearestEven:
-      return Intrinsic("llvm.roundeven", {x});
+      return RoundToEven(x);
     case kRsqrt:
-      return 1.0 / Intrinsic("llvm.sqrt", {x});
+      return 1.0 / Sqrt(x);
     case kSign:
       return Select(x > 0.0, 1.0, Select(x < 0.0, -1.0, x));
     case kSqrt:
-      return Intrinsic("llvm.sqrt", {x});
+      return Sqrt(x);
     default:
       return x / v[1];
   }

@@ -16,9 +16,6 @@ int ElementwiseCost(const Node& node);
 
 Val EmitConstant(Code& code, mlir::TypedAttr constant);
 
-// Whether an integer type is neither unsigned nor i1.
-inline bool IsSigned(mlir::Type type) { return !type.isUnsignedInteger() && !type.isInteger(1); }
-
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_COMPILER_CODEGEN_ELEMENTWISE_H_

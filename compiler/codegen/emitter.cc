@@ -8,6 +8,7 @@
 #include "compiler/codegen/elementwise.h"
 #include "compiler/codegen/storage.h"
 #include "ir/stablehlo/elementwise.h"
+#include "ir/types.h"
 
 namespace gemmsmith {
 namespace {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/types.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -195,7 +196,7 @@ Index Graph::Clamp(const Node* value, int64_t highest) {
   if (highest == 0) return 0;
   if (value->kind == Kind::kConstant) {
     const llvm::APInt number = mlir::cast<mlir::IntegerAttr>(value->constant).getValue();
-    const bool is_signed = !value->type.isUnsignedInteger() && !value->type.isInteger(1);
+    const bool is_signed = IsSigned(value->type);
     return is_signed && number.isNegative() ? 0
                                             : static_cast<int64_t>(number.getLimitedValue(highest));
   }

@@ -33,7 +33,7 @@ mlir::TypedAttr IdentityOf(Elementwise kind, mlir::Type type) {
     return mlir::FloatAttr::get(type, llvm::APFloat::getInf(format, kind == Elementwise::kMaximum));
   }
   const unsigned bits = type.getIntOrFloatBitWidth();
-  const bool is_signed = !type.isUnsignedInteger() && bits > 1;
+  const bool is_signed = IsSigned(type);
   const llvm::APInt lowest =
       is_signed ? llvm::APInt::getSignedMinValue(bits) : llvm::APInt(bits, 0);
   switch (kind) {

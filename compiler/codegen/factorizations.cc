@@ -57,7 +57,7 @@ void Cholesky(const Matrix& a) {
   };
   code.For(0, a.rows, 1, [&](Val j) {
     const Val square = rest(j, j);
-    const Val root = Select(square > 0.0, Intrinsic("llvm.sqrt", {square}), NAN);
+    const Val root = Select(square > 0.0, Sqrt(square), NAN);
     a.Set(j, j, root);
     const Val inverse = 1.0 / root;
     code.For(j + 1, a.rows, 1, [&](Val i) {
@@ -71,7 +71,7 @@ void Cholesky(const Matrix& a) {
 void Lu(const Matrix& a, const Matrix& pivots, const Matrix& permutation) {
   Code& code = a.base.code();
   const auto narrow = [&](Val row) { return Widen(Cast(row, code.Int(32)), a.lanes); };
-  const auto size = [&](Val i, Val j) { return Intrinsic("llvm.fabs", {a.Get(i, j)}); };
+  const auto size = [&](Val i, Val j) { return Abs(a.Get(i, j)); };
   code.For(0, a.rows, 1, [&](Val i) { permutation.Set(i, 0, narrow(i)); });
   code.For(0, pivots.rows, 1, [&](Val j) {
     const Cell largest(size(j, j));

@@ -1,6 +1,9 @@
 #include "compiler/codegen/kernel_generator.h"
 
+#include <type_traits>
+
 #include "base/fingerprint.h"
+#include "ir/printing.h"
 
 namespace gemmsmith {
 namespace {
@@ -16,7 +19,11 @@ std::string Encode(FusionOp fusion, bool as_text) {
   const auto identify = [&](auto uniqued) {
     if (!as_text) return append(reinterpret_cast<uintptr_t>(uniqued.getAsOpaquePointer()));
     llvm::raw_string_ostream text(key);
-    text << uniqued << ';';
+    if constexpr (std::is_convertible_v<decltype(uniqued), mlir::Attribute>) {
+      text << StableText(uniqued) << ';';
+    } else {
+      text << uniqued << ';';
+    }
   };
   const auto define = [&](mlir::ValueRange values) {
     append(values.size());

@@ -81,10 +81,4 @@ absl::StatusOr<std::string> LlvmModule::Compile(llvm::TargetMachine& machine, bo
   return std::string(code);
 }
 
-absl::StatusOr<std::string> CompileModule(mlir::ModuleOp module, llvm::TargetMachine& machine,
-                                          bool assembly) {
-  GS_ASSIGN_OR_RETURN(const std::unique_ptr<LlvmModule> translated, LlvmModule::Translate(module));
-  return translated->Compile(machine, assembly);
-}
-
 }  // namespace gemmsmith

@@ -43,10 +43,6 @@ class LlvmModule {
   std::unique_ptr<llvm::Module> module_;
 };
 
-// Verifies and translates `module`, cleans it up, and gives an object or else assembly (or PTX).
-absl::StatusOr<std::string> CompileModule(mlir::ModuleOp module, llvm::TargetMachine& machine,
-                                          bool assembly);
-
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_COMPILER_CODEGEN_LLVM_MODULE_H_

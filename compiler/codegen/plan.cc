@@ -3,11 +3,10 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <set>
 #include <utility>
 
 #include "base/status_macros.h"
-#include "compiler/codegen/expression_builder.h"
+#include "compiler/codegen/draft.h"
 #include "ir/types.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -19,148 +18,11 @@ using Kind = Node::Kind;
 // Each cut repeats the code of the ops after the seam, so cutting stops at this many nodes.
 constexpr int kMaxCutNodes = 4000;
 constexpr int kMaxSplitRounds = 8;
-// Leaves variables for the reductions that a split brings to light.
-constexpr int kMaxSplitVariables = Graph::kMaxVariables - 16;
-
-// The numbers offset + the sum of variable * stride, with one variable for each axis.
-struct Space {
-  struct Axis {
-    int64_t extent;
-    int64_t stride;
-  };
-
-  explicit Space(int64_t count = 1) {
-    if (count > 1) axes.push_back({count, 1});
-  }
-
-  int64_t offset = 0;
-  std::vector<Axis> axes;  // Outermost first.
-};
-
-// A nest's loops. Each space starts with one axis, which is split wherever an index divides it.
-struct Layout {
-  Space rows;
-  // By the number of elements, and then by the depth among reductions of that many.
-  std::map<std::pair<int64_t, int>, Space> reduced;
-};
-
-// Builds one nest for one layout.
-class Draft {
- public:
-  Draft(mlir::MLIRContext* context, Layout layout)
-      : nest{.graph = std::make_unique<Graph>(context)},
-        builder(*nest.graph,
-                [this](int64_t count, VariableSet taken) { return Columns(count, taken); }),
-        layout_(std::move(layout)) {
-    const Loops loops = Instantiate(layout_.rows);
-    nest.rows = loops.variables;
-    row = loops.number;
-  }
-
-  Loops Columns(int64_t count, VariableSet taken = 0) {
-    for (int depth = 0;; ++depth) {
-      auto [entry, is_new] = columns_.try_emplace({count, depth});
-      if (is_new) {
-        entry->second = Instantiate(layout_.reduced.try_emplace(entry->first, count).first->second);
-      }
-      if (is_new || (VariablesOf(entry->second.variables) & taken) == 0) return entry->second;
-    }
-  }
-
-  // A layout in which fewer indices need a division, if there is one. Call it last.
-  std::optional<Layout> Split() {
-    std::map<int64_t, std::set<int64_t>> factors;
-    Walk(nest.Roots(), [&](const Node* node) {
-      if (node->kind != Kind::kQuotient) return true;
-      for (const auto& [atom, coefficient] : node->index.terms) {
-        if (atom->kind == Kind::kVariable && node->number % coefficient == 0) {
-          factors[atom->number].insert(node->number / std::abs(coefficient));
-        }
-      }
-      return true;
-    });
-    int variables = nest.graph->variable_count();
-    // From the last variable, so that the axes of the others stay where they are.
-    for (const auto& [variable, inner_extents] : llvm::reverse(factors)) {
-      if (!axes_.contains(variable)) continue;
-      const auto [space, position] = axes_[variable];
-      int64_t taken = 1;
-      for (int64_t inner_extent : inner_extents) {
-        const Space::Axis axis = space->axes[position];
-        const int64_t factor = inner_extent / taken;
-        if (inner_extent % taken != 0 || factor == 1 || factor >= axis.extent ||
-            axis.extent % factor != 0 || variables >= kMaxSplitVariables) {
-          continue;
-        }
-        space->axes[position] = {axis.extent / factor, axis.stride * factor};
-        space->axes.insert(space->axes.begin() + position + 1, {factor, axis.stride});
-        taken = inner_extent;
-        ++variables;
-      }
-    }
-    return variables > nest.graph->variable_count() ? std::optional(layout_) : std::nullopt;
-  }
-
-  // Two layouts that share the rows between them, and meet where a branch changes sides.
-  std::vector<Layout> Cut() const {
-    std::vector<Layout> halves;
-    Walk(nest.Roots(), [&](const Node* node) {
-      if (halves.empty() && node->kind == Kind::kChoose) halves = CutAtSignChange(node->index);
-      return halves.empty();
-    });
-    return halves;
-  }
-
-  Nest nest;
-  ExpressionBuilder builder;
-  Index row;
-
- private:
-  Loops Instantiate(Space& space) {
-    Loops loops = {.number = space.offset};
-    for (auto [position, axis] : llvm::enumerate(space.axes)) {
-      const Node* variable = nest.graph->NewVariable(axis.extent);
-      axes_[variable->number] = {&space, position};
-      loops.variables.push_back(variable);
-      loops.number = loops.number + Index::Of(variable) * axis.stride;
-    }
-    return loops;
-  }
-
-  std::vector<Layout> CutAtSignChange(Index index) const {
-    const auto is_row = [&](const Index::Term& term) {
-      return llvm::is_contained(nest.rows, term.atom);
-    };
-    if (!llvm::all_of(index.terms, is_row)) return {};
-    if (index.terms[0].coefficient < 0) index = -1 - index;
-    const auto [variable, step] = index.terms[0];
-    // The first value at which the index may stop being negative, and the first at which it must.
-    const Index rest = index - Index::Of(variable) * step;
-    int64_t seam = llvm::divideCeilSigned(-rest.Highest(), step);
-    if (seam <= 0) seam = llvm::divideCeilSigned(-rest.Lowest(), step);
-    if (seam <= 0 || seam >= variable->extent) return {};
-    const size_t position = axes_.at(variable->number).second;
-    std::vector<Layout> halves = {layout_, layout_};
-    halves[0].rows.axes[position].extent = seam;
-    halves[1].rows.axes[position].extent -= seam;
-    halves[1].rows.offset += seam * layout_.rows.axes[position].stride;
-    for (Layout& half : halves) {
-      std::erase_if(half.rows.axes, [](const Space::Axis& axis) { return axis.extent == 1; });
-    }
-    return halves;
-  }
-
-  Layout layout_;
-  std::map<std::pair<int64_t, int>, Loops> columns_;
-  std::map<int64_t, std::pair<Space*, size_t>> axes_;  // By the variable's number.
-};
 
 class Planner {
  public:
-  Planner(FusionOp fusion, bool cut_at_seams)
-      : fusion_(fusion),
-        yielded_(fusion.getBody().front().back().getOperands()),
-        cut_(cut_at_seams) {}
+  explicit Planner(FusionOp fusion)
+      : fusion_(fusion), yielded_(fusion.getBody().front().back().getOperands()) {}
 
   absl::StatusOr<std::vector<Nest>> Run() {
     llvm::MapVector<int64_t, std::vector<int>> by_count;
@@ -224,8 +86,7 @@ class Planner {
     if (agrees) return absl::OkStatus();
     return absl::InvalidArgumentError(
         "a fusion's in_place must name the operand of each scatter and dynamic_update_slice that "
-        "it "
-        "yields, and no other; such an operand may have no other use");
+        "it yields, and no other; such an operand may have no other use");
   }
 
   // Adds the nests for `count` rows.
@@ -248,7 +109,7 @@ class Planner {
       }
       round = 0;
       nodes += draft.nest.graph->node_count();
-      const bool may_cut = cut_ && !draft.nest.accumulates && nodes < kMaxCutNodes;
+      const bool may_cut = !draft.nest.accumulates && nodes < kMaxCutNodes;
       const std::vector<Layout> halves = may_cut ? draft.Cut() : std::vector<Layout>();
       pending.insert(pending.end(), halves.begin(), halves.end());
       if (halves.empty()) nests_.push_back(std::move(draft.nest));
@@ -452,7 +313,6 @@ class Planner {
 
   FusionOp fusion_;
   llvm::SmallVector<mlir::Value> yielded_;
-  bool cut_;
   std::vector<Nest> nests_;
 };
 
@@ -476,9 +336,7 @@ Nodes Nest::Roots() const {
   return roots;
 }
 
-absl::StatusOr<std::vector<Nest>> PlanFusion(FusionOp fusion, bool cut_at_seams) {
-  return Planner(fusion, cut_at_seams).Run();
-}
+absl::StatusOr<std::vector<Nest>> PlanFusion(FusionOp fusion) { return Planner(fusion).Run(); }
 
 int64_t PointCount(llvm::ArrayRef<const Node*> variables) {
   int64_t count = 1;

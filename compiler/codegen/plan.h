@@ -80,10 +80,9 @@ struct Nest {
 };
 
 // Nests write disjoint elements and read none of each other's, so they may run at the same time.
-// There is one for each size of result, and with `cut_at_seams`, for each part of a concatenate or
-// a pad, so that these need no branch. A nest refers to the fusion's ops, and must not outlive
-// them.
-absl::StatusOr<std::vector<Nest>> PlanFusion(FusionOp fusion, bool cut_at_seams = true);
+// There is one for each size of result, and for each part of a concatenate or a pad, so that these
+// need no branch. A nest refers to the fusion's ops, and must not outlive them.
+absl::StatusOr<std::vector<Nest>> PlanFusion(FusionOp fusion);
 
 // The number of points that the variables span.
 int64_t PointCount(llvm::ArrayRef<const Node*> variables);

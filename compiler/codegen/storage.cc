@@ -1,5 +1,6 @@
 #include "compiler/codegen/storage.h"
 
+#include "ir/types.h"
 #include "mlir/IR/BuiltinTypes.h"
 
 namespace gemmsmith {
@@ -24,7 +25,7 @@ Val NarrowToOdd(Val x, bool is_signed) {
   const Val nearest = Cast(x, code.F32(), is_signed);
   const Val back =
       x.is_float() ? Cast(nearest, x.element()) : CastSaturating(nearest, x.element(), is_signed);
-  const Val has_grown = is_signed ? Select(x < 0, back<x, back> x) : LessUnsigned(x, back);
+  const Val has_grown = is_signed ? Select(x < 0, (back < x), (back > x)) : LessUnsigned(x, back);
   const Val bits = Bitcast(nearest, code.Int(32));
   return Bitcast(Select(back == x, bits, Select(has_grown, bits - 1, bits) | 1), code.F32());
 }
@@ -68,7 +69,7 @@ Val Convert(Val computed, mlir::Type from, mlir::Type to) {
     return to.isInteger(1) ? rounded != 0 : CastSaturating(rounded, type, !to.isUnsignedInteger());
   }
   if (to.isInteger(1)) return computed != 0;
-  const bool is_signed = !from.isUnsignedInteger() && !from.isInteger(1);
+  const bool is_signed = IsSigned(from);
   if (IsHalf(to) && (from.isF64() || (from.isInteger() && computed.bits() > 16))) {
     return RoundTo(NarrowToOdd(computed, is_signed), to);
   }

@@ -1,7 +1,7 @@
 #include "compiler/import/errors.h"
 
-#include "absl/strings/str_cat.h"
 #include "compiler/import/refusals.h"
+#include "ir/printing.h"
 
 namespace gemmsmith {
 namespace {
@@ -26,11 +26,7 @@ ErrorCollector::ErrorCollector(mlir::MLIRContext* context)
     : handler_(context, [this](mlir::Diagnostic& diagnostic) {
         if (diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return mlir::failure();
         if (!message_.empty()) return mlir::success();
-        if (auto place = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>()) {
-          message_ = absl::StrCat(place.getFilename().str(), ":", place.getLine(), ":",
-                                  place.getColumn(), ": error: ");
-        }
-        message_ += Explain(diagnostic.str());
+        message_ = MessageAt(diagnostic.getLocation(), "error", Explain(diagnostic.str()));
         return mlir::success();
       }) {}
 

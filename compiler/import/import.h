@@ -25,26 +25,17 @@ namespace gemmsmith {
 // A single-threaded context with every dialect that a model may use.
 std::unique_ptr<mlir::MLIRContext> CreateContext();
 
-// `name` stands for the text in locations. Every function keeps its visibility.
-absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ParseModule(mlir::MLIRContext& context,
-                                                              std::string text,
-                                                              llvm::StringRef name);
-
 // The bytes of a model's file, or of standard input for "-".
 absl::StatusOr<std::string> ReadModel(const std::string& path);
 
-// Like ParseModule, but `entry` becomes the only public function, and its tuples are flattened.
-// An empty `entry` means @main, or else the only public function.
+// `name` stands for the text in locations. `entry` becomes the only public function, and its tuples
+// are flattened. An empty `entry` means @main, or else the only public function.
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportText(mlir::MLIRContext& context,
                                                              std::string text, llvm::StringRef name,
                                                              llvm::StringRef entry = "");
 
-// Like ImportText, but the entry's arguments may have sizes of `?`. A module in which they do is
-// symbolic. Only its entry's signature is verified, and may be read, until RefineModule succeeds.
-absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportSymbolicText(mlir::MLIRContext& context,
-                                                                     std::string text,
-                                                                     llvm::StringRef name,
-                                                                     llvm::StringRef entry = "");
+// Whether the entry's arguments have sizes of `?`. If so, only its signature is verified, and may
+// be read, until RefineModule succeeds.
 bool IsSymbolic(mlir::ModuleOp module);
 
 // Makes a symbolic module what ImportText would give for arguments of these shapes, or else leaves

@@ -29,9 +29,6 @@ inline constexpr int kMaxRank = 16;
 // dimension.
 inline constexpr int64_t kMaxShapeElements = int64_t{2} * kMaxRank;
 
-// Rewrites split dimensions, so annotated modules may have more.
-inline constexpr int kMaxAnnotatedRank = 24;
-
 }  // namespace gemmsmith
 
 #endif  // GEMMSMITH_COMPILER_IMPORT_LIMITS_H_

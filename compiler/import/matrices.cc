@@ -273,7 +273,7 @@ class MatrixRespeller : private Spelling {
     }
     const int64_t last = std::ssize(shape) - 1;
     if (CountOf(pivots) == 0) return Replace(Iota(shape, last));
-    const Value zero = graph_.Splat(TypeOf(pivots).clone(Dimensions()), 0.0);
+    const Value zero = graph_.Scalar(ElementOf(pivots), 0);
     const Values start = {Plus(zero, ShapeOf(pivots).back() - 1), Iota(shape, last)};
     const mlir::TypeRange types{mlir::ValueRange(start)};
     auto loop = graph_.Create<hlo::WhileOp>(types, start);
@@ -343,8 +343,7 @@ class MatrixRespeller : private Spelling {
         !(transposes || is("rhs_contracting_dimensions=[1]"))) {
       return op_->emitOpError(
           "is read only for groups of a floating-point matrix's rows. Export the model for the "
-          "CPU, "
-          "where JAX spells the other forms out");
+          "CPU, where JAX spells the other forms out");
     }
     const Value counts = graph_.Convert(sizes, graph_.getI32Type());
     auto sums = graph_.Create<ScanOp>(counts.getType(), counts, uint64_t{0});

@@ -175,14 +175,14 @@ class Parameters {
   }
 
   Value Dequantize(Writer& writer, Value codes) const {
-    const Value numbers = writer.Convert(codes, writer.getF32Type());
+    const Value numbers = writer.Convert(codes, WorkingType());
     const Value scaled =
         With(writer, "multiply", With(writer, "subtract", numbers, zero_points_), scales_);
     return writer.Convert(scaled, type_.getExpressedType());
   }
 
   Value Quantize(Writer& writer, Value numbers) const {
-    Value x = With(writer, "divide", writer.Convert(numbers, writer.getF32Type()), scales_);
+    Value x = With(writer, "divide", writer.Convert(numbers, WorkingType()), scales_);
     x = writer.With("maximum", With(writer, "add", x, zero_points_),
                     static_cast<double>(type_.getStorageTypeMin()));
     x = writer.With("minimum", x, static_cast<double>(type_.getStorageTypeMax()));
@@ -192,6 +192,12 @@ class Parameters {
   }
 
  private:
+  // A narrower float would not hold the codes exactly.
+  Type WorkingType() const {
+    const Type expressed = type_.getExpressedType();
+    return expressed.isF64() ? expressed : mlir::Float32Type::get(type_.getContext());
+  }
+
   Value With(Writer& writer, StringRef name, Value value,
              const std::vector<double>& numbers) const {
     if (llvm::all_equal(numbers) && !numbers.empty()) return writer.With(name, value, numbers[0]);
@@ -205,9 +211,24 @@ class Parameters {
   quant::QuantizedType type_;
   std::vector<double> scales_, zero_points_;
   std::vector<int64_t> shape_, dimensions_;
-  std::vector<int64_t>
-      blocked_;  // The tensor's shape, with each dimension as blocks and their size.
+  // The tensor's shape, with each dimension as blocks and their size.
+  std::vector<int64_t> blocked_;
 };
+
+// Whether the op takes each element from one of several operands that have its result's type.
+bool MixesEqualCodes(Operation* op, const llvm::DenseMap<Value, Type>& before) {
+  const StringRef name = op->getName().stripDialect();
+  mlir::ValueRange sources = op->getOperands();
+  if (name == "select" || name == "broadcast_select") {
+    sources = sources.take_back(2);
+  } else if (name == "pad" || name == "dynamic_pad" || name == "dynamic_update_slice") {
+    sources = sources.take_front(2);
+  } else if (name != "concatenate") {
+    return false;
+  }
+  const Type type = op->getNumResults() == 1 ? before.lookup(op->getResult(0)) : Type();
+  return type && llvm::all_of(sources, [&](Value source) { return before.lookup(source) == type; });
+}
 
 void ExpandQuantizedTypes(mlir::ModuleOp module) {
   llvm::DenseMap<Value, Type> before = Retype(module, [](Type element) {
@@ -225,7 +246,7 @@ void ExpandQuantizedTypes(mlir::ModuleOp module) {
         constant.setValueAttr(codes.bitcast(stored));
       continue;
     }
-    if (OnlyMoves(op)) continue;
+    if (OnlyMoves(op) || MixesEqualCodes(op, before)) continue;
     if (op->getNumRegions() > 0 || op->getName().stripDialect() == "bitcast_convert") {
       Restore(op, before);
       continue;

@@ -1,8 +1,9 @@
 // Spells out the element types that the rest of the compiler does not have.
 //
 // A uniform quantised type becomes its storage type, and each op on it dequantises, computes and
-// quantises, as StableHLO defines it. i4 and ui4 become i8 and ui8, with ops that keep them in
-// range. The pass encode-weights finds such weights again, and packs them.
+// quantises, as StableHLO defines it, unless it only moves codes. i4 and ui4 become i8 and ui8,
+// with ops that keep them in range. The pass encode-weights finds such weights again, and packs
+// them.
 
 #ifndef GEMMSMITH_COMPILER_IMPORT_NARROW_TYPES_H_
 #define GEMMSMITH_COMPILER_IMPORT_NARROW_TYPES_H_

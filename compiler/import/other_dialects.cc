@@ -6,8 +6,8 @@
 #include "compiler/import/limits.h"
 #include "compiler/import/refusals.h"
 #include "ir/stablehlo/input_ops.h"
-#include "ir/stablehlo/syntax.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectImplementation.h"
 
 namespace gemmsmith {
@@ -177,7 +177,7 @@ class Attributes {
     const std::array layouts = {layout("input_", "batch", "feature"),
                                 layout("kernel_", "input_feature", "output_feature"),
                                 layout("output_", "batch", "feature")};
-    if (llvm::all_of(layouts, hlo::IsConvLayout))
+    if (llvm::all_of(layouts, mlir::isPermutationVector))
       Set<hlo::ConvDimensionNumbersAttr>("dimension_numbers", layouts[0], layouts[1], layouts[2]);
   }
 
@@ -201,6 +201,8 @@ void Rename(Operation* op) {
   }
   if (name.empty() || op->getNumSuccessors() > 0) return;
   Attributes attributes(op);
+  // CHLO's top_k cannot take the smallest, so such an op is refused by its own name.
+  if (attributes.list().get("largest") == mlir::BoolAttr::get(op->getContext(), false)) return;
   if (op->getName().getDialectNamespace() == "vhlo") attributes.RegroupVhlo();
   mlir::OperationState state(op->getLoc(), name, op->getOperands(), op->getResultTypes(),
                              attributes.list());

@@ -6,6 +6,7 @@
 #include "compiler/import/dynamic_ops.h"
 #include "compiler/import/limits.h"
 #include "compiler/import/padding/padder.h"
+#include "compiler/import/refusals.h"
 #include "compiler/import/respell.h"
 #include "compiler/import/result_types.h"
 #include "ir/evaluator/evaluator.h"
@@ -102,16 +103,10 @@ class Refiner {
         (mlir::isa<FuncOp>(owner) ? mlir::isa<mlir::func::ReturnOp>(from.front().back())
                                   : mlir::isa<hlo::ReturnOp>(from.front().back()));
     if (!ends) return owner->emitOpError("needs a body that ends in a return");
-    if (++depth_ > kMaxNesting) {
-      return owner->emitError() << "calls and regions are nested deeper than the limit of "
-                                << kMaxNesting << "; flatten the model's control flow";
-    }
+    if (failed(CheckNesting(owner, ++depth_))) return failure();
     if (failed(Bind(owner, from.getArguments(), arguments, copies))) return failure();
     for (Operation& op : llvm::drop_end(from.front())) {
-      if (++ops_ > kMaxOps) {
-        return op.emitError() << "with calls inlined, the model has more than the limit of "
-                              << kMaxOps << " ops; roll repeated steps into a loop";
-      }
+      if (failed(CheckOpCount(&op, ++ops_))) return failure();
       mlir::FailureOr<Values> results = Copy(&op, copies, to);
       if (failed(results) || HasFailed()) return failure();
       if (padder_ != nullptr) padder_->Conform(*results, op.getResultTypes(), to, op.getLoc());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/import/bytecode/properties.h"
 #include "compiler/import/dynamic_ops.h"
 #include "compiler/import/limits.h"
 #include "compiler/import/respell.h"
@@ -28,8 +29,7 @@ constexpr const char* kRealNumbers =
     "complex numbers are not supported. Keep real and imaginary parts in separate tensors";
 constexpr const char* kUniformTypes =
     "only uniform quantised types are read, in StableHLO's ops that have no regions. Dequantise "
-    "with "
-    "stablehlo.uniform_dequantize first";
+    "with stablehlo.uniform_dequantize first";
 constexpr const char* kOneDevice =
     "a model runs on one device. Export it without pmap, shard_map or collectives";
 constexpr const char* kNoEffects =
@@ -110,6 +110,10 @@ LogicalResult CheckPlace(Operation* op) {
     return op->emitError("a file must hold one module, with none inside it. Save each on its own");
   }
   if (!known) return op->emitError(RefuseOp(name));
+  if (op->hasAttr(bytecode::kUnreadProperties)) {
+    return op->emitOpError(
+        "has properties that cannot be read from bytecode. Give the model as text");
+  }
   if (mlir::isa<FuncOp>(op) != mlir::isa<mlir::ModuleOp>(op->getParentOp())) {
     return op->emitOpError("is misplaced: a module holds functions, and functions hold other ops");
   }
@@ -137,7 +141,7 @@ class CallChecker {
 
   // `depth` counts the regions and calls around `op`.
   std::optional<Extent> Measure(Operation* op, int depth) {
-    if (!CheckDepth(op, depth)) return std::nullopt;
+    if (failed(CheckNesting(op, depth))) return std::nullopt;
     if (auto call = mlir::dyn_cast<mlir::func::CallOp>(op)) return MeasureCall(call, depth);
     Extent total = {.ops = 1};
     for (mlir::Region& region : op->getRegions()) {
@@ -145,12 +149,7 @@ class CallChecker {
         const std::optional<Extent> part = Measure(&inner, depth + 1);
         if (!part) return std::nullopt;
         total = {.ops = total.ops + part->ops, .depth = std::max(total.depth, part->depth + 1)};
-        if (total.ops > kMaxOps) {
-          inner.emitError() << "with calls inlined, the model has more than the limit of "
-                            << kMaxOps
-                            << " ops; roll repeated steps into a loop, as jax.lax.scan does";
-          return std::nullopt;
-        }
+        if (failed(CheckOpCount(&inner, total.ops))) return std::nullopt;
       }
     }
     return total;
@@ -159,13 +158,6 @@ class CallChecker {
   bool HasSeen(Operation* function) const { return functions_.contains(function); }
 
  private:
-  static bool CheckDepth(Operation* op, int depth) {
-    if (depth <= kMaxNesting) return true;
-    op->emitError() << "calls and regions are nested deeper than the limit of " << kMaxNesting
-                    << "; flatten the model's control flow";
-    return false;
-  }
-
   std::optional<Extent> MeasureCall(mlir::func::CallOp call, int depth) {
     auto callee = symbols_.lookup<FuncOp>(call.getCallee());
     if (callee.isExternal()) {
@@ -182,7 +174,7 @@ class CallChecker {
       call.emitError() << "@" << call.getCallee()
                        << " calls itself, and recursion is not supported. Use stablehlo.while";
     }
-    return extent && CheckDepth(call, depth + extent->depth) ? extent : std::nullopt;
+    return extent && succeeded(CheckNesting(call, depth + extent->depth)) ? extent : std::nullopt;
   }
 
   mlir::SymbolTable symbols_;
@@ -205,6 +197,18 @@ std::string RefuseCustomCall(StringRef target) {
     remedy = "it is a hand-written kernel. Export the plain version, as with implementation='xla'";
   }
   return ("unsupported custom call @" + target + ": " + remedy).str();
+}
+
+LogicalResult CheckNesting(Operation* op, int depth) {
+  if (depth <= kMaxNesting) return success();
+  return op->emitError() << "calls and regions are nested deeper than the limit of " << kMaxNesting
+                         << "; flatten the model's control flow";
+}
+
+LogicalResult CheckOpCount(Operation* op, int64_t count) {
+  if (count <= kMaxOps) return success();
+  return op->emitError() << "with calls inlined, the model has more than the limit of " << kMaxOps
+                         << " ops; roll repeated steps into a loop, as jax.lax.scan does";
 }
 
 LogicalResult CheckSupported(mlir::ModuleOp module) {

@@ -6,6 +6,7 @@
 #include "compiler/import/refusals.h"
 #include "compiler/import/special_functions.h"
 #include "compiler/import/spelling.h"
+#include "ir/dimensions.h"
 #include "ir/ops.h"
 #include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/input_ops.h"
@@ -14,6 +15,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Verifier.h"
+#include "passes/rewriting/builder.h"
 
 namespace gemmsmith {
 namespace {
@@ -239,22 +241,15 @@ class Respeller : private Spelling {
 
   // Over every dimension but `kept`.
   Value Mean(Value value, int64_t kept) {
-    Dimensions summed = llvm::to_vector(llvm::seq(RankOf(value)));
-    llvm::erase(summed, kept);
+    const Dimensions summed = Omit(llvm::seq(RankOf(value)), kept);
     double count = 1;
     for (int64_t dimension : summed) count *= static_cast<double>(ShapeOf(value)[dimension]);
     const mlir::Type element = ElementOf(value);
     const mlir::Type wide = element.isF64() ? element : builder_.getF32Type();
-    const auto scalar = mlir::RankedTensorType::get({}, wide);
-    const auto type = mlir::RankedTensorType::get(ShapeOf(value)[kept], wide);
+    GraphBuilder graph(op_);
     const Value terms = Apply(Elementwise::kConvert, value, wide);
-    auto sum = hlo::ReduceOp::create(builder_, mlir::TypeRange(type), terms, Splat(scalar, 0),
-                                     builder_.getDenseI64ArrayAttr(summed));
-    mlir::Block* body =
-        builder_.createBlock(&sum.getBody(), {}, {scalar, scalar}, {op_->getLoc(), op_->getLoc()});
-    hlo::ReturnOp::create(builder_, Apply(Elementwise::kAdd, body->getArguments()));
-    builder_.setInsertionPoint(op_);
-    const Value mean = Apply(Elementwise::kDivide, {sum.getResult(0), Splat(type, count)});
+    const Value sum = graph.Reduce(Elementwise::kAdd, terms, graph.Scalar(wide, 0), summed);
+    const Value mean = Apply(Elementwise::kDivide, {sum, Splat(TypeOf(sum), count)});
     return Apply(Elementwise::kConvert, mean, element);
   }
 

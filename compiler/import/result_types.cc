@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "compiler/import/limits.h"
+#include "compiler/import/spelling.h"
+#include "ir/dimensions.h"
 #include "ir/stablehlo/input_ops.h"
 #include "ir/types.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -25,16 +27,6 @@ int64_t At(Dimensions values, int64_t index, int64_t otherwise = 0) {
 
 int64_t Clamp(Wide size) {
   return static_cast<int64_t>(std::clamp<Wide>(size, 0, hlo::kMaxElements + 1));
-}
-
-Shape Omit(Dimensions values, Dimensions positions, Dimensions more = {}) {
-  Shape rest;
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (!llvm::is_contained(positions, i) && !llvm::is_contained(more, i)) {
-      rest.push_back(values[i]);
-    }
-  }
-  return rest;
 }
 
 class ShapeRules {
@@ -111,8 +103,7 @@ class ShapeRules {
   Shape CustomCall(unsigned index) const {
     auto target = op_->getAttrOfType<mlir::StringAttr>("call_target_name");
     if (target && target.getValue().ends_with("trsm_ffi")) return Shape(Operand(1));
-    auto settings = op_->getAttrOfType<mlir::DictionaryAttr>("mhlo.attributes");
-    auto k = settings ? settings.getAs<mlir::IntegerAttr>("k") : nullptr;
+    const mlir::IntegerAttr k = SettingOf(op_, "k");
     return Leading(index, k ? k.getValue().trySExtValue() : std::nullopt);
   }
 
@@ -264,7 +255,7 @@ std::optional<llvm::SmallVector<int64_t>> KnownIntegers(mlir::Value value) {
   if (!constant || !ElementOf(value).isInteger() || CountOf(value) > kMaxShapeElements) {
     return std::nullopt;
   }
-  const bool is_signed = !ElementOf(value).isUnsignedInteger() && !ElementOf(value).isInteger(1);
+  const bool is_signed = IsSigned(ElementOf(value));
   return llvm::map_to_vector(
       constant.getValue().getValues<llvm::APInt>(), [&](const llvm::APInt& n) {
         return is_signed ? n.getSExtValue() : static_cast<int64_t>(n.getZExtValue());

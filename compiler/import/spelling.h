@@ -11,6 +11,15 @@
 
 namespace gemmsmith {
 
+// An entry of the dictionary that configures a custom call, or null.
+inline mlir::IntegerAttr SettingOf(mlir::Operation* call, llvm::StringRef key) {
+  for (llvm::StringRef name : {"mhlo.backend_config", "backend_config", "mhlo.attributes"}) {
+    auto settings = call->getAttrOfType<mlir::DictionaryAttr>(name);
+    if (settings && settings.contains(key)) return settings.getAs<mlir::IntegerAttr>(key);
+  }
+  return nullptr;
+}
+
 // One op, which may be invalid. The verifier judges what replaces it, so each rule checks only what
 // it reads.
 class Spelling {
@@ -73,14 +82,7 @@ class Spelling {
     return stablehlo::ConstantOp::create(builder_, mlir::DenseElementsAttr::get(type, scalar));
   }
 
-  // An entry of the dictionary that configures a custom call, or null.
-  mlir::IntegerAttr Setting(llvm::StringRef key) const {
-    for (llvm::StringRef name : {"mhlo.backend_config", "backend_config", "mhlo.attributes"}) {
-      auto settings = op_->getAttrOfType<mlir::DictionaryAttr>(name);
-      if (settings && settings.contains(key)) return settings.getAs<mlir::IntegerAttr>(key);
-    }
-    return nullptr;
-  }
+  mlir::IntegerAttr Setting(llvm::StringRef key) const { return SettingOf(op_, key); }
 
   mlir::Operation* op_;
   mlir::ImplicitLocOpBuilder builder_;

@@ -9,6 +9,7 @@
 #include "base/status_macros.h"
 #include "compiler/import/bytecode/bytecode.h"
 #include "compiler/import/limits.h"
+#include "ir/ops.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/ConvertUTF.h"
@@ -337,25 +338,30 @@ class Scanner {
   std::vector<std::pair<Place, std::string>> argument_locations_;
 };
 
-}  // namespace
+template <typename Op>
+constexpr int kOperandKinds = std::tuple_size_v<typename Op::Properties::operandSegmentSizesTy>;
 
 // In generic syntax, an op lists how many operands of each kind it has, and older files know fewer
-// kinds. The new ones come last in a gemm, and before the inputs in an attention.
-static void AddOperandKinds(std::string& text) {
+// kinds. The others come last in a gemm, and before the inputs in an attention.
+void AddOperandKinds(std::string& text) {
+  constexpr int kOldKinds = 5;  // Of either op.
   constexpr StringRef kCounts = "operandSegmentSizes = array<i32: ";
-  for (const auto& [op, kinds, before_last] : {std::tuple("\"gemmsmith.gemm\"(", 9, false),
-                                               std::tuple("\"gemmsmith.attention\"(", 7, true)}) {
+  for (const auto& [op, kinds, before_last] :
+       {std::tuple("\"gemmsmith.gemm\"(", kOperandKinds<GemmOp>, false),
+        std::tuple("\"gemmsmith.attention\"(", kOperandKinds<AttentionOp>, true)}) {
     for (size_t at = text.find(op); at != std::string::npos; at = text.find(op, at + 1)) {
       const StringRef line = StringRef(text).substr(at).split('\n').first;
       const StringRef counts = line.split(kCounts).second.split('>').first;
-      if (counts.count(',') != 4) continue;
+      if (counts.count(',') != kOldKinds - 1) continue;
       const size_t end = before_last ? counts.rfind(',') : counts.size();
       std::string zeros;
-      for (int kind = 5; kind < kinds; ++kind) zeros += ", 0";
+      for (int kind = kOldKinds; kind < kinds; ++kind) zeros += ", 0";
       text.insert(counts.data() - text.data() + end, zeros);
     }
   }
 }
+
+}  // namespace
 
 absl::StatusOr<ModelText> PrepareText(std::string bytes, StringRef name) {
   if (const std::optional<StringRef> binary = bytecode::Find(bytes)) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ir/padding.h"
+#include "ir/printing.h"
 #include "ir/problem_info.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/stages.h"
@@ -24,9 +25,7 @@ constexpr size_t kMostOpsNamed = 5;
 proto::OpInfo Describe(mlir::Operation* op, std::string name, int64_t flops, int64_t bytes) {
   proto::OpInfo info;
   info.set_name(std::move(name));
-  if (auto place = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>()) {
-    info.set_source(absl::StrCat(place.getFilename().str(), ":", place.getLine()));
-  }
+  info.set_source(LineOf(op->getLoc()));
   info.set_flops(flops);
   info.set_bytes(bytes);
   return info;
@@ -138,10 +137,8 @@ proto::OpInfo DescribeMove(mlir::Operation* op, llvm::StringRef name, int64_t by
 }
 
 absl::Status ErrorAt(mlir::Operation* op, const absl::Status& status) {
-  auto place = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>();
-  if (status.ok() || absl::IsCancelled(status) || !place) return status;
-  return {status.code(), absl::StrFormat("%s:%d:%d: error: %s", place.getFilename().str(),
-                                         place.getLine(), place.getColumn(), status.message())};
+  if (status.ok() || absl::IsCancelled(status)) return status;
+  return {status.code(), MessageAt(op->getLoc(), "error", std::string(status.message()))};
 }
 
 }  // namespace gemmsmith

@@ -64,7 +64,7 @@ void SetSpec(const TensorSpec& spec, Message& message) {
 
 class Lowering {
  public:
-  Lowering(ProgramBuilder& builder, int64_t max_bytes) : builder_(builder), max_bytes_(max_bytes) {}
+  explicit Lowering(ProgramBuilder& builder) : builder_(builder) {}
 
   absl::Status Run(mlir::func::FuncOp function) {
     entry_.set_name(function.getName().str());
@@ -100,11 +100,11 @@ class Lowering {
   }
 
  private:
-  absl::Status CheckSize(absl::string_view what, int64_t bytes) const {
-    if (bytes <= max_bytes_) return absl::OkStatus();
+  static absl::Status CheckSize(absl::string_view what, int64_t bytes) {
+    if (bytes <= kMaxPlannedBytes) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrFormat(
         "%s needs %s of memory, over the limit of %s; export the model with smaller shapes", what,
-        FormatBytes(bytes), FormatBytes(max_bytes_)));
+        FormatBytes(bytes), FormatBytes(kMaxPlannedBytes)));
   }
 
   int64_t PlannedBytes(const Signature& signature) const {
@@ -457,7 +457,6 @@ class Lowering {
   }
 
   ProgramBuilder& builder_;
-  int64_t max_bytes_;
   const proto::Executable& program_ = builder_.program();
   proto::Entry& entry_ = *builder_.program().add_entries();
   std::unique_ptr<KernelGenerator> kernels_ = builder_.backend().CreateKernelGenerator();
@@ -473,9 +472,8 @@ class Lowering {
 
 }  // namespace
 
-absl::Status LowerFunction(mlir::func::FuncOp function, ProgramBuilder& builder,
-                           int64_t max_bytes) {
-  return Lowering(builder, max_bytes).Run(function);
+absl::Status LowerFunction(mlir::func::FuncOp function, ProgramBuilder& builder) {
+  return Lowering(builder).Run(function);
 }
 
 }  // namespace gemmsmith

@@ -15,8 +15,11 @@
 
 namespace gemmsmith {
 
-// Refuses an entry that plans more than `max_bytes`, before it compiles any fusion.
-absl::Status LowerFunction(mlir::func::FuncOp function, ProgramBuilder& builder, int64_t max_bytes);
+// The most that a program may plan: over the memory of any one GPU, and 1000 times full BERT's.
+inline constexpr int64_t kMaxPlannedBytes = int64_t{512} << 30;
+
+// Refuses an entry that plans more than that, before it compiles any fusion.
+absl::Status LowerFunction(mlir::func::FuncOp function, ProgramBuilder& builder);
 
 }  // namespace gemmsmith
 

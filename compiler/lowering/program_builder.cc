@@ -34,10 +34,10 @@ absl::StatusOr<int> ProgramBuilder::AddRoutine(const proto::Problem& problem,
       routines_.try_emplace(routine.SerializeAsString(), program_.routines_size());
   if (!is_new) return entry->second;
   GS_RETURN_IF_ERROR(Checkpoint());
-  GS_ASSIGN_OR_RETURN(CompiledRoutine compiled, backend_.Compile(problem, algorithm));
-  *routine.mutable_plan() = std::move(compiled.plan);
-  *program_.add_routines() = std::move(routine);
-  routine_modules_.insert(routine_modules_.end(), compiled.modules.begin(), compiled.modules.end());
+  // Its kernels are generated later, and may refer to the problem, so that has to be the program's.
+  proto::Executable::Routine& own = *program_.add_routines() = std::move(routine);
+  GS_ASSIGN_OR_RETURN(*own.mutable_plan(),
+                      backend_.Plan(own.problem(), own.algorithm(), sources_.emplace_back()));
   return entry->second;
 }
 
@@ -66,7 +66,9 @@ void ProgramBuilder::AddModule(proto::KernelModule module) {
 }
 
 absl::StatusOr<proto::Executable> ProgramBuilder::Finish() {
-  for (proto::KernelModule& module : routine_modules_) AddModule(std::move(module));
+  GS_ASSIGN_OR_RETURN(std::vector<proto::KernelModule> modules,
+                      backend_.GenerateForProgram(sources_));
+  for (proto::KernelModule& module : modules) AddModule(std::move(module));
   GS_ASSIGN_OR_RETURN(*program_.mutable_peak(), backend_.CompilePeakProbe(proto::F32));
   return std::move(program_);
 }

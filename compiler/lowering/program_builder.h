@@ -4,6 +4,7 @@
 #define GEMMSMITH_COMPILER_LOWERING_PROGRAM_BUILDER_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -30,13 +31,13 @@ class ProgramBuilder {
   int64_t AddConstant(absl::string_view bytes);
   void AddModule(proto::KernelModule module);
 
-  // Call it last.
+  // Generates the routines' kernels. Call it last.
   absl::StatusOr<proto::Executable> Finish();
 
  private:
   const CodegenBackend& backend_;
   proto::Executable program_;
-  std::vector<proto::KernelModule> routine_modules_;
+  std::vector<KernelSources> sources_;  // Of each routine.
   absl::flat_hash_map<std::string, int> routines_, kernels_;
   absl::flat_hash_map<std::string, int64_t> constants_;  // By fingerprint.
   absl::flat_hash_set<std::string> symbols_;

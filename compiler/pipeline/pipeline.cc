@@ -7,6 +7,7 @@
 #include "base/checkpoint.h"
 #include "passes/attention/attention.h"
 #include "passes/autotune/backend_config.h"
+#include "passes/autotune/gemm_algorithm_picker.h"
 #include "passes/batch_small_ops.h"
 #include "passes/encodings/encode_weights.h"
 #include "passes/encodings/integer_gemms.h"
@@ -92,7 +93,7 @@ std::vector<Step> Steps(const PassEnvironment& environment, std::unique_ptr<mlir
   add("skip-padding", kOptional, SkipPadding);
   add(kFuseSmallLoops, kOptional, FuseSmallLoops);
   add("join-fusions", kOptional, JoinFusions);
-  steps.push_back({"gemm-algorithm-picker", kOptional, std::move(picker)});
+  steps.push_back({kPickerName, kOptional, std::move(picker)});
   return steps;
 }
 
@@ -142,8 +143,7 @@ mlir::LogicalResult RunPipeline(mlir::ModuleOp module, const PipelineOptions& op
   }
   mlir::PassManager manager(module.getContext());
   for (Step& step : llvm::MutableArrayRef(steps).take_front(count)) {
-    const bool is_picker = &step == &steps.back();
-    if (is_picker ? step.pass != nullptr : IsEnabled(step, options) && !IsAnnotated(module)) {
+    if (step.name == kPickerName || (IsEnabled(step, options) && !IsAnnotated(module))) {
       manager.addPass(std::move(step.pass));
     }
   }

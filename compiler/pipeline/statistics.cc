@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/problems.h"
+#include "ir/views.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/attention/attention.h"
 
@@ -11,29 +12,21 @@ namespace {
 
 using mlir::Operation;
 
-void CollectReaders(Operation* op, llvm::SmallSetVector<Operation*, 4>& readers) {
-  for (Operation* user : op->getUsers()) {
-    if (IsViewOp(user)) {
-      CollectReaders(user, readers);
-    } else {
-      readers.insert(user);
-    }
-  }
-}
-
 // Whether one kernel takes the scores all the way to the gemm that mixes the values. Other kernels
 // may read the scores for other users.
 bool IsOneKernelFromMix(GemmOp scores) {
   llvm::SmallSetVector<Operation*, 4> kernels;
-  CollectReaders(scores, kernels);
+  for (mlir::OpOperand* use : ReadersOf(scores.getResult())) kernels.insert(use->getOwner());
+  const auto is_multiplied = [](mlir::Value value) {
+    return llvm::any_of(ReadersOf(value),
+                        [](mlir::OpOperand* use) { return mlir::isa<GemmOp>(use->getOwner()); });
+  };
   return llvm::any_of(kernels, [&](Operation* kernel) {
     if (!mlir::isa<FusionOp>(kernel)) return false;
     const bool follows_another = llvm::any_of(kernel->getOperands(), [&](mlir::Value operand) {
       return kernels.contains(ViewBase(operand).getDefiningOp());
     });
-    llvm::SmallSetVector<Operation*, 4> readers;
-    CollectReaders(kernel, readers);
-    return !follows_another && llvm::any_of(readers, llvm::IsaPred<GemmOp>);
+    return !follows_another && llvm::any_of(kernel->getResults(), is_multiplied);
   });
 }
 

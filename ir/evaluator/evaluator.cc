@@ -174,13 +174,6 @@ absl::StatusOr<std::vector<Tensor>> EvaluateFunction(mlir::func::FuncOp function
   return evaluator::Interpreter(observer).Run(function.front(), arguments);
 }
 
-absl::StatusOr<std::vector<Tensor>> EvaluateRegion(mlir::Region& region,
-                                                   llvm::ArrayRef<Tensor> arguments) {
-  if (region.empty()) return absl::InvalidArgumentError("cannot evaluate an empty region");
-  GS_RETURN_IF_ERROR(evaluator::CheckGiven(region.front().getArgumentTypes(), arguments));
-  return evaluator::Interpreter().Run(region.front(), arguments);
-}
-
 absl::StatusOr<std::vector<Tensor>> EvaluateOp(mlir::Operation* op,
                                                llvm::ArrayRef<Tensor> operands) {
   GS_RETURN_IF_ERROR(evaluator::CheckGiven(op->getOperandTypes(), operands));

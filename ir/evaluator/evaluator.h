@@ -24,10 +24,6 @@ absl::StatusOr<std::vector<Tensor>> EvaluateFunction(mlir::func::FuncOp function
                                                      llvm::ArrayRef<Tensor> arguments,
                                                      Observer observer = nullptr);
 
-// Returns the operands of the terminator. The region may use no value from outside it.
-absl::StatusOr<std::vector<Tensor>> EvaluateRegion(mlir::Region& region,
-                                                   llvm::ArrayRef<Tensor> arguments);
-
 // The op's regions may use no value from outside it.
 absl::StatusOr<std::vector<Tensor>> EvaluateOp(mlir::Operation* op,
                                                llvm::ArrayRef<Tensor> operands);

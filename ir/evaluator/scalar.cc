@@ -6,6 +6,8 @@
 #include <limits>
 #include <numbers>
 
+#include "llvm/Support/MathExtras.h"
+
 namespace gemmsmith::evaluator {
 namespace {
 
@@ -15,11 +17,7 @@ bool IsSigned(ElementType type) {
   return type == proto::I8 || type == proto::I16 || type == proto::I32 || type == proto::I64;
 }
 
-Bits Mask(int width) { return width == 0 ? 0 : ~Bits{0} >> (64 - width); }
-
-int64_t SignExtend(Bits bits, int width) {
-  return static_cast<int64_t>(bits << (64 - width)) >> (64 - width);
-}
+Bits Mask(int width) { return llvm::maskTrailingOnes<Bits>(width); }
 
 // Both supported architectures are little-endian, so an element lies at the start of its Bits.
 double Decode(ElementType type, Bits bits) { return LoadElement(type, &bits, 0); }
@@ -138,7 +136,7 @@ Bits OnIntegers(Elementwise kind, ElementType type, Bits a, Bits b, Bits c) {
     case kPower: return IntegerPower(type, a, b);
     case kRemainder: return a - Quotient(type, a, b) * b;
     case kShiftLeft: return b < shifts ? a << b : 0;
-    case kShiftRightArithmetic: return SignExtend(a, width) >> std::min<Bits>(b, 63);
+    case kShiftRightArithmetic: return llvm::SignExtend64(a, width) >> std::min<Bits>(b, 63);
     case kShiftRightLogical: return b < shifts ? a >> b : 0;
     case kSign: return less(a, 0) ? ~Bits{0} : static_cast<Bits>(a != 0);
     case kSquare: return a * a;
@@ -186,12 +184,12 @@ int BitWidth(ElementType type) {
 }
 
 int64_t ToIndex(ElementType type, Bits bits) {
-  if (IsSigned(type)) return SignExtend(bits, BitWidth(type));
+  if (IsSigned(type)) return llvm::SignExtend64(bits, BitWidth(type));
   return static_cast<int64_t>(std::min<Bits>(bits, std::numeric_limits<int64_t>::max()));
 }
 
 int64_t OrderKey(ElementType type, Bits bits) {
-  const int64_t value = SignExtend(bits, BitWidth(type));
+  const int64_t value = llvm::SignExtend64(bits, BitWidth(type));
   if (IsFloat(type)) return value < 0 ? value ^ std::numeric_limits<int64_t>::max() : value;
   return IsSigned(type) ? value : static_cast<int64_t>(bits ^ Bits{1} << 63);
 }

@@ -76,12 +76,9 @@ Indexing Indexing::Of(ScatterOp op) {
 }
 
 bool DotGeneralOp::asksForTf32() {
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  if (getAlgorithmAttr()) stream << getAlgorithmAttr();
-  std::erase(text, ' ');
-  return llvm::StringRef(text).contains("lhs_precision_type=tf32,rhs_precision_type=tf32") &&
-         llvm::StringRef(text).contains("num_primitive_operations=1,");
+  const DotAlgorithmAttr algorithm = getAlgorithmAttr();
+  return algorithm && algorithm.getLhsPrecisionType().isTF32() &&
+         algorithm.getRhsPrecisionType().isTF32() && algorithm.getNumPrimitiveOperations() == 1;
 }
 
 bool DotGeneralOp::isExact() {

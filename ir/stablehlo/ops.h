@@ -29,6 +29,11 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 bool IsSupportedTensor(mlir::Type type);
 bool IsSupportedTensorOrTuple(mlir::Type type);
 
+// Whether the op's regions are graphs of tensors, which it repeats or chooses from. It may be null.
+inline bool IsControlFlow(mlir::Operation* op) {
+  return mlir::isa_and_nonnull<WhileOp, CaseOp>(op);
+}
+
 // How a gather or a scatter pairs its operand with the tensor of slices.
 struct Indexing {
   static Indexing Of(GatherOp op);

@@ -5,6 +5,7 @@
 
 #include "ir/stablehlo/elementwise.h"
 #include "ir/types.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace gemmsmith::stablehlo {
 namespace {
@@ -69,7 +70,7 @@ ParseResult ParseRawConvLayouts(mlir::AsmParser& parser, std::array<Integers, 3>
     return parser.parseInteger(layout[name.contains(of_kernel ? "input" : "batch") ? 0 : 1]);
   };
   if (parser.parseCommaSeparatedList(parse_field)) return failure();
-  if (llvm::all_of(layouts, IsConvLayout)) return success();
+  if (llvm::all_of(layouts, mlir::isPermutationVector)) return success();
   return parser.emitError(start, "expected each dimension of each tensor once");
 }
 
@@ -134,12 +135,6 @@ ParseResult ParseReducer(OpAsmParser& parser, mlir::OperationState& state) {
 }
 
 }  // namespace
-
-bool IsConvLayout(llvm::ArrayRef<int64_t> positions) {
-  Integers sorted(positions);
-  llvm::sort(sorted);
-  return llvm::equal(sorted, llvm::seq(std::ssize(sorted)));
-}
 
 mlir::FailureOr<Integers> ParseIntegers(mlir::AsmParser& parser) {
   Integers values;

@@ -58,8 +58,6 @@ void printDotPrecision(mlir::OpAsmPrinter& printer, mlir::Operation*, mlir::Arra
                        DotAlgorithmAttr algorithm);
 
 // `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`.
-// Whether it names each of a tensor's dimensions once.
-bool IsConvLayout(llvm::ArrayRef<int64_t> positions);
 mlir::ParseResult parseConvDimensions(mlir::AsmParser& parser, ConvDimensionNumbersAttr& numbers);
 void printConvDimensions(mlir::AsmPrinter& printer, mlir::Operation*,
                          ConvDimensionNumbersAttr numbers);

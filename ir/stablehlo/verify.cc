@@ -2,6 +2,7 @@
 
 #include "ir/stablehlo/verify.h"
 
+#include "ir/dimensions.h"
 #include "ir/types.h"
 
 namespace gemmsmith::stablehlo {
@@ -22,14 +23,6 @@ Shape Join(Dimensions a, Dimensions b) {
 
 Shape Pick(Dimensions values, Dimensions positions) {
   return llvm::map_to_vector(positions, [&](int64_t position) { return values[position]; });
-}
-
-Shape Omit(Dimensions values, Dimensions positions) {
-  Shape rest;
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (!llvm::is_contained(positions, i)) rest.push_back(values[i]);
-  }
-  return rest;
 }
 
 LogicalResult CheckDimensions(Operation* op, llvm::StringRef what, Dimensions dimensions,

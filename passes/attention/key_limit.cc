@@ -13,6 +13,9 @@ using mlir::Operation;
 using mlir::Value;
 using enum Elementwise;
 
+// A limit costs a kernel that reads the mask, and a check that the skipped keys are finite. It
+// saves only whole blocks of keys, so there must be several, and enough queries to share that
+// check.
 constexpr int64_t kFewestKeys = 128;
 constexpr int64_t kFewestQueries = 16;
 // A stored mask that changes with each call is worth reading twice only if this many scores share

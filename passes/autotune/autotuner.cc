@@ -9,8 +9,8 @@
 #include "base/stopwatch.h"
 #include "ir/problem_info.h"
 #include "passes/autotune/buckets.h"
-#include "passes/autotune/encoding.h"
 #include "passes/autotune/known_choices.h"
+#include "passes/autotune/messages.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "base/proto_text.h"
 #include "mlir/IR/Builders.h"
-#include "passes/autotune/encoding.h"
 
 namespace gemmsmith {
 namespace {
@@ -16,27 +16,15 @@ constexpr llvm::StringLiteral kConfigName = "backend_config";
 constexpr llvm::StringLiteral kVersionName = "gemmsmith.version";
 constexpr llvm::StringLiteral kTargetName = "gemmsmith.target";
 
-// The text format takes either kind of quote, and MLIR would print a double one as \22.
-std::string WithSingleQuotes(std::string text) {
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\') {
-      ++i;
-    } else if (text[i] == '"') {
-      text[i] = '\'';
-    }
-  }
-  return text;
-}
-
 void SetText(mlir::Operation* op, llvm::StringRef name, const google::protobuf::Message& message) {
-  op->setAttr(name, mlir::StringAttr::get(op->getContext(), WithSingleQuotes(ToOneLine(message))));
+  op->setAttr(name, mlir::StringAttr::get(op->getContext(), ToOneLine(message)));
 }
 
 absl::Status ParseAttribute(mlir::Operation* op, llvm::StringRef name,
                             google::protobuf::Message& message) {
   const auto text = op->getAttrOfType<mlir::StringAttr>(name);
   if (!text) return absl::InvalidArgumentError(absl::StrCat(name.str(), " is not a string"));
-  const absl::Status status = ParseText(text.str(), message);
+  const absl::Status status = ParseProtoText(text.str(), message);
   if (status.ok()) return status;
   return absl::InvalidArgumentError(
       absl::StrCat(name.str(), " does not parse: ", status.message()));

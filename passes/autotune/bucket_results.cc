@@ -1,6 +1,7 @@
 #include "passes/autotune/bucket_results.h"
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -10,7 +11,7 @@
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
 #include "passes/autotune/buckets.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 
 namespace gemmsmith {
 namespace {
@@ -40,25 +41,33 @@ struct ProcessWinners {
     return winners;
   }
 
-  ResultSet Copy() {
+  std::shared_ptr<const ResultSet> Snapshot() {
     const std::scoped_lock lock(mutex);
     return set;
   }
 
+  void Replace(const ResultEntry& entry) {
+    const std::scoped_lock lock(mutex);
+    auto next = std::make_shared<ResultSet>(*set);
+    next->Replace(entry);
+    set = std::move(next);
+  }
+
   std::mutex mutex;
-  ResultSet set;
+  // It is replaced, never changed, so that a lookup can plan algorithms without holding the lock.
+  std::shared_ptr<const ResultSet> set = std::make_shared<ResultSet>();
 };
 
 std::string PathIn(const std::string& folder, const proto::Problem& problem,
                    const proto::TargetDescription& target, bool cold_weights) {
-  return absl::StrFormat("%s/%016x-%016x-%s.textproto", folder, Fingerprint(BucketOf(problem).key),
-                         Fingerprint(HardwareOf(target)), cold_weights ? "cold" : "warm");
+  return absl::StrFormat("%s/%016x-%016x-%s.textproto", folder, StableHash(BucketOf(problem).key),
+                         StableHash(HardwareOf(target)), cold_weights ? "cold" : "warm");
 }
 
 }  // namespace
 
 absl::StatusOr<ResultEntry> BucketResults::FindWinner(const ResultQuery& query) const {
-  absl::StatusOr<ResultEntry> found = ProcessWinners::Get().Copy().FindInBucket(query);
+  absl::StatusOr<ResultEntry> found = ProcessWinners::Get().Snapshot()->FindInBucket(query);
   for (const std::string& folder : {winners_.writable, winners_.base}) {
     if (found.ok() || folder.empty()) continue;
     const absl::StatusOr<ResultSet> stored = ResultSet::Read(PathIn(
@@ -69,11 +78,7 @@ absl::StatusOr<ResultEntry> BucketResults::FindWinner(const ResultQuery& query) 
 }
 
 absl::Status BucketResults::StoreWinner(const ResultEntry& entry) const {
-  {
-    ProcessWinners& winners = ProcessWinners::Get();
-    const std::scoped_lock lock(winners.mutex);
-    winners.set.Replace(entry);
-  }
+  ProcessWinners::Get().Replace(entry);
   if (winners_.writable.empty()) return absl::OkStatus();
   GS_RETURN_IF_ERROR(CreateFolder(winners_.writable));
   ResultSet one;

@@ -8,12 +8,12 @@
 #include "base/status_macros.h"
 #include "ir/equation.h"
 #include "ir/ops.h"
+#include "ir/printing.h"
 #include "ir/problem_info.h"
 #include "ir/problems.h"
 #include "passes/autotune/autotuner.h"
 #include "passes/autotune/backend_config.h"
 #include "passes/autotune/scalar_intervals.h"
-#include "passes/environment.h"
 
 namespace gemmsmith {
 namespace {
@@ -35,7 +35,7 @@ absl::StatusOr<TuningSite> DescribeSite(mlir::Operation* op, const Target& targe
   GS_ASSIGN_OR_RETURN(DescribedProblem described, DescribeProblem(op, stages));
   GS_RETURN_IF_ERROR(ValidateProblem(described.problem));
   GS_RETURN_IF_ERROR(target.Accepts(described.problem));
-  return TuningSite{std::move(described.problem), PlaceOf(op), RunsPerCall(op, stages),
+  return TuningSite{std::move(described.problem), PlaceOf(op->getLoc()), RunsPerCall(op, stages),
                     ReadBackendConfig(op)};
 }
 
@@ -88,10 +88,10 @@ class GemmAlgorithmPicker
  public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GemmAlgorithmPicker)
 
-  GemmAlgorithmPicker(const Backend& backend, AutotuneOptions options, AutotuneOutcome* outcome)
+  GemmAlgorithmPicker(const Backend& backend, AutotuneOptions options, AutotuneOutcome& outcome)
       : backend_(backend), options_(std::move(options)), outcome_(outcome) {}
 
-  llvm::StringRef getArgument() const override { return "gemm-algorithm-picker"; }
+  llvm::StringRef getArgument() const override { return kPickerName; }
   llvm::StringRef getName() const override { return getArgument(); }
 
   void runOnOperation() override {
@@ -115,10 +115,8 @@ class GemmAlgorithmPicker
       sites.push_back(*std::move(site));
     }
 
-    AutotuneOutcome unused;
     absl::StatusOr<std::vector<Config>> configs =
-        Autotune(sites, backend_, options_, CreateScalarReference(getContext()),
-                 outcome_ != nullptr ? *outcome_ : unused);
+        Autotune(sites, backend_, options_, CreateScalarReference(getContext()), outcome_);
     if (!configs.ok())
       return Fail(mlir::UnknownLoc::get(&getContext()), configs.status().message());
 
@@ -137,14 +135,14 @@ class GemmAlgorithmPicker
 
   const Backend& backend_;
   AutotuneOptions options_;
-  AutotuneOutcome* outcome_;
+  AutotuneOutcome& outcome_;
 };
 
 }  // namespace
 
 std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Backend& backend,
                                                           AutotuneOptions options,
-                                                          AutotuneOutcome* outcome) {
+                                                          AutotuneOutcome& outcome) {
   return std::make_unique<GemmAlgorithmPicker>(backend, std::move(options), outcome);
 }
 

@@ -17,14 +17,16 @@
 
 namespace gemmsmith {
 
+inline constexpr llvm::StringLiteral kPickerName = "gemm-algorithm-picker";
+
 // The pass runs on a module. If the device is absent it times nothing, and takes recorded, loaded
-// and cached choices or else the target's default. `outcome` may be null too; it is filled even if
-// the pass fails. The backend and the outcome must outlive the pass.
+// and cached choices or else the target's default. `outcome` is filled even if the pass fails.
+// The backend and the outcome must outlive the pass.
 //
 // A program needs its choices, so to disable the pass is to run it with `deterministic`.
 std::unique_ptr<mlir::Pass> CreateGemmAlgorithmPickerPass(const Backend& backend,
                                                           AutotuneOptions options,
-                                                          AutotuneOutcome* outcome);
+                                                          AutotuneOutcome& outcome);
 
 }  // namespace gemmsmith
 

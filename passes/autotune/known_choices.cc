@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/status_macros.h"
 #include "passes/autotune/buckets.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 
 namespace gemmsmith {
 namespace {

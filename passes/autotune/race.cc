@@ -19,7 +19,7 @@
 #include "base/status_macros.h"
 #include "base/stopwatch.h"
 #include "ir/problem_info.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 #include "passes/autotune/test_bench.h"
 
 namespace gemmsmith {
@@ -56,10 +56,25 @@ constexpr size_t kFewestSamplesToLose = 5;
 // minute, in which about fifty candidates take a search to its peak.
 constexpr double kSlowBuilds = 40;
 
+// Probing may last this many runs of the leader, so that a long problem still gets a few
+// candidates.
+constexpr double kLeastProbedRuns = 8;
+
+// Probing stops at this share of the budget, and leaves the rest to the finals.
+constexpr double kProbingShare = 0.75;
+
+// How far a finalist may trail after the first round. The gap narrows as samples accumulate.
+constexpr double kFirstRoundGap = 0.4;
+
+// The copies of a weight take at most one part in this many of the memory that tuning may hold. The
+// rest is for operands, results and the finalists' workspaces.
+constexpr int64_t kColdParts = 16;
+
 // Caches do not evict strictly by age, so the copies of a weight outgrow the last one by half.
 int64_t ColdBytes(const Device& device, const RaceOptions& options) {
   if (!options.cold_weights && device.shares_host_memory()) return 0;
-  const int64_t share = std::min(options.memory_budget_bytes, device.memory_bytes() / 2) / 16;
+  const int64_t share =
+      std::min(options.memory_budget_bytes, device.memory_bytes() / 2) / kColdParts;
   return std::min(device.cache_bytes() * 3 / 2, share);
 }
 
@@ -160,11 +175,10 @@ class Race {
          !outcome_.faulted && (index < std::ssize(outcome_.results) || EnterNeighbour()); ++index) {
       if (outcome_.results[index].has_failure()) continue;
       if (!runners_.empty()) {
-        // A long problem still gets a few candidates, and any problem a second one.
-        const double limit = std::max(seconds, 8 * Fastest().Median());
+        // Any problem gets a second candidate.
+        const double limit = std::max(seconds, kLeastProbedRuns * Fastest().Median());
         if (index >= effort.candidates || (index > 1 && probing.Seconds() > limit)) return;
-        // The last quarter is for the finals.
-        outcome_.out_of_time = stopwatch_.Seconds() > 0.75 * options_.budget_seconds;
+        outcome_.out_of_time = stopwatch_.Seconds() > kProbingShare * options_.budget_seconds;
         if (outcome_.out_of_time) return;
       }
       const int expected =
@@ -288,7 +302,7 @@ class Race {
 
   // Those whose better samples are behind the leader's usual ones, by a gap that narrows.
   void RetireBeaten(int round) {
-    const double limit = Fastest().Median() * (1 + kLeastMargin + 0.4 / (round + 1));
+    const double limit = Fastest().Median() * (1 + kLeastMargin + kFirstRoundGap / (round + 1));
     RetireIf(Result::SLOWER,
              [&](const Runner& runner) { return Quantile(runner.samples, 0.25) > limit; });
   }

@@ -13,7 +13,7 @@
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
 #include "passes/autotune/buckets.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 
 namespace gemmsmith {
 namespace {
@@ -95,7 +95,7 @@ absl::Status CheckWhole(const std::string& path) {
 
 // Names start with the problem, so that a miss can find what other targets have stored for it.
 std::string CachePrefix(const proto::Problem& problem) {
-  return absl::StrFormat("%016x-", Fingerprint(problem));
+  return absl::StrFormat("%016x-", StableHash(problem));
 }
 
 std::string CacheSuffix(bool cold_weights) {
@@ -104,13 +104,13 @@ std::string CacheSuffix(bool cold_weights) {
 
 std::string FaultName(const proto::Problem& problem, const proto::TargetDescription& target,
                       const proto::Algorithm& algorithm) {
-  return absl::StrFormat("/%016x-%016x-%016x.txt", Fingerprint(problem), Fingerprint(target),
-                         Fingerprint(algorithm));
+  return absl::StrFormat("/%016x-%016x-%016x.txt", StableHash(problem), StableHash(target),
+                         StableHash(algorithm));
 }
 
 std::string CacheName(const proto::Problem& problem, const proto::TargetDescription& target,
                       bool cold_weights) {
-  return absl::StrFormat("%s%016x%s", CachePrefix(problem), Fingerprint(target),
+  return absl::StrFormat("%s%016x%s", CachePrefix(problem), StableHash(target),
                          CacheSuffix(cold_weights));
 }
 

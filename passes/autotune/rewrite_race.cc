@@ -9,7 +9,7 @@
 
 #include "ir/problem_info.h"
 #include "passes/autotune/autotuner.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 
 namespace gemmsmith {
 namespace {

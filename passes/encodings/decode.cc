@@ -32,7 +32,7 @@ Value PadToMultiple(GraphBuilder& builder, Value value, int64_t dimension, int64
   high[dimension] = (unit - shape[dimension] % unit) % unit;
   if (high == none) return value;
   shape[dimension] += high[dimension];
-  const Value zero = builder.Splat(mlir::RankedTensorType::get({}, ElementOf(value)), 0.0);
+  const Value zero = builder.Scalar(ElementOf(value), 0);
   return builder.Create<stablehlo::PadOp>(TypeOf(value).clone(shape), value, zero, none, high,
                                           none);
 }

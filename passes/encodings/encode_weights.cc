@@ -237,8 +237,6 @@ class Encoder {
     return encoded;
   }
 
-  Operation* Outermost(Operation* op) { return function_.front().findAncestorOpInBlock(*op); }
-
   Value OnBlocks(GraphBuilder& builder, GemmOp gemm, const Factor& factor, const Encoded& matrix) {
     GraphBuilder ahead(Outermost(gemm));
     const Encoded packed = PackNibbles(ahead, matrix);

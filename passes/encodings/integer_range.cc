@@ -14,6 +14,8 @@ using mlir::Value;
 using Range = std::optional<IntegerRange>;
 using enum Elementwise;
 
+constexpr IntegerRange kUnsignedByte = {0, 255};
+
 // Unpacking nibbles takes about ten. The bound keeps a search linear.
 constexpr int kMostOps = 256;
 
@@ -85,7 +87,7 @@ IntegerRange RangeOfType(mlir::Type element) {
     return {-most, most};
   }
   const double count = std::exp2(element.getIntOrFloatBitWidth());
-  if (element.isUnsignedInteger() || element.isInteger(1)) return {0, count - 1};
+  if (!IsSigned(element)) return {0, count - 1};
   return {-count / 2, count / 2 - 1};
 }
 

@@ -17,7 +17,6 @@ struct IntegerRange {
 };
 
 inline constexpr IntegerRange kSignedByte = {-128, 127};
-inline constexpr IntegerRange kUnsignedByte = {0, 255};
 
 // The integers that the type holds exactly, with no gaps.
 IntegerRange RangeOfType(mlir::Type element);

@@ -76,9 +76,7 @@ class Quantizer {
   }
 
  private:
-  Labeled Number(double number) {
-    return {builder_.Splat(mlir::RankedTensorType::get({}, builder_.getF32Type()), number), ""};
-  }
+  Labeled Number(double number) { return {builder_.Scalar(builder_.getF32Type(), number), ""}; }
 
   Labeled Iota(char label) {
     const auto type = mlir::RankedTensorType::get(sizes_.Of(label), builder_.getF32Type());

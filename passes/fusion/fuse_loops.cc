@@ -117,7 +117,7 @@ void MoveViewsAfter(FusionOp fusion) {
 
 void FuseBlock(mlir::Block& block, const PassEnvironment& environment) {
   for (mlir::Operation& op : block) {
-    if (!mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp>(op)) continue;
+    if (!stablehlo::IsControlFlow(&op)) continue;
     for (mlir::Region& region : op.getRegions()) FuseBlock(region.front(), environment);
   }
   SplitLongReductions(block);

@@ -3,6 +3,7 @@
 #include "ir/stablehlo/elementwise.h"
 #include "ir/stablehlo/ops.h"
 #include "ir/types.h"
+#include "passes/rewriting/match.h"
 
 namespace gemmsmith {
 namespace {
@@ -12,18 +13,15 @@ using stablehlo::ReduceOp;
 // Such a row takes some 50 us and outgrows the L2 cache, so a second kernel and a second reading
 // add little. The softmax of a vocabulary is shorter, and stays in one kernel.
 constexpr int64_t kLongRow = 1 << 19;
+// Threads share out the rows, and this many give work to each core of a large CPU as they are.
 constexpr int64_t kEnoughRows = 64;
+// A row's parts are shared out too, and each still has thousands of elements.
 constexpr int64_t kMostParts = 256;
 
 // What each part starts from, without changing the result. Null if that is not known.
 mlir::Value InitialValueOfParts(mlir::OpBuilder& builder, ReduceOp op) {
-  mlir::Block& body = op.getBody().front();
-  mlir::Operation* combine = body.back().getOperand(0).getDefiningOp();
-  const std::optional<Elementwise> kind = ElementwiseKind(combine);
-  if (!kind || !std::ranges::is_permutation(llvm::to_vector(combine->getOperands()),
-                                            llvm::to_vector_of<mlir::Value>(body.getArguments()))) {
-    return nullptr;
-  }
+  const std::optional<Elementwise> kind = ReductionKind(op);
+  if (!kind) return nullptr;
   using enum Elementwise;
   const mlir::Value initial = op.getInitValues()[0];
   if (llvm::is_contained({kMaximum, kMinimum, kAnd, kOr}, *kind)) return initial;

@@ -121,7 +121,7 @@ class Expander {
     Window window(kernel.labels.size());
     window[along] = {.high = taps * period - ShapeOf(kernel.value)[along]};
     Labeled split = {ViewWindows(builder_, window, Reverse(builder_, kernel.value, along),
-                                 Scalar(builder_, ElementOf(kernel.value), 0)),
+                                 builder_.Scalar(ElementOf(kernel.value), 0)),
                      kernel.labels};
     Dimensions shape(ShapeOf(split.value));
     shape[along] = taps;
@@ -157,7 +157,7 @@ class Expander {
   Labeled Multiply(Convolution convolution) {
     auto& [input, kernel, window] = convolution;
     input.value =
-        ViewWindows(builder_, window, input.value, Scalar(builder_, ElementOf(input.value), 0));
+        ViewWindows(builder_, window, input.value, builder_.Scalar(ElementOf(input.value), 0));
     for (auto [d, along] : llvm::enumerate(window)) {
       if (along.size != 1) input.labels += llvm::toUpper(input.labels[d]);
     }

@@ -51,7 +51,7 @@ Value ExpandBitcast(Operation* op) {
     bits = builder.Convert(bits, narrow);
   } else {
     bits = builder.Apply(Elementwise::kShiftLeft, {builder.Convert(bits, wide), shifts});
-    bits = builder.Reduce(Elementwise::kOr, bits, Scalar(builder, wide, 0), last);
+    bits = builder.Reduce(Elementwise::kOr, bits, builder.Scalar(wide, 0), last);
   }
   return bitcast(bits, ElementOf(result));
 }

@@ -87,7 +87,7 @@ class Scanner {
   Value PadAlong(Value value, int64_t low, int64_t high) {
     Window window(RankOf(value));
     window[along_] = {.low = low, .high = high};
-    return ViewWindows(builder_, window, value, Scalar(builder_, ElementOf(value), 0));
+    return ViewWindows(builder_, window, value, builder_.Scalar(ElementOf(value), 0));
   }
 
   // Each block goes on from the total of those before it.

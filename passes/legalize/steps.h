@@ -16,10 +16,6 @@ using Dimensions = llvm::SmallVector<int64_t>;
 using Values = llvm::SmallVector<mlir::Value>;
 using Window = llvm::SmallVector<stablehlo::WindowDimension>;
 
-inline mlir::Value Scalar(GraphBuilder& builder, mlir::Type element, double number) {
-  return builder.Splat(mlir::RankedTensorType::get({}, element), number);
-}
-
 inline mlir::Value Reverse(GraphBuilder& builder, mlir::Value value,
                            llvm::ArrayRef<int64_t> dimensions) {
   return dimensions.empty() ? value : builder.Create<stablehlo::ReverseOp>(value, dimensions);
@@ -44,8 +40,8 @@ Values ExpandRunningReduction(stablehlo::ReduceWindowOp op);
 // Empty unless the op factorises or solves matrices that are too large for one kernel, or empty.
 Values ExpandLargeMatrices(mlir::Operation* op);
 
-// A view of windows doubles the rank, and later passes take a rank of 24.
-inline constexpr int kMaxWindowedRank = 12;
+// A view of windows doubles the rank.
+inline constexpr int kMaxWindowedRank = kMaxAnnotatedRank / 2;
 
 }  // namespace gemmsmith::legalize
 

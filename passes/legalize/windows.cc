@@ -40,7 +40,7 @@ Dimensions TapsOf(Value view, const Window& window) {
 Value Neutral(GraphBuilder& builder, Elementwise kind, Value initial) {
   using enum Elementwise;
   if (!llvm::is_contained({kAdd, kMultiply, kXor}, kind)) return initial;
-  Value neutral = Scalar(builder, ElementOf(initial), kind == kMultiply ? 1 : 0);
+  Value neutral = builder.Scalar(ElementOf(initial), kind == kMultiply ? 1 : 0);
   auto given = initial.getDefiningOp<hlo::ConstantOp>();
   return given && given.getValue() == neutral.getDefiningOp<hlo::ConstantOp>().getValue() ? initial
                                                                                           : neutral;
@@ -111,8 +111,8 @@ Values ExpandReduceWindow(hlo::ReduceWindowOp op) {
   Values padding = initial;
   const bool flagged = llvm::any_of(window, Pads);
   if (flagged) {
-    initial.push_back(Scalar(builder, builder.getI1Type(), 1));
-    padding.push_back(Scalar(builder, builder.getI1Type(), 0));
+    initial.push_back(builder.Scalar(builder.getI1Type(), 1));
+    padding.push_back(builder.Scalar(builder.getI1Type(), 0));
     inputs.push_back(builder.Broadcast(initial.back(), ShapeOf(inputs[0]), {}));
   }
   for (auto [input, value] : llvm::zip(inputs, padding)) {

@@ -19,8 +19,6 @@ namespace {
 using mlir::Operation;
 using mlir::Value;
 
-constexpr size_t kLargestRank = 24;
-
 // Each cut is the size of what lies inside it, and divides the next. 1 and the size are implied.
 using SplitPoints = std::set<int64_t>;
 
@@ -93,7 +91,7 @@ class Axes {
   }
 
   void LimitRank(Value value) {
-    if (SplitShape(value).size() <= kLargestRank) return;
+    if (std::ssize(SplitShape(value)) <= kMaxAnnotatedRank) return;
     for (int64_t d = 0; d < RankOf(value); ++d) cuts_.erase(Of(value, d));
   }
 

@@ -47,8 +47,6 @@ ValueLimits Carry(const ValueLimits& limits, mlir::OpOperand& use, Value result,
   return carried;
 }
 
-bool IsControlFlow(Operation* op) { return mlir::isa<hlo::WhileOp, hlo::CaseOp>(op); }
-
 // What a mask on one of the op's operands, or on the keys, hides of this one.
 ValueLimits Masked(mlir::OpOperand& use) {
   Operation* op = use.getOwner();
@@ -127,7 +125,7 @@ void PaddingAnalysis::Forward(mlir::Block& block) {
       Forward(body);
       for (auto [inner, outer] : llvm::zip(body.back().getOperands(), op.getResults()))
         Set(outer, made_.lookup(inner));
-    } else if (IsControlFlow(&op)) {
+    } else if (hlo::IsControlFlow(&op)) {
       for (mlir::Region& region : op.getRegions()) Forward(region.front());
     } else {
       for (Value result : op.getResults()) Set(result, MadeFromPadding(result));
@@ -168,7 +166,7 @@ ValueLimits PaddingAnalysis::Needs(mlir::OpOperand& use) const {
 
 void PaddingAnalysis::Backward(mlir::Block& block) {
   for (Operation& op : llvm::reverse(block)) {
-    if (IsControlFlow(&op) || mlir::isa<FusionOp>(op)) {
+    if (hlo::IsControlFlow(&op) || mlir::isa<FusionOp>(op)) {
       for (mlir::Region& region : op.getRegions()) Backward(region.front());
     }
     for (mlir::OpOperand& use : op.getOpOperands()) Use(use.get(), Needs(use));

@@ -53,7 +53,7 @@ class TrueRows {
         return llvm::any_of(InputsOf(&op), [&](Value input) { return set.contains(input); });
       };
       if (reads(from_caller_)) from_caller_.insert_range(op.getResults());
-      if (reads(late_) || IsTunable(&op) || mlir::isa<hlo::WhileOp, hlo::CaseOp>(op))
+      if (reads(late_) || IsTunable(&op) || hlo::IsControlFlow(&op))
         late_.insert_range(op.getResults());
     }
   }

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "ir/printing.h"
 #include "ir/problem_info.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "passes/attention/site.h"
@@ -156,7 +157,7 @@ class Absorber {
                      Product(chain, {{}, middle}, second, chain.result)}}};
     if (absorbs) std::swap(forms[0], forms[1]);
     return environment_.race(first == chain.weights ? "the projection of K" : "the projection of V",
-                             PlaceOf(chain.projection), forms) != 0;
+                             PlaceOf(chain.projection->getLoc()), forms) != 0;
   }
 
   // Whether it pays to multiply `other` by `first`, giving `middle`, and that by `second`.

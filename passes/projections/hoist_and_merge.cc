@@ -58,11 +58,6 @@ std::string KindOf(Projection& projection) {
   return kind;
 }
 
-Operation* Outermost(Operation* op) {
-  while (!mlir::isa<mlir::func::FuncOp>(op->getParentOp())) op = op->getParentOp();
-  return op;
-}
-
 void Merge(llvm::MutableArrayRef<Projection> group) {
   Projection& first = group.front();
   const Labels summed = first.summed();

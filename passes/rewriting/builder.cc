@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "ir/dimensions.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace gemmsmith {
@@ -123,10 +124,7 @@ Value GraphBuilder::Convert(Value value, mlir::Type element) {
 
 stablehlo::ReduceOp GraphBuilder::Reduce(mlir::ValueRange inputs, mlir::ValueRange initial,
                                          ArrayRef<int64_t> dimensions) {
-  llvm::SmallVector<int64_t> shape;
-  for (auto [d, size] : llvm::enumerate(ShapeOf(inputs[0]))) {
-    if (!llvm::is_contained(dimensions, d)) shape.push_back(size);
-  }
+  const llvm::SmallVector<int64_t> shape = Omit(ShapeOf(inputs[0]), dimensions);
   llvm::SmallVector<mlir::Type> types;
   for (Value input : inputs) types.push_back(TypeOf(input).clone(shape));
   return Create<stablehlo::ReduceOp>(types, inputs, initial, dimensions);
@@ -144,13 +142,10 @@ Value GraphBuilder::Reduce(Elementwise kind, Value input, Value initial,
 
 Labeled GraphBuilder::Reduce(const Labeled& tensor, const Labels& over, Elementwise kind) {
   if (over.empty()) return tensor;
-  const auto scalar = RankedTensorType::get({}, ElementOf(tensor.value));
-  Value identity;
-  if (kind == Elementwise::kMaximum && scalar.getElementType().isFloat()) {
-    identity = Splat(scalar, -std::numeric_limits<double>::infinity());
-  } else {
-    identity = Splat(scalar, kind == Elementwise::kAnd ? 1 : 0);
-  }
+  const mlir::Type element = ElementOf(tensor.value);
+  const Value identity = kind == Elementwise::kMaximum && element.isFloat()
+                             ? Scalar(element, -std::numeric_limits<double>::infinity())
+                             : Scalar(element, kind == Elementwise::kAnd ? 1 : 0);
   const auto dimensions = Positions(Intersect(tensor.labels, over), tensor.labels);
   return {Reduce(kind, tensor.value, identity, dimensions), Without(tensor.labels, over)};
 }
@@ -177,10 +172,6 @@ Operation* GraphBuilder::CloneWith(Operation* op, mlir::ValueRange operands,
   copy->setOperands(operands);
   copy->getResult(0).setType(TypeOf(op->getResult(0)).clone(shape));
   return insert(copy);
-}
-
-Equation EquationOf(Operation* product) {
-  return Equation::Parse(product->getAttrOfType<mlir::StringAttr>("equation"));
 }
 
 Operation* Rearranged(GraphBuilder& builder, Operation* product, llvm::ArrayRef<Labeled> factors,

@@ -53,6 +53,9 @@ class GraphBuilder : public mlir::OpBuilder {
   // A rank-0 constant under a broadcast.
   mlir::Value Splat(mlir::RankedTensorType type, mlir::Attribute element);
   mlir::Value Splat(mlir::RankedTensorType type, double number);
+  mlir::Value Scalar(mlir::Type element, double number) {
+    return Splat(mlir::RankedTensorType::get({}, element), number);
+  }
 
   // Becomes a transpose if the rank stays.
   mlir::Value Broadcast(mlir::Value value, llvm::ArrayRef<int64_t> shape,
@@ -75,7 +78,7 @@ class GraphBuilder : public mlir::OpBuilder {
                              llvm::ArrayRef<int64_t> dimensions);
   mlir::Value Reduce(Elementwise kind, mlir::Value input, mlir::Value initial,
                      llvm::ArrayRef<int64_t> dimensions);
-  // Reduces the letters `over` with add, maximum, and, or or. Integers must not be negative.
+  // Reduces the letters `over` with add, maximum, and, or or. A maximum of integers is at least 0.
   Labeled Reduce(const Labeled& tensor, const Labels& over, Elementwise kind);
 
   GemmOp Gemm(const Labeled& lhs, const Labeled& rhs, const Labels& result, mlir::Type element,
@@ -87,9 +90,6 @@ class GraphBuilder : public mlir::OpBuilder {
  private:
   mlir::Location location_;
 };
-
-// Of a gemm or an attention.
-Equation EquationOf(mlir::Operation* product);
 
 // A copy of `product` that multiplies `factors`, and writes its result in the order `result`.
 mlir::Operation* Rearranged(GraphBuilder& builder, mlir::Operation* product,

@@ -19,7 +19,7 @@ constexpr size_t kMostConstantOps = 128;
 bool CollectConstantOps(Value value, int64_t& elements, llvm::DenseSet<Operation*>& seen,
                         std::vector<Operation*>& order) {
   Operation* op = value.getDefiningOp();
-  if (op == nullptr || mlir::isa<stablehlo::WhileOp, stablehlo::CaseOp>(op)) return false;
+  if (op == nullptr || stablehlo::IsControlFlow(op)) return false;
   if (!seen.insert(op).second) return true;
   for (Value result : op->getResults()) elements -= CountOf(result);
   if (elements < 0 || seen.size() > kMostConstantOps) return false;
@@ -53,8 +53,8 @@ std::optional<double> SplatNumber(Value value) {
   const mlir::TypedAttr element = SplatElement(value);
   if (!element) return std::nullopt;
   if (auto real = mlir::dyn_cast<mlir::FloatAttr>(element)) return real.getValueAsDouble();
-  const bool is_signed = !element.getType().isUnsignedInteger() && !element.getType().isInteger(1);
-  return mlir::cast<mlir::IntegerAttr>(element).getValue().roundToDouble(is_signed);
+  return mlir::cast<mlir::IntegerAttr>(element).getValue().roundToDouble(
+      IsSigned(element.getType()));
 }
 
 bool Widens(mlir::Type from, mlir::Type to) {

@@ -28,7 +28,7 @@ bool Widens(mlir::Type from, mlir::Type to);
 
 // The op, if the combiner of a reduction is one associative op on its two arguments.
 std::optional<Elementwise> CombinerKind(mlir::Block& body);
-// The same for a reduce, but for xor.
+// The same for a reduce, except that xor gives nothing.
 std::optional<Elementwise> ReductionKind(stablehlo::ReduceOp reduce);
 
 // Whether the gemm is `alpha * A.B` and nothing more.

@@ -13,10 +13,7 @@ namespace gemmsmith {
 namespace {
 
 using mlir::Operation;
-
-bool IsControlFlow(Operation* op) {
-  return mlir::isa_and_nonnull<stablehlo::WhileOp, stablehlo::CaseOp>(op);
-}
+using stablehlo::IsControlFlow;
 
 void Collect(Operation* parent, std::vector<Operation*>& ops) {
   for (mlir::Region& region : parent->getRegions()) {
@@ -27,13 +24,18 @@ void Collect(Operation* parent, std::vector<Operation*>& ops) {
   }
 }
 
-}  // namespace
-
 bool IsGraphBlock(mlir::Block* block) {
   while (block != nullptr && IsControlFlow(block->getParentOp())) {
     block = block->getParentOp()->getBlock();
   }
   return block != nullptr && mlir::isa_and_nonnull<mlir::func::FuncOp>(block->getParentOp());
+}
+
+}  // namespace
+
+Operation* Outermost(Operation* op) {
+  while (!mlir::isa<mlir::func::FuncOp>(op->getParentOp())) op = op->getParentOp();
+  return op;
 }
 
 std::vector<Operation*> GraphOps(mlir::func::FuncOp function) {

@@ -12,11 +12,12 @@
 
 namespace gemmsmith {
 
-// Whether the block is the function's, or that of a while or a case in it. Other blocks work on
-// single elements, and rewrites leave them alone.
-bool IsGraphBlock(mlir::Block* block);
+// The op in the function's own block that is `op`, or holds it.
+mlir::Operation* Outermost(mlir::Operation* op);
 
-// The ops of the function's graph blocks in order, each after those in its regions.
+// The ops of the function's graph blocks in order, each after those in its regions. Those blocks
+// are its own, and those of a while or a case in it. Others work on single elements, and rewrites
+// leave them alone.
 std::vector<mlir::Operation*> GraphOps(mlir::func::FuncOp function);
 
 class Rewriter final : private mlir::OpBuilder::Listener {

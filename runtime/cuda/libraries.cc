@@ -118,8 +118,13 @@ class Binder {
 
   template <typename... Parameters>
   void operator()(const char* name, Function<Parameters...>& function) {
-    function = {dlsym(library_, name), name, explain_};
-    if (!function.exists() && missing_ == nullptr) missing_ = name;
+    function = {Find(name), name, explain_};
+  }
+
+  // Calls a function that returns a version instead of a status. 0 if the library lacks it.
+  int64_t Version(const char* name) {
+    auto* get = reinterpret_cast<size_t (*)()>(Find(name));
+    return get == nullptr ? 0 : static_cast<int64_t>(get());
   }
 
   absl::Status Check(const std::string& library) const {
@@ -130,6 +135,12 @@ class Binder {
   }
 
  private:
+  void* Find(const char* name) {
+    void* address = dlsym(library_, name);
+    if (address == nullptr && missing_ == nullptr) missing_ = name;
+    return address;
+  }
+
   void* library_;
   Explain explain_;
   const char* missing_ = nullptr;
@@ -189,11 +200,8 @@ absl::StatusOr<Blas> OpenBlasOf(int release) {
   GS_ASSIGN_OR_RETURN(void* lt, OpenToolkitLibrary(lt_name));
   Binder bind(lt, ExplainFrom(kBlasStatuses));
   GS_CUBLAS_LT_FUNCTIONS(GS_BIND)
-  Function<> has_version;
-  bind("cublasLtGetVersion", has_version);
+  table.version = bind.Version("cublasLtGetVersion");
   GS_RETURN_IF_ERROR(bind.Check(lt_name));
-  table.version =
-      static_cast<int64_t>(reinterpret_cast<size_t (*)()>(dlsym(lt, "cublasLtGetVersion"))());
 
   const std::string classic_name = absl::StrCat("libcublas.so.", release);
   GS_ASSIGN_OR_RETURN(void* classic, OpenToolkitLibrary(classic_name));
@@ -272,11 +280,8 @@ absl::StatusOr<Dnn> Dnn::Open() {
   Dnn table;
   Binder bind(*library, ExplainCudnn(*library));
   GS_CUDNN_FUNCTIONS(GS_BIND)
-  Function<> has_version;
-  bind("cudnnGetVersion", has_version);
+  table.version = bind.Version("cudnnGetVersion");
   GS_RETURN_IF_ERROR(bind.Check("libcudnn.so.9"));
-  table.version =
-      static_cast<int64_t>(reinterpret_cast<size_t (*)()>(dlsym(*library, "cudnnGetVersion"))());
   if (table.version >= kOldestCudnn) return table;
   return absl::FailedPreconditionError(absl::StrFormat("cuDNN is %s, and %s or newer is needed",
                                                        VersionName(table.version),

@@ -177,3 +177,18 @@ def test_stored_annotated_modules_still_run(device: str) -> None:
     found = results(SAMPLES / f"annotated_{device}_v1.mlir", f"--device={device}")
     for actual, expected in zip(found, results(MODEL, f"--device={device}"), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=2e-4, atol=2e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("file", ["results.textproto", "/dev/stdout"])
+def test_the_results_of_several_entries_are_dumped_together(file: str) -> None:
+    function = """func.func @NAME(%x: tensor<ROWSx8xf32>, %w: tensor<8x16xf32>) -> !y {
+      %y = stablehlo.dot %x, %w : (tensor<ROWSx8xf32>, tensor<8x16xf32>) -> !y
+      return %y : !y
+    }""".replace("!y", "tensor<ROWSx16xf32>")
+    text = "".join(function.replace("NAME", f"f{n}").replace("ROWS", n) for n in "345")
+    words = ["-", "--entry=f3,f4,f5", "--device=cpu", TUNE, "--emit-executable=m.gsx"]
+    command = [TOOLS / "opt-tool", *words, f"--dump-autotune-results={file}"]
+    piped = subprocess.check_output(command, input=text.encode())
+    Path("loaded").write_bytes(piped or Path(file).read_bytes())
+    assert not piped or piped.count(b"gemm f32") == 3
+    opt_tool(*words, "--load-autotune-results=loaded", COMPLETE, stdin=text)

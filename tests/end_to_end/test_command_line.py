@@ -34,6 +34,11 @@ func.func @main(%x: tensor<4x8xf32> loc("x"), %w: tensor<8x3xf32> loc("w")) -> t
 # Small integers, whose sums are exact in any order.
 X = np.arange(32, dtype=np.float32).reshape(4, 8)
 W = np.arange(24, dtype=np.float32).reshape(8, 3) - 7
+PRINTING = [
+    "--mlir-print-op-generic",
+    "--mlir-print-debuginfo",
+    "--mlir-elide-elementsattrs-if-larger=1",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +82,25 @@ def test_prints_the_graph_around_the_passes_that_are_named() -> None:
     assert "After share-beams" in dumps("--mlir-print-ir-after-all")
     assert "share-beams" in opt_tool("dot.mlir", "--mlir-timing").stderr
     assert "some of legalize" in opt_tool("dot.mlir", "--mlir-print-ir-after=x", status=2).stderr
+
+
+def test_printing_flags_do_not_change_the_executable() -> None:
+    def scaled(x: jax.Array, w: jax.Array) -> tuple[jax.Array, ...]:
+        y = jax.nn.relu(x @ w) * 3
+        return y, x * np.arange(8, dtype=np.float32), x * np.arange(1, 9, dtype=np.float32)
+
+    Path("m.mlir").write_text(jax.jit(scaled).lower(X, W).as_text())
+    opt_tool("m.mlir", "--emit-executable=plain.gsx")
+    opt_tool("m.mlir", "--emit-executable=flagged.gsx", *PRINTING)
+    assert Path("flagged.gsx").read_bytes() == Path("plain.gsx").read_bytes()
+
+
+def test_printing_flags_do_not_keep_quantising_from_being_measured() -> None:
+    x, w = np.ones((4, 64), np.float32), np.ones((64, 64), np.float32)
+    function = jax.jit(lambda x, w: x @ w + np.arange(64, dtype=np.float32))
+    Path("m.mlir").write_text(function.lower(x, w).as_text())
+    done = opt_tool("m.mlir", "--weight-args=arg1", "--quantize=int8", "--verify", *PRINTING)
+    assert "quantising 1 layer" in done.stderr
 
 
 def test_takes_tensors_by_position_by_name_and_from_npy() -> None:

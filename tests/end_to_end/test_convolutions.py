@@ -135,6 +135,24 @@ def test_a_nan_and_an_infinity_reach_only_their_own_windows():
     assert "winograd" in graph
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("image", "kernel", "layouts", "stride"),
+    [
+        ((1, 100, 32), (7, 32, 1), ("NWC", "WIO", "NWC"), 1),
+        ((1, 32, 100), (1, 32, 7), ("NCW", "OIW", "NCW"), 1),
+        ((1, 8, 5, 3), (2, 5, 3, 1), CHANNELS_LAST, 1),
+        ((1, 15, 3, 16), (3, 3, 16, 1), CHANNELS_LAST, 2),
+    ],
+)
+def test_one_output_channel(device, image, kernel, layouts, stride):
+    def convolve(x, w):
+        strides = [stride] * (x.ndim - 2)
+        return jnp.tanh(lax.conv_general_dilated(x, w, strides, "VALID", None, None, layouts))
+
+    check(convolve, normal(*image), normal(*kernel) / 16, flags=[f"--device={device}"])
+
+
 def test_a_quantised_convolution_is_close():
     x, w = normal(1, 64, 9, 9), normal(64, 64, 3, 3)
     (actual,) = results(*write(same, x, w, weights=[1]), "--quantize=int8")

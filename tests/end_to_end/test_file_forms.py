@@ -12,7 +12,7 @@ from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from harness import MODELS, assert_same_bits, opt_tool, results
+from harness import MODELS, assert_same_bits, opt_tool, results, save_arguments
 from jax_model import check, normal, write
 
 
@@ -73,6 +73,72 @@ def test_newer_ops(form):
         exported if form == "portable" else bytecode(Path(model).read_text())
     )
     assert_same_bits(results("model.bc", *arguments), results(model, *arguments))
+
+
+def one_op(op, attributes, operands, result):
+    names = [f"%a{i}" for i in range(len(operands))]
+    types = [f"tensor<{x}>" for x in operands]
+    arguments = ", ".join(map(": ".join, zip(names, types, strict=True)))
+    return f"""func.func @main({arguments}) -> tensor<{result}> {{
+      %0 = "{op}"({", ".join(names)}) {{{attributes}}} : ({", ".join(types)}) -> tensor<{result}>
+      return %0 : tensor<{result}>
+    }}"""
+
+
+def assert_runs_like_its_text(text, form, *arrays):
+    Path("model.mlir").write_text(text)
+    Path("model.bc").write_bytes(FORMS[form](text))
+    files = save_arguments(arrays)
+    assert_same_bits(results("model.bc", *files), results("model.mlir", *files))
+
+
+SQUARE = "2x2xf32"
+
+
+@pytest.mark.parametrize("form", ["bytecode", "portable", "portable_1.0"])
+@pytest.mark.parametrize("flag", ["true", "false"])
+def test_factorisations_and_solves(form, flag):
+    a = np.float32([[4, 1], [2, 10]])
+    cholesky = one_op("stablehlo.cholesky", f"lower = {flag}", [SQUARE], SQUARE)
+    assert_runs_like_its_text(cholesky, form, a)
+    for how in ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"):
+        settings = f"left_side = {flag}, lower = true, unit_diagonal = false"
+        settings += f", transpose_a = #stablehlo<transpose {how}>"
+        solve = one_op("stablehlo.triangular_solve", settings, [SQUARE, SQUARE], SQUARE)
+        assert_runs_like_its_text(solve, form, a, normal(2, 2))
+
+
+def test_chlo_ops():
+    numbers = """ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_contracting_dimensions = [1],
+      rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>"""
+    ragged = one_op("chlo.ragged_dot", numbers, ["4x2xf32", "2x2x3xf32", "2xi32"], "4x3xf32")
+    assert_runs_like_its_text(ragged, "bytecode", normal(4, 2), normal(2, 2, 3), np.int32([1, 3]))
+    order = """comparison_direction = #chlo<comparison_direction LT>,
+      compare_type = #chlo<comparison_type TOTALORDER>"""
+    compare = one_op("chlo.broadcast_compare", order, ["3xf32", "1xf32"], "3xi1")
+    assert_runs_like_its_text(compare, "bytecode", np.float32([-0.0, 0, 1]), np.float32([0]))
+
+
+def test_properties_that_are_not_known_are_refused():
+    reverse = one_op("stablehlo.reverse", "dimensions = array<i64: 0>", [SQUARE], SQUARE)
+    Path("model.bc").write_bytes(bytecode(reverse).replace(b"reverse", b"reshape"))
+    assert "has properties that cannot be read" in opt_tool("model.bc", status=1).stderr
+
+
+def test_an_unsupported_op_is_refused_by_its_name():
+    mapping = one_op("stablehlo.einsum", 'einsum_config = "ab,bc->ac"', [SQUARE, SQUARE], SQUARE)
+    Path("model.bc").write_bytes(bytecode(mapping))
+    assert "unsupported op 'stablehlo.einsum'" in opt_tool("model.bc", status=1).stderr
+
+
+def test_the_smallest_are_not_taken_for_the_largest():
+    text = """func.func @main(%x: tensor<4xf32>) -> tensor<2xf32> {
+      %0:2 = "mhlo.topk"(%x) {k = 2, largest = false}
+          : (tensor<4xf32>) -> (tensor<2xf32>, tensor<2xi32>)
+      return %0#0 : tensor<2xf32>
+    }"""
+    assert "unsupported op 'mhlo.topk'" in opt_tool("-", stdin=text, status=1).stderr
+    opt_tool("-", stdin=text.replace("false", "true"))
 
 
 @pytest.mark.parametrize("name", ["flax_bart_generate_beam", "flax_sd_unet"])

@@ -203,6 +203,38 @@ func.func @main(%x: {x}, %w: {weight}) -> ({y}, {y}) {{
     assert stats("model.mlir", files[0])["prepared_weight_bytes"] < 0.6 * q.size
 
 
+def test_a_quantised_type_that_expresses_f64_computes_in_it() -> None:
+    Path("model.mlir").write_text("""
+!q = tensor<2x!quant.uniform<i32:f64, 0.1>>
+func.func @main(%x: tensor<2xf64>) -> (!q, tensor<2xf64>) {
+  %q = stablehlo.uniform_quantize %x : (tensor<2xf64>) -> !q
+  %y = stablehlo.uniform_dequantize %q : (!q) -> tensor<2xf64>
+  return %q, %y : !q, tensor<2xf64>
+}""")
+    q, y = results("model.mlir", *save_arguments([np.array([0.3, 12345678.9])]))
+    assert q.tolist() == [3, 123456789]
+    np.testing.assert_array_equal(y, q * 0.1)
+
+
+def test_ops_that_mix_equally_quantised_tensors_keep_their_codes() -> None:
+    Path("model.mlir").write_text("""
+!q = !quant.uniform<i32:f32, 0.1>
+func.func @main(%a: tensor<1x!q>, %b: tensor<!q>, %keep: tensor<3xi1>) -> tensor<3x!q> {
+  %twice = stablehlo.concatenate %a, %a, dim = 0 : (tensor<1x!q>, tensor<1x!q>) -> tensor<2x!q>
+  %padded = stablehlo.pad %twice, %b, low = [0], high = [1], interior = [0]
+      : (tensor<2x!q>, tensor<!q>) -> tensor<3x!q>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %part = stablehlo.reshape %b : (tensor<!q>) -> tensor<1x!q>
+  %updated = stablehlo.dynamic_update_slice %padded, %part, %one
+      : (tensor<3x!q>, tensor<1x!q>, tensor<i32>) -> tensor<3x!q>
+  %y = stablehlo.select %keep, %updated, %padded : tensor<3xi1>, tensor<3x!q>
+  return %y : tensor<3x!q>
+}""")
+    a, b = 123456789, -987654321
+    files = save_arguments([np.int32([a]), np.array(b, np.int32), np.array([False, True, False])])
+    assert results("model.mlir", *files)[0].tolist() == [a, b, b]
+
+
 def test_arithmetic_on_i4_wraps_and_conversions_saturate() -> None:
     Path("model.mlir").write_text("""
 func.func @main(%x: tensor<4xf32>, %b: tensor<2xui8>) -> (tensor<4xi4>, tensor<2x2xi4>) {

@@ -154,6 +154,73 @@ def test_bad_ranges_are_named(layer: list[str], flags: list[str], message: str) 
     assert message in opt_tool(*layer, *flags, status=1).stderr
 
 
+# Each makes %y, of the type !t, from a tensor that repeats along its first dimension.
+FROM_A_BROADCAST = {
+    "cholesky": "%y = stablehlo.cholesky %same, lower = true : !t",
+    "ragged_dot": """%row = stablehlo.constant dense<1.0> : tensor<2xf32>
+      %two = stablehlo.slice %shape [0:2] : (tensor<3xi32>) -> tensor<2xi32>
+      %rows = stablehlo.dynamic_broadcast_in_dim %row, %two, dims = [1]
+          : (tensor<2xf32>, tensor<2xi32>) -> tensor<?x2xf32>
+      %w = stablehlo.iota dim = 0 : tensor<2x2x4xf32>
+      %groups = stablehlo.constant dense<3> : tensor<2xi32>
+      %product = "chlo.ragged_dot"(%rows, %w, %groups) {ragged_dot_dimension_numbers =
+          #chlo.ragged_dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1],
+                           lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]>}
+          : (tensor<?x2xf32>, tensor<2x2x4xf32>, tensor<2xi32>) -> tensor<?x4xf32>
+      %y = stablehlo.dynamic_reshape %product, %shape : (tensor<?x4xf32>, tensor<3xi32>) -> !t""",
+    "batch_norm": """%one = stablehlo.constant dense<1.0> : tensor<f32>
+      %four = stablehlo.constant dense<4> : tensor<1xi32>
+      %rows = stablehlo.concatenate %four, %n, dim = 0
+          : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
+      %ones = stablehlo.dynamic_broadcast_in_dim %one, %rows, dims = []
+          : (tensor<f32>, tensor<2xi32>) -> tensor<4x?xf32>
+      %v = stablehlo.constant dense<[2.0, 3.0, 5.0, 7.0]> : tensor<4xf32>
+      %normal = "stablehlo.batch_norm_inference"(%ones, %v, %v, %v, %v)
+          {epsilon = 0.0 : f32, feature_index = 0} : (tensor<4x?xf32>, tensor<4xf32>, tensor<4xf32>,
+          tensor<4xf32>, tensor<4xf32>) -> tensor<4x?xf32>
+      %all = stablehlo.multiply %four, %n : tensor<1xi32>
+      %p = stablehlo.dynamic_reshape %normal, %all
+          : (tensor<4x?xf32>, tensor<1xi32>) -> tensor<?xf32>
+      %q = stablehlo.dynamic_reshape %x, %all
+          : (tensor<?x?x2x2xf32>, tensor<1xi32>) -> tensor<?xf32>
+      %flat = stablehlo.add %p, %q : tensor<?xf32>
+      %y = stablehlo.dynamic_reshape %flat, %shape : (tensor<?xf32>, tensor<3xi32>) -> !t""",
+}
+
+
+@pytest.mark.parametrize("op", FROM_A_BROADCAST)
+def test_a_result_need_not_repeat_where_its_operand_does(op: str) -> None:
+    text = f"""!t = tensor<?x2x2xf32>
+    func.func @main(%x: tensor<?x?x2x2xf32>) -> !t {{
+      %b = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x?x2x2xf32>) -> tensor<i32>
+      %s = stablehlo.get_dimension_size %x, dim = 1 : (tensor<?x?x2x2xf32>) -> tensor<i32>
+      %count = stablehlo.multiply %b, %s : tensor<i32>
+      %n = stablehlo.reshape %count : (tensor<i32>) -> tensor<1xi32>
+      %sides = stablehlo.constant dense<2> : tensor<2xi32>
+      %shape = stablehlo.concatenate %n, %sides, dim = 0
+          : (tensor<1xi32>, tensor<2xi32>) -> tensor<3xi32>
+      %matrix = stablehlo.constant dense<[[4.0, 2.0], [2.0, 10.0]]> : tensor<2x2xf32>
+      %same = stablehlo.dynamic_broadcast_in_dim %matrix, %shape, dims = [1, 2]
+          : (tensor<2x2xf32>, tensor<3xi32>) -> !t
+      {FROM_A_BROADCAST[op]}
+      %merged = stablehlo.dynamic_reshape %x, %shape : (tensor<?x?x2x2xf32>, tensor<3xi32>) -> !t
+      %sum = stablehlo.add %y, %merged : !t
+      return %sum : !t
+    }}"""
+    ranges = "--range=b=1:4", "--range=s=1:4", "--bounds=b=4", "--bounds=s=4"
+    sizes = "--shape=arg0=b,s,2,2", "--size=b=3", "--size=s=2"
+    opt_tool("-", *ranges, *sizes, "--run", "--verify", stdin=text)
+
+
+def test_a_range_that_the_model_takes_neither_end_of_is_refused_with_a_remedy() -> None:
+    text = """func.func @main(%x: tensor<?xf32>, %y: tensor<8xf32>) -> tensor<8xf32> {
+      %0 = "stablehlo.add"(%x, %y) : (tensor<?xf32>, tensor<8xf32>) -> tensor<8xf32>
+      return %0 : tensor<8xf32>
+    }"""
+    error = opt_tool("-", "--shape=arg0=s", "--range=s=1:16", stdin=text, status=1).stderr
+    assert "takes neither end of s=1:16; give a range that starts or ends" in error
+
+
 def test_what_cannot_be_padded_is_refused_with_a_remedy() -> None:
     export(jnp.linalg.eigvalsh, "n, n")
     error = opt_tool("m.mlir", "--shape=arg0=n,n", "--range=n=2:6", status=1).stderr

@@ -60,7 +60,7 @@ bool IsQuick(mlir::ModuleOp module) {
 void FuzzModel(StringRef bytes) {
   const std::unique_ptr<mlir::MLIRContext> context = CreateContext();
   const auto module = ImportText(*context, bytes.str(), "fuzz");
-  if (!module.ok()) return;
+  if (!module.ok() || IsSymbolic(**module)) return;
   const absl::Status again = ImportText(*context, Print(**module), "printed").status();
   Require(again.ok(), again.ToString());
 

@@ -14,7 +14,7 @@
 #include "compiler/backends/backends.h"
 #include "compiler/import/errors.h"
 #include "compiler/import/import.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 #include "passes/autotune/scalar_intervals.h"
@@ -27,6 +27,9 @@ namespace {
 using Log = proto::AutotuningLog;
 using Result = proto::AutotuneResult;
 using Rows = std::vector<std::vector<std::string>>;
+
+// A spread shows only the noise within one race, and two logs were made at different times.
+constexpr double kLeastNoise = 0.02;
 
 std::string Section(const ProblemView& view, bool all) {
   const Log& log = *view.log;
@@ -105,7 +108,7 @@ class Comparison {
       seconds_a_ += a.TotalSeconds();
       seconds_b_ += b.TotalSeconds();
       const double ratio = SecondsOf(*b.selected) / SecondsOf(*a.selected);
-      const double noise = std::max({0.02, a.selected->spread(), b.selected->spread()});
+      const double noise = std::max({kLeastNoise, a.selected->spread(), b.selected->spread()});
       change = absl::StrFormat(", %+.1f%% time%s", 100 * (ratio - 1),
                                std::abs(ratio - 1) <= noise ? " (within the noise)" : "");
     }

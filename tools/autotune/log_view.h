@@ -69,7 +69,7 @@ struct ProblemView {
 std::vector<ProblemView> ViewProblems(const proto::AutotuningLogs& logs,
                                       const proto::DevicePeak& peak);
 
-// Such as "6 problems for 61 ops; 1 candidate failed".
+// Such as "6 problems for 61 ops; 240 candidates timed, 1 failed".
 std::string SummarizeLogs(const proto::AutotuningLogs& logs);
 
 double SecondsOf(const proto::AutotuneResult& result);

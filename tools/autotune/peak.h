@@ -15,8 +15,9 @@ namespace gemmsmith {
 
 inline constexpr int kPeakVersion = 1;
 
-// The CPU's compute is that of a loop of multiply-adds, and its bandwidth that of reading. A GPU's
-// are those of a large GEMM and of a copy. Each takes a few tenths of a second.
+// Compute is that of the backend's probe: a large GEMM on CUDA, and a loop of multiply-adds
+// elsewhere. Bandwidth is that of reading on the CPU, and of a copy on other devices. Each takes a
+// few tenths of a second.
 absl::StatusOr<proto::DevicePeak> MeasurePeak(const CodegenBackend& backend,
                                               std::span<const ElementType> types);
 

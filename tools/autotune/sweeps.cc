@@ -11,7 +11,7 @@
 #include "base/status_macros.h"
 #include "compiler/backends/backends.h"
 #include "ir/problem_info.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 #include "passes/autotune/race.h"
 #include "passes/autotune/results.h"
 #include "tools/autotune/commands.h"

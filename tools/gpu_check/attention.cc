@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
 #include "ir/problem_info.h"
+#include "tools/gpu_check/gemms.h"
 
 namespace gemmsmith::gpu_check {
 namespace {
@@ -167,9 +168,7 @@ proto::Problem DenseAttention(const AttentionShape& x) {
 }
 
 proto::Problem RandomAttention(std::mt19937& random, int scale) {
-  const auto pick = [&](std::initializer_list<int64_t> sizes) {
-    return sizes.begin()[random() % sizes.size()];
-  };
+  const auto pick = [&](std::initializer_list<int64_t> sizes) { return Pick(random, sizes); };
   AttentionShape shape = {
       .type = static_cast<ElementType>(pick({proto::F16, proto::BF16, proto::F16, proto::F32})),
       .sequences = pick({1, 2}),

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <initializer_list>
 #include <limits>
 #include <numeric>
 
@@ -40,12 +39,6 @@ constexpr const char* kGelu = R"(
   %6 = stablehlo.multiply %5, %half : tensor<SUM>
   %7 = stablehlo.add %6, %half : tensor<SUM>
   %y = stablehlo.multiply %x, %7 : tensor<SUM>)";
-
-// The standard's distributions differ between libraries, and its generators do not.
-template <typename T>
-T Pick(std::mt19937& random, std::initializer_list<T> choices) {
-  return choices.begin()[random() % choices.size()];
-}
 
 bool OneIn(std::mt19937& random, unsigned count) { return random() % count == 0; }
 

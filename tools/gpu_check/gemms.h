@@ -4,6 +4,7 @@
 #define GEMMSMITH_TOOLS_GPU_CHECK_GEMMS_H_
 
 #include <cstdint>
+#include <initializer_list>
 #include <random>
 #include <string>
 #include <vector>
@@ -13,6 +14,12 @@
 #include "runtime/element_type.h"
 
 namespace gemmsmith::gpu_check {
+
+// The standard's distributions differ between libraries, and its generators do not.
+template <typename T>
+T Pick(std::mt19937& random, std::initializer_list<T> choices) {
+  return choices.begin()[random() % choices.size()];
+}
 
 // Row-major operands with nothing between their rows or matrices.
 proto::Problem DenseGemm(ElementType type, int64_t batch, int64_t m, int64_t n, int64_t k);

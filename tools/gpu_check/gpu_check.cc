@@ -21,7 +21,7 @@
 #include "base/stopwatch.h"
 #include "compiler/backends/backends.h"
 #include "ir/problem_info.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 #include "passes/autotune/race.h"
 #include "tools/console.h"
 #include "tools/gpu_check/assumptions.h"

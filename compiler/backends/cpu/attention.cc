@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/backends/cpu/gemm_search.h"
 #include "runtime/cpu/routines/kernel_abi.h"
 
 namespace gemmsmith {
@@ -18,10 +17,6 @@ constexpr int64_t kFewestQueriesToSkip = 8;
 int64_t AttentionSearch::BlockQueries(int64_t most, int64_t unit, int threads) const {
   const int64_t blocks = threads == 1 ? 1 : CeilDiv(threads * kTasksPerThread, batch_);
   return std::min(queries_, EvenBlock(queries_, std::min(most, CeilDiv(queries_, blocks)), unit));
-}
-
-bool AttentionSearch::DoubtsThreads(double cycles) const {
-  return UsefulThreads(cycles / 20, threads_ + 1) <= threads_;
 }
 
 proto::CpuAttentionPlan PlanAttention(const proto::Problem& problem, int64_t block_queries,

@@ -22,9 +22,6 @@ class AttentionSearch {
   // At most `most` queries, and few enough that every thread has some tasks.
   int64_t BlockQueries(int64_t most, int64_t unit, int threads) const;
 
-  // Whether so little work may be faster on another number of threads than was estimated.
-  bool DoubtsThreads(double cycles) const;
-
   const proto::AttentionProblem& problem_;
   const CpuInfo& cpu_;
   int threads_;

@@ -9,8 +9,9 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cpu/attention.h"
-#include "compiler/backends/cpu/gemm_plan.h"
+#include "compiler/backends/cpu/gemm_checks.h"
 #include "compiler/backends/cpu/gemm_search.h"
+#include "compiler/backends/cpu/microkernels/microkernels.h"
 #include "runtime/cpu/routines/kernel_abi.h"
 
 namespace gemmsmith {
@@ -32,6 +33,11 @@ constexpr int64_t kMostRowsAhead = 16;
 // Measuring a key and its value costs about as much as 100 queries gain.
 constexpr int64_t kFewestQueriesToMeasure = 160;
 
+// Estimates are rough, so a tile within the first ratio of the best may well be faster. Beyond the
+// second, not even an exhaustive search times it.
+constexpr double kCloseRatio = 1.3;
+constexpr double kHopelessRatio = 4;
+
 class Search : public AttentionSearch {
  public:
   using AttentionSearch::AttentionSearch;
@@ -44,12 +50,12 @@ class Search : public AttentionSearch {
     }
     std::ranges::stable_sort(tiles, {}, &Estimated::cycles);
     std::vector<proto::Algorithm> list = {tiles[0].algorithm};
-    if (DoubtsThreads(tiles[0].cycles)) {
+    if (DoubtsThreads(tiles[0].cycles, threads_)) {
       auto& other =
           *list.emplace_back(tiles[0].algorithm).mutable_cpu()->mutable_blocked_attention();
       other.set_threads(OtherThreads(other.threads(), threads_));
     }
-    const double limit = (exhaustive ? 4 : 1.3) * tiles[0].cycles;
+    const double limit = (exhaustive ? kHopelessRatio : kCloseRatio) * tiles[0].cycles;
     for (size_t i = 0; i < tiles.size() && tiles[i].cycles <= limit; ++i) {
       if (i == 0 || exhaustive) {
         AddVariants(tiles[i].algorithm, exhaustive, list);

@@ -9,6 +9,7 @@
 #include "base/fingerprint.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cpu/planning.h"
+#include "compiler/backends/cpu/task_function.h"
 
 namespace gemmsmith {
 namespace {
@@ -56,19 +57,14 @@ class CpuFactorizations final : public CpuFamily {
                         LaneMethod::Read(problem, algorithm, MostLanes(problem), kMostStackBytes));
     const std::string symbol =
         "factor_" + Fingerprint(problem.SerializeAsString() + algorithm.SerializeAsString());
-    const size_t count = BuffersOf(whole).size();
-    kernels.push_back(
-        {symbol, [=](mlir::ModuleOp module) {
-           const mlir::Type pointer = Code::PointerType(module.getContext());
-           const mlir::Type i64 = mlir::IntegerType::get(module.getContext(), 64);
-           Code code(module, symbol, {pointer, i64, i64});
-           Vals buffers;
-           for (size_t i = 0; i < count; ++i)
-             buffers.push_back(code.Load(pointer, code.Address(code.argument(0), pointer, i)));
-           code.For(code.argument(1), code.argument(2), 1,
-                    [&](Val task) { EmitFactorization(problem, method, buffers, task); });
-           return absl::OkStatus();
-         }});
+    const int64_t count = std::ssize(BuffersOf(whole));
+    const auto emit = [=](mlir::ModuleOp module) {
+      TaskFunction code(module, symbol, count);
+      code.For(code.begin(), code.end(), 1,
+               [&](Val task) { EmitFactorization(problem, method, code.buffers(), task); });
+      return absl::OkStatus();
+    };
+    kernels.push_back({symbol, emit});
     proto::RoutinePlan plan;
     proto::KernelLaunch& launch = *plan.mutable_launches()->add_launches();
     launch.set_symbol(symbol);

@@ -7,15 +7,15 @@
 #include <optional>
 #include <utility>
 
-#include "compiler/backends/cpu/gemm_plan.h"
+#include "compiler/backends/cpu/gemm_checks.h"
+#include "compiler/backends/cpu/microkernels/microkernels.h"
+#include "compiler/backends/cpu/planning.h"
+#include "ir/quantized_activations.h"
 
 namespace gemmsmith {
 namespace {
 
 using proto::GeneratedGemm;
-
-// Handing work to another core and hearing back takes about 2000 cycles.
-constexpr double kCyclesPerThread = 5000;
 
 // Claiming and starting a task takes about 200 cycles, which is 1% of this.
 constexpr double kCyclesPerTask = 20000;
@@ -33,9 +33,26 @@ constexpr double kBytesPerCycle = 6;
 // A core reads fastest from this many places at once, and loses these bytes as it starts on each.
 constexpr int64_t kStreams = 4;
 constexpr double kStreamStartBytes = 1200;
+// Short panels follow each other in memory, so the prefetcher runs on from one into the next, and
+// starting is taken to cost no more than this share of the time.
+constexpr double kMostStartShare = 0.15;
 
 // To start on each run of neighbouring elements, as windows are gathered.
 constexpr double kCyclesPerRun = 12;
+
+// The costs below are rough guesses, in cycles. They only rank the candidates.
+// To start a product, and to start each copy of an operand or of the result.
+constexpr double kProductCycles = 100;
+constexpr double kCopyStartCycles = 50;
+// To widen a vector of B in registers: a shift or a conversion, and for codes also a mask and a
+// scale. In memory it takes a store and a second load as well.
+constexpr double kWidenFloatCycles = 0.5;
+constexpr double kWidenCodeCycles = 1.5;
+constexpr double kWidenInMemoryCycles = 2.5;
+// A block is copied again for about every so many rows or columns of the other operand.
+constexpr double kExtentPerCopy = 512;
+// The share of a one-row tile's time that goes to reading a packed block from the second cache.
+constexpr double kPackedBlockShare = 0.1;
 
 // Factors on a tile's time. They only rank the candidates, which the picker then times.
 // Dot products load both operands a vector at a time, which tells once either is read again.
@@ -163,9 +180,10 @@ class Search {
 
   GeneratedGemm Blocked(GeneratedGemm gemm, double cycles, const Blocking& blocking) const {
     const bool down = gemm.walk() == GeneratedGemm::DOWN;
-    const double packed_width = !integers_                ? static_cast<double>(width_)
-                                : problem_.has_encoding() ? kPackedGroupBytes / 32.0
-                                                          : 2;
+    const double packed_width = !integers_ ? static_cast<double>(width_)
+                                : problem_.has_encoding()
+                                    ? double{kPackedGroupBytes} / kActivationGroup
+                                    : sizeof(int16_t);
     const auto held = static_cast<int64_t>(blocking.cache_scale * cpu_.l2_bytes / 2 / packed_width);
     // Rows of A in place stream quickly enough from the last cache, should some be evicted.
     const bool streams_a = down && gemm.a() == GeneratedGemm::IN_PLACE;
@@ -278,7 +296,7 @@ class Search {
     const auto covered = static_cast<double>(RoundUp(tiles, gemm.threads()) * gemm.tile_columns());
     const double idle = covered / static_cast<double>(batch_ * n_) - 1;
     // An idle thread leaves more of the bandwidth to the others.
-    return 1 + std::min(start, 0.15) + idle / 2;
+    return 1 + std::min(start, kMostStartShare) + idle / 2;
   }
 
   // For each width, as many rows as the registers hold, evened out over M.
@@ -370,13 +388,14 @@ class Search {
       if (gemm.dot_instructions()) cycles *= kDotInstructions;
     } else if (!dot && gemm.b() != GeneratedGemm::PACKED && b.width != width_) {
       // To widen a vector of B: in memory, or in registers for each tile.
-      const double in_registers = HasCodes(problem_) ? 1.5 : 0.5;
-      const double each =
-          gemm.widens_b() ? 2.5 * (1 + m / 512) : in_registers * CeilDiv(m_, gemm.tile_rows());
+      const double in_registers = HasCodes(problem_) ? kWidenCodeCycles : kWidenFloatCycles;
+      const double each = gemm.widens_b() ? kWidenInMemoryCycles * (1 + m / kExtentPerCopy)
+                                          : in_registers * CeilDiv(m_, gemm.tile_rows());
       cycles += each * CeilDiv(n_, lanes_) * k;
     }
     // A packed block streams from the second cache, and a taller tile makes more of each row.
-    if (!dot && gemm.b() == GeneratedGemm::PACKED) cycles *= 1 + 0.1 / gemm.tile_rows();
+    if (!dot && gemm.b() == GeneratedGemm::PACKED)
+      cycles *= 1 + kPackedBlockShare / gemm.tile_rows();
     if (problem_.b().constant())
       cycles = std::max(cycles, n * k * BitsOfB(problem_) / 8 / kBytesPerCycle);
     if (problem_.a().constant()) cycles = std::max(cycles, m * k * a.width / kBytesPerCycle);
@@ -393,15 +412,18 @@ class Search {
       cycles *= kUnsharedNarrowWeight;
     }
 
-    if (gemm.a() == GeneratedGemm::PACKED) cycles += 50 + m * k * CopyCycles(a) * (1 + n / 512);
+    if (gemm.a() == GeneratedGemm::PACKED)
+      cycles += kCopyStartCycles + m * k * CopyCycles(a) * (1 + n / kExtentPerCopy);
     if (const auto& taps = problem_.a().column_axes(); !taps.empty())
       cycles += m * k / static_cast<double>(taps.rbegin()->size()) * kCyclesPerRun;
     if (gemm.b() == GeneratedGemm::PACKED) {
-      cycles += 50 + n * k * CopyCycles(dot ? b.Transposed() : b) * (1 + m / 512);
+      cycles += kCopyStartCycles +
+                n * k * CopyCycles(dot ? b.Transposed() : b) * (1 + m / kExtentPerCopy);
     }
-    if (problem_.d().column_stride() != 1) cycles += 50 + m * n * CopyCycles(Matrix(problem_.d()));
+    if (problem_.d().column_stride() != 1)
+      cycles += kCopyStartCycles + m * n * CopyCycles(Matrix(problem_.d()));
     cycles += strided_addends_ * m * n;
-    return (cycles + 100) * static_cast<double>(batch_);
+    return (cycles + kProductCycles) * static_cast<double>(batch_);
   }
 
   proto::GemmProblem problem_;
@@ -433,7 +455,7 @@ class CandidateList {
       other.algorithm.set_non_temporal(true);
       Add(other);
     }
-    if (best.cycles < 20 * kCyclesPerThread * threads_) Add(WithOtherThreads(best));
+    if (DoubtsThreads(best.cycles, threads_)) Add(WithOtherThreads(best));
     for (size_t i = 0; i < std::min<size_t>(rivals.size(), 2); ++i) Add(rivals[i]);
     Add(best, {.depth_scale = 0.5});
     Add(best, {.depth_scale = 2});
@@ -513,14 +535,6 @@ double OuterProductCycles(int64_t rows, int64_t columns, int64_t depth, int64_t 
                      return static_cast<double>(depth) * StepCycles(r, v, latency) +
                             static_cast<double>(8 + r * v);
                    });
-}
-
-int UsefulThreads(double cycles, int threads) {
-  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, threads));
-}
-
-int OtherThreads(int used, int threads) {
-  return used < threads ? std::min(2 * used, threads) : (used + 1) / 2;
 }
 
 std::vector<EstimatedGemm> RankGemms(const proto::GemmProblem& problem, const CpuInfo& cpu,

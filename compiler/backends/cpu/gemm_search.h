@@ -16,12 +16,6 @@ namespace gemmsmith {
 double OuterProductCycles(int64_t rows, int64_t columns, int64_t depth, int64_t tile_rows,
                           int64_t tile_vectors, int64_t lanes);
 
-// The threads, out of `threads`, that pay for themselves on so much work.
-int UsefulThreads(double cycles, int threads);
-
-// A second guess at that number, given the first.
-int OtherThreads(int used, int threads);
-
 struct EstimatedGemm {
   proto::GeneratedGemm algorithm;
   double cycles = 0;  // On one thread.

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "compiler/backends/cpu/gemm_checks.h"
 #include "compiler/backends/cpu/gemm_plan.h"
 #include "compiler/backends/cpu/gemm_search.h"
 

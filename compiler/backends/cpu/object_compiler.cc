@@ -20,40 +20,15 @@
 namespace gemmsmith {
 namespace {
 
-absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> CreateMachine(const CpuMachine& machine) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-  });
-  const llvm::Triple triple(llvm::Triple::normalize(machine.triple));
-  std::string problem;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (target == nullptr) {
-    return absl::UnimplementedError(absl::StrCat("cannot generate code for ", machine.triple,
-                                                 "; x86-64 and arm64 are supported"));
-  }
-  return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, machine.cpu, /*Features=*/"", llvm::TargetOptions(),
-                                  llvm::Reloc::PIC_, llvm::CodeModel::Small));
-}
-
-absl::StatusOr<std::string> Compile(LlvmModule& module, const CpuMachine& machine,
-                                    CodeFormat format) {
-  GS_ASSIGN_OR_RETURN(const std::unique_ptr<llvm::TargetMachine> target, CreateMachine(machine));
-  return module.Compile(*target, format == CodeFormat::kAssembly, machine.tune);
+absl::StatusOr<std::string> Compile(LlvmModule& module, const CpuMachine& machine) {
+  GS_ASSIGN_OR_RETURN(const std::unique_ptr<llvm::TargetMachine> target, machine.CreateTarget());
+  return module.Compile(*target, /*assembly=*/false, machine.tune);
 }
 
 // The highest level first. Empty unless `name` is of a 64-bit x86 processor.
 std::vector<std::string> FeaturesOfX86(const std::string& name) {
   if (llvm::X86::parseArchX86(name, /*Only64Bit=*/true) == llvm::X86::CK_None) return {};
-  const auto machine = CreateMachine({"x86_64-linux-gnu", name});
+  const auto machine = CpuMachine{"x86_64-linux-gnu", name}.CreateTarget();
   if (!machine.ok()) return {};
   const llvm::MCSubtargetInfo& own = *(*machine)->getMCSubtargetInfo();
   // What the x86-64 psABI adds at each level.
@@ -101,14 +76,28 @@ CpuMachine CpuMachine::ForLevel(const std::string& level) {
   return {"x86_64-linux-gnu", level, tune};
 }
 
-CpuMachine CpuMachine::Host() { return ForLevel(HostCpu().features.front()); }
-
-int CpuMachine::VectorBytes() const {
-  const absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> target = CreateMachine(*this);
-  if (!target.ok() || !(*target)->getTargetTriple().isX86()) return 16;
-  const llvm::MCSubtargetInfo* subtarget = (*target)->getMCSubtargetInfo();
-  if (subtarget->checkFeatures("+avx512f")) return 64;
-  return subtarget->checkFeatures("+avx") ? 32 : 16;
+absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> CpuMachine::CreateTarget() const {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+  const llvm::Triple normal(llvm::Triple::normalize(triple));
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(normal, problem);
+  if (target == nullptr) {
+    return absl::UnimplementedError(
+        absl::StrCat("cannot generate code for ", triple, "; x86-64 and arm64 are supported"));
+  }
+  return std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(normal, cpu, /*Features=*/"", llvm::TargetOptions(),
+                                  llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
 std::set<std::string> ExtensionsOf(mlir::ModuleOp module) {
@@ -121,10 +110,9 @@ std::set<std::string> ExtensionsOf(mlir::ModuleOp module) {
   return extensions;
 }
 
-absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine,
-                                          CodeFormat format) {
+absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine) {
   GS_ASSIGN_OR_RETURN(const std::unique_ptr<LlvmModule> translated, LlvmModule::Translate(module));
-  return Compile(*translated, machine, format);
+  return Compile(*translated, machine);
 }
 
 absl::StatusOr<std::vector<std::string>> CompileEachForCpu(llvm::ArrayRef<mlir::ModuleOp> modules,
@@ -134,9 +122,7 @@ absl::StatusOr<std::vector<std::string>> CompileEachForCpu(llvm::ArrayRef<mlir::
     std::vector<std::jthread> threads;
     for (size_t i = 0; i < modules.size(); ++i) {
       GS_ASSIGN_OR_RETURN(std::unique_ptr<LlvmModule> module, LlvmModule::Translate(modules[i]));
-      auto work = [&, i, module = std::move(module)] {
-        outcomes[i] = Compile(*module, machine, CodeFormat::kObject);
-      };
+      auto work = [&, i, module = std::move(module)] { outcomes[i] = Compile(*module, machine); };
       if (i + 1 == modules.size()) {
         work();
       } else {

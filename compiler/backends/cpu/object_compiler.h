@@ -3,7 +3,7 @@
 #ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_OBJECT_COMPILER_H_
 #define GEMMSMITH_COMPILER_BACKENDS_CPU_OBJECT_COMPILER_H_
 
-#include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -11,6 +11,10 @@
 #include "absl/status/statusor.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "runtime/cpu/cpu_info.h"
+
+namespace llvm {
+class TargetMachine;
+}  // namespace llvm
 
 namespace gemmsmith {
 
@@ -23,12 +27,10 @@ struct CpuMachine {
   // For an instruction set level of CpuInfo::features. Its code runs on every processor that has
   // the level, and is tuned for the host.
   static CpuMachine ForLevel(const std::string& level);
-  static CpuMachine Host();
 
   std::string Level() const { return cpu == "generic" ? "arm64" : cpu; }
 
-  // The width of the widest vector register: 16, 32 or 64.
-  int VectorBytes() const;
+  absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> CreateTarget() const;
 };
 
 // For a name that LLVM gives a processor, such as "znver4", "x86-64-v3" or "neoverse-n1", or for
@@ -44,13 +46,10 @@ struct NamedCpu {
 // them.
 std::set<std::string> ExtensionsOf(mlir::ModuleOp module);
 
-enum class CodeFormat : uint8_t { kObject, kAssembly };
-
 // Gives a relocatable, position-independent object. Code is taken to be vectorised and unrolled
 // already, and is only cleaned up. The module's context must have passed through
 // LoadCodeDialects() in llvm_module.h. Threads may compile different modules at once.
-absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine,
-                                          CodeFormat format = CodeFormat::kObject);
+absl::StatusOr<std::string> CompileForCpu(mlir::ModuleOp module, const CpuMachine& machine);
 
 // An object for each of several modules, which may share a context. Each gets a thread.
 absl::StatusOr<std::vector<std::string>> CompileEachForCpu(llvm::ArrayRef<mlir::ModuleOp> modules,

@@ -11,6 +11,12 @@ namespace {
 
 constexpr int kMaxThreads = 4096;
 
+// Handing work to another core and hearing back takes about 2000 cycles.
+constexpr double kCyclesPerThread = 5000;
+
+// With this many times that much work for each thread, handing it out is 2% of the time.
+constexpr double kDoubtfulShares = 20;
+
 // A part lasts a few microseconds at least, and the last task is halved at most three times.
 constexpr double kLeastProductsInPart = 1 << 17;
 constexpr int64_t kMostParts = 8;
@@ -99,6 +105,18 @@ proto::GemmProblem Transposed(proto::GemmProblem problem) {
     for (auto& input : *problem.mutable_epilogue()->mutable_inputs()) Transpose(&input);
   }
   return problem;
+}
+
+int UsefulThreads(double cycles, int threads) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, threads));
+}
+
+int OtherThreads(int used, int threads) {
+  return used < threads ? std::min(2 * used, threads) : (used + 1) / 2;
+}
+
+bool DoubtsThreads(double cycles, int threads) {
+  return cycles < kDoubtfulShares * kCyclesPerThread * threads;
 }
 
 absl::Status CheckThreads(int threads) {

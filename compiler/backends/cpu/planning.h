@@ -87,6 +87,15 @@ int BitsOfB(const proto::GemmProblem& problem);
 // The same problem as D^T = B^T.A^T. Its first two operands have changed places.
 proto::GemmProblem Transposed(proto::GemmProblem problem);
 
+// The threads, out of `threads`, that pay for themselves on so much work.
+int UsefulThreads(double cycles, int threads);
+
+// A second guess at that number, given the first.
+int OtherThreads(int used, int threads);
+
+// Whether so little work may be faster on another number of threads than was estimated.
+bool DoubtsThreads(double cycles, int threads);
+
 // Fails unless `threads` is a number that an algorithm may name.
 absl::Status CheckThreads(int threads);
 

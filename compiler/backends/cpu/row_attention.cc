@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cpu/attention.h"
+#include "compiler/backends/cpu/gemm_checks.h"
 #include "compiler/backends/cpu/gemm_plan.h"
 #include "compiler/backends/cpu/gemm_search.h"
 
@@ -19,6 +20,9 @@ using proto::GeneratedGemm;
 constexpr int64_t kBlockKeys = 256;
 // With this many heads for each thread, none is idle for more than a quarter of the time.
 constexpr int64_t kFewHeads = 4;
+// A guess for each row of scores: its maximum and its sum are folded across lanes, and then a
+// division waits for them.
+constexpr double kRowCycles = 60;
 
 Matrix ScoresMatrix(const proto::AttentionProblem& problem) {
   return Matrix::Padded(AccumulatorType(problem), problem.keys());
@@ -66,7 +70,7 @@ class Search : public AttentionSearch {
     // them.
     if (!problem_.query_limits().empty() && queries_ > lanes_) return {};
     Configurations list = Rows(RowsThatFit());
-    if (DoubtsThreads(*list.cycles)) {
+    if (DoubtsThreads(*list.cycles, threads_)) {
       proto::Algorithm other = list.algorithms.front();
       proto::RowAttention& rows = *other.mutable_cpu()->mutable_row_attention();
       rows.set_threads(OtherThreads(rows.threads(), threads_));
@@ -117,7 +121,7 @@ class Search : public AttentionSearch {
         Products(ValuesGemm(problem_, block, splits_keys), /*may_pack_a=*/false,
                  splits_keys || problem_.has_true_keys());
     const double softmax = scores_count * (kSoftmaxCycles + 1) / lanes_ +
-                           60.0 * static_cast<double>(batch_ * queries_);
+                           kRowCycles * static_cast<double>(batch_ * queries_);
     Configurations list = {.cycles =
                                (scores[0].cycles + values[0].cycles) * queries_ / block + softmax};
     const auto add = [&](const EstimatedGemm& first, const EstimatedGemm& second) {

@@ -13,6 +13,9 @@
 
 namespace gemmsmith::cuda {
 
+// Lines of a multiple of this many elements get the library's aligned kernels.
+inline constexpr int64_t kLineMultiple = 8;
+
 // Batch dimensions that do not merge into one stride are looped over. Beyond this many calls, a
 // copy of the operand costs less than their launches.
 inline constexpr int kMostTrips = 8;

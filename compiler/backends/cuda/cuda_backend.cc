@@ -41,11 +41,11 @@ class CudaBackend final : public CodegenBackend {
             .rounds_early = true};
   }
 
-  // Only where a library has no way at all does a problem rest on our kernels alone.
+  // Attention and GEMMs need a way through cuBLAS, at least in stages. Grouped GEMMs and gates on
+  // codes have none, and need only suit our own kernels.
   absl::Status Accepts(const proto::Problem& problem) const override {
-    if (problem.has_eigh()) return absl::OkStatus();
     GS_RETURN_IF_ERROR(ValidateProblem(problem));
-    if (problem.has_linalg()) return absl::OkStatus();
+    if (problem.has_eigh() || problem.has_linalg()) return absl::OkStatus();
     if (problem.has_attention()) return CheckDecomposedAttention(problem);
     const proto::GemmProblem& gemm = problem.gemm();
     if (gemm.has_group_ends() || (gemm.epilogue().gated() && gemm.has_encoding()))

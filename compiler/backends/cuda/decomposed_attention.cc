@@ -19,9 +19,6 @@ namespace {
 // each multiprocessor several tiles.
 constexpr int64_t kScoreBytes = 16 << 20;
 
-// Rows of a multiple of this many scores get the library's aligned kernels.
-constexpr int64_t kLineMultiple = 8;
-
 // In the order of the problem's buffers.
 std::vector<proto::MatrixLayout*> LayoutsOf(proto::AttentionProblem& p) {
   std::vector<proto::MatrixLayout*> layouts = {p.mutable_q(), p.mutable_k(), p.mutable_v()};

@@ -1,12 +1,12 @@
 // Batched symmetric eigendecomposition on CUDA: cuSOLVER, or the CPU with its transfers.
 
-#include "compiler/backends/cpu/eigh.h"
+#include "runtime/cuda/eigh.h"
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "compiler/backends/cuda/families.h"
 #include "compiler/backends/cuda/routine_kernels.h"
-#include "runtime/cuda/eigh.h"
+#include "compiler/backends/eigh_methods.h"
 #include "runtime/element_type.h"
 
 namespace gemmsmith::cuda {
@@ -60,8 +60,6 @@ class CudaEighs final : public AlgorithmFamily {
     proto::CudaEighPlan& plan = *routine.mutable_cuda_eigh();
     const proto::EighProblem& problem = *plan.mutable_problem() = whole.eigh();
     const Method& choice = *plan.mutable_algorithm() = algorithm.cuda().eigh();
-    if (problem.type() != proto::F32 && problem.type() != proto::F64)
-      return absl::InvalidArgumentError("eigh takes only f32 and f64");
     if (choice.method() == Method::HOST) {
       GS_RETURN_IF_ERROR(CheckEighMethod(problem, choice.host_method()));
       return routine;

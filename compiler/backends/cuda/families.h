@@ -14,7 +14,7 @@ inline constexpr int kAmpere = 80;
 
 struct CudaTarget {
   int capability = 0;
-  // Null for an absent GPU, which has no candidates. What only its libraries can check is then
+  // Null for an absent GPU, whose libraries list no candidates. What only they can check is then
   // checked when a program loads.
   const Context* context = nullptr;
   gpu::GpuTarget gpu = {.has_library = true};

@@ -76,8 +76,7 @@ gpu::RoutineKernel SearchKernel(const proto::Problem& problem) {
                      gpu::Digits place(number, kRowsInSearch * runs);
                      const Val column = place.Take(runs) * lanes;
                      const Val row = first + place.rest();
-                     const Val size =
-                         Intrinsic("llvm.fabs", {matrix.Get(row, column, Run::InRow(lanes))});
+                     const Val size = Abs(matrix.Get(row, column, Run::InRow(lanes)));
                      const Val found = AnyLane(~(size < HUGE_VAL));
                      code.If(matrix.shape().name == "Q" ? found : found & attention.Exists(row),
                              [&] { flag(1); });
@@ -229,7 +228,7 @@ class FlashWriter {
         const Val low = Exp(Lane(pair, 0) - shift);
         const Val high = Exp(Lane(pair, 1) - shift);
         total = total + (low + high);
-        weights[j / 2][j % 2 * 2 + half] = PackPair(gpu::Join(low, high), type_);
+        weights[j / 2][j % 2 * 2 + half] = PackPair(Join(low, high), type_);
       }
       maxima_[half].Set(maximum);
       totals_[half].Set(total);

@@ -49,7 +49,8 @@ gpu::KernelLanguage PtxFor(int capability) {
           [=](mlir::ModuleOp module, bool has_more_buffers) -> absl::StatusOr<std::string> {
             const int version = has_more_buffers ? kPtxWithManyParameters : kUsualPtx;
             GS_ASSIGN_OR_RETURN(const auto machine, CreateMachine(capability, version));
-            return CompileModule(module, *machine, /*assembly=*/true);
+            GS_ASSIGN_OR_RETURN(const auto translated, LlvmModule::Translate(module));
+            return translated->Compile(*machine, /*assembly=*/true);
           }};
 }
 

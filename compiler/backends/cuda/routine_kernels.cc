@@ -1,7 +1,5 @@
 #include "compiler/backends/cuda/routine_kernels.h"
 
-#include <limits>
-
 #include "base/status_macros.h"
 #include "compiler/backends/gpu/entry.h"
 #include "compiler/codegen/scalar_expression.h"
@@ -78,13 +76,12 @@ class EighThread {
   }
 
   void Finish() {
-    constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
     const Val peak = words_.Get(matrix_);
     const Val failed = (peak > greatest_exponent_) | (words_.Get(matrix_ + problem_.batch()) != 0);
-    Buffer(1).Set(Index(row_, column_), Select(failed, kNan, Buffer(3).Get(Index(column_, row_))));
+    Buffer(1).Set(Index(row_, column_), Select(failed, kNaN, Buffer(3).Get(Index(column_, row_))));
     code_.If(row_ == 0, [&] {
       const Val index = matrix_ * n_ + column_;
-      Buffer(2).Set(index, Select(failed, kNan, Buffer(2).Get(index) * PowerOfTwo(Normal(peak))));
+      Buffer(2).Set(index, Select(failed, kNaN, Buffer(2).Get(index) * PowerOfTwo(Normal(peak))));
     });
   }
 

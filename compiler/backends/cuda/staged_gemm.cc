@@ -16,9 +16,6 @@ namespace {
 // A block of decoded weights stays in the last cache until the library has read it.
 constexpr int64_t kDecodedElements = 1 << 22;
 
-// Lines of a multiple of this many elements get the library's aligned kernels.
-constexpr int64_t kLineMultiple = 8;
-
 // The library's own problem, and those of its matrices that lie in the workspace.
 struct Staging {
   proto::Problem inner;

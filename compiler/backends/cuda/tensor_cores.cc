@@ -8,11 +8,6 @@ namespace {
 
 namespace ll = mlir::LLVM;
 
-Val Reinterpret(Val value, mlir::Type type) {
-  Code& code = value.code();
-  return code.Wrap(ll::BitcastOp::create(code.builder(), code.location(), type, value.value()));
-}
-
 Words CallForFour(Code& code, llvm::StringRef name, mlir::Type element,
                   llvm::ArrayRef<Val> operands) {
   const mlir::Type four =

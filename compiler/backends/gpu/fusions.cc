@@ -82,11 +82,10 @@ class GpuKernelGenerator final : public KernelGenerator {
     const Buffers buffers = {fusion.getNumOperands(), fusion.getNumResults(), scratch.bytes() > 0,
                              AlignmentOf(fusion)};
     if (buffers.size() > language_.most_buffers) {
-      return absl::UnimplementedError(
-          absl::StrFormat("on this device a kernel takes at most %d tensors, and this one needs "
-                          "%d; join them in smaller "
-                          "groups, or use --device=cpu",
-                          language_.most_buffers, buffers.size()));
+      return absl::UnimplementedError(absl::StrFormat(
+          "on this device a kernel takes at most %d tensors, and this one needs %d; join them in "
+          "smaller groups, or use --device=cpu",
+          language_.most_buffers, buffers.size()));
     }
     proto::FusionKernel kernel;
     kernel.set_scratch_bytes(scratch.bytes());

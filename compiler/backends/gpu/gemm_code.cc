@@ -19,8 +19,6 @@ using llvm::divideCeilSigned;
 // As wide as any thread's block of sums.
 constexpr int64_t kPanelColumns = 64;
 
-bool IsByte(ElementType type) { return type == proto::I8 || type == proto::U8; }
-
 // What a packed form depends on. It leaves out the batch dimensions that repeat B.
 std::string LayoutName(const Matrices& b, Form form) {
   std::string key = absl::StrCat(b.type(), " ", b.rows, "x", b.columns, " ", b.layout.row_stride(),
@@ -222,10 +220,6 @@ void GemmCode::Finish(Val row, Val column, Val sums) const {
 void GemmCode::FinishGate(Val row, Val column, Val first, Val second) const {
   const double alpha = problem_.alpha();
   buffers_.Named("D").Set(row, column, buffers_.ApplyGate(first * alpha, second * alpha));
-}
-
-Val MultiplyAdd(Val a, Val b, Val c) {
-  return c.is_float() ? Intrinsic("llvm.fmuladd", {a, b, c}) : a * b + c;
 }
 
 RoutineKernel TileKernel(const proto::Problem& problem, Form form, int64_t rows, int64_t columns,

@@ -59,9 +59,6 @@ class GemmCode {
   Matrix b_;
 };
 
-// a * b + c, fused if the device does that at full speed.
-Val MultiplyAdd(Val a, Val b, Val c);
-
 // The part of D that a block computes. Rows from `end` on are not its own.
 struct Tile {
   const GemmCode& gemm;

@@ -87,10 +87,6 @@ Vals TakeItem(Digits& digits, absl::Span<const int64_t> batch) {
   return item;
 }
 
-Val Join(Val low, Val high) {
-  return Shuffle(low, high, llvm::to_vector(llvm::seq(2 * low.lanes())));
-}
-
 mlir::Type TypeIn(Code& code, ElementType type) {
   return FromElementType(code.builder().getContext(), type);
 }

@@ -43,8 +43,6 @@ Val Within(Val start, int64_t extent, int lanes = 1);
 // The index along each of the batch's dimensions.
 Vals TakeItem(Digits& digits, absl::Span<const int64_t> batch);
 
-Val Join(Val low, Val high);  // The lanes of both.
-
 mlir::Type TypeIn(Code& code, ElementType type);
 
 // One matrix of a batch. A run starts inside it. Lanes past its edge read some other element, and
@@ -79,7 +77,6 @@ class ProblemCode {
                                             Vals item);
 
   Emitter& emitter() const { return *emitter_; }
-  const Vals& item() const { return item_; }
 
   Matrix Named(absl::string_view name) const;
   Matrix InBuffer(int buffer, const Matrices& shape) const;

@@ -29,9 +29,11 @@ class TileWriter {
         const Val row = tile_.row + RowOf(i);
         const Val column = tile_.column + ColumnOf(j);
         const auto finish = [&] { gemm_.Finish(row, column, sums_[i * vectors_ + j].Get()); };
-        fills_rows_&& fills_columns_
-            ? finish()
-            : code_.If((row < tile_.end) & (column < problem_.n()), finish);
+        if (fills_rows_ && fills_columns_) {
+          finish();
+        } else {
+          code_.If((row < tile_.end) & (column < problem_.n()), finish);
+        }
       }
     }
   }

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
-#include "compiler/backends/cpu/eigh.h"
+#include "compiler/backends/eigh_methods.h"
 #include "compiler/backends/gpu/fusions.h"
 #include "compiler/backends/gpu/gemm_code.h"
 #include "compiler/backends/opencl/source.h"
@@ -72,7 +72,7 @@ void WriteProbe(gpu::Block& block, ElementType type, int lanes) {
   std::vector<Cell> sums;
   for (int i = 0; i < kProbeSums; ++i) sums.emplace_back(factor + i);
   code.For(0, kProbeSteps, 1, [&](Val /*step*/) {
-    for (const Cell& sum : sums) sum.Set(gpu::MultiplyAdd(sum.Get(), factor, factor));
+    for (const Cell& sum : sums) sum.Set(MultiplyAdd(sum.Get(), factor, factor));
   });
   Val total = factor;
   for (const Cell& sum : sums) total = total + sum.Get();
@@ -106,7 +106,6 @@ class OpenClBackend final : public CodegenBackend {
   bool builds_slowly() const override { return true; }
 
   absl::Status Accepts(const proto::Problem& problem) const override {
-    if (problem.has_eigh()) return absl::OkStatus();
     GS_RETURN_IF_ERROR(ValidateProblem(problem));
     if (problem.has_attention()) return absl::InvalidArgumentError("OpenCL has no fused attention");
     return problem.has_gemm() ? gpu::CheckGeneratedGemm(problem.gemm()) : absl::OkStatus();

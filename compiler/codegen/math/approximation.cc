@@ -70,10 +70,11 @@ Val Horner(Val x, Val sum, llvm::ArrayRef<double> coefficients) {
 
 std::vector<double> Fit(const Curve& curve, Val x) {
   static std::mutex mutex;
-  static auto& known = *new std::map<std::tuple<void*, double, double, int>, std::vector<double>>;
+  using Key = std::tuple<void*, double, double, double, double, int>;
+  static auto& known = *new std::map<Key, std::vector<double>>;
   const std::lock_guard lock(mutex);
-  std::vector<double>& coefficients =
-      known[{reinterpret_cast<void*>(curve.function), curve.low, curve.high, x.bits()}];
+  std::vector<double>& coefficients = known[{reinterpret_cast<void*>(curve.function), curve.low,
+                                             curve.high, curve.center, curve.tolerance, x.bits()}];
   if (coefficients.empty()) {
     const double tolerance = std::ldexp(curve.tolerance, -MantissaBits(x));
     coefficients = ToPowers(curve, ChebyshevSeries(curve, tolerance));

@@ -3,15 +3,11 @@
 #ifndef GEMMSMITH_COMPILER_CODEGEN_MATH_APPROXIMATION_H_
 #define GEMMSMITH_COMPILER_CODEGEN_MATH_APPROXIMATION_H_
 
-#include <limits>
 #include <vector>
 
 #include "compiler/codegen/code.h"
 
 namespace gemmsmith {
-
-inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
-inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // A smooth function on an interval. Its coefficients are found when code is generated, so that a
 // formula stands in the source instead of a table for each precision.
@@ -38,9 +34,6 @@ inline int MantissaBits(Val x) { return x.bits() == 32 ? 23 : 52; }
 inline int ExponentBias(Val x) { return x.bits() == 32 ? 127 : 1023; }
 inline Val BitsOf(Val x) { return Bitcast(x, x.code().Int(x.bits())); }
 
-inline Val Abs(Val x) { return Intrinsic("llvm.fabs", {x}); }
-inline Val Sqrt(Val x) { return Intrinsic("llvm.sqrt", {x}); }
-inline Val RoundToEven(Val x) { return Intrinsic("llvm.roundeven", {x}); }
 Val CopySign(Val size, Val sign);
 
 // A number that is held as a sum, for twice the precision.

@@ -30,6 +30,7 @@ class Entries::Speller {
   string SpellAttribute(StringRef dialect) {
     if (dialect == "builtin") return BuiltinAttribute(in_.Number());
     if (dialect == "vhlo") return VhloAttribute(in_.Number());
+    if (dialect == "chlo") return ChloAttribute(in_.Number());
     return dialect == "stablehlo" ? StablehloAttribute(in_.Number()) : "unit";
   }
 
@@ -94,11 +95,19 @@ class Entries::Speller {
         return String();
       case 15:
         return Dense();
+      case 16:
+        return Transpose();
       case 17:
         return Type();
       default:
         return "unit";
     }
+  }
+
+  // Its other attributes are stored as text.
+  string ChloAttribute(uint64_t code) {
+    if (code == 0) return Enum<stablehlo::ComparisonDirection>("comparison_direction");
+    return code == 1 ? Enum<stablehlo::ComparisonType>("comparison_type") : "unit";
   }
 
   string StablehloAttribute(uint64_t code) {
@@ -141,6 +150,8 @@ class Entries::Speller {
                                    {"scatter_indices_batching_dims", kList},
                                    {"scatter_dims_to_operand_dims", kList},
                                    {"index_vector_dim", kOne}});
+      case 12:
+        return Transpose();
       case 15:
         return Struct("dot_algorithm<", {{"lhs_precision_type", kType},
                                          {"rhs_precision_type", kType},
@@ -270,6 +281,12 @@ class Entries::Speller {
   string Enum(const char* name) {
     const auto value = static_cast<Kind>(static_cast<uint32_t>(in_.Number()));
     return absl::StrCat("#stablehlo<", name, " ", stringifyEnum(value).str(), ">");
+  }
+
+  string Transpose() {
+    const std::vector<StringRef> names = {"TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE",
+                                          "ADJOINT"};
+    return "#stablehlo<transpose " + in_.At(names, in_.Number()).str() + ">";
   }
 
   // Of a type such as "ui16" or "index".

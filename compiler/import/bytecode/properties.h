@@ -10,7 +10,10 @@
 
 namespace gemmsmith::bytecode {
 
-// Each as `name = value`. Gives none for an op whose properties do not matter, or that is refused.
+// An attribute that stands for properties whose names are not known. CheckSupported refuses its op.
+inline constexpr llvm::StringLiteral kUnreadProperties = "gemmsmith.unread_properties";
+
+// Each as `name = value`, or else only kUnreadProperties.
 std::vector<std::string> SpellProperties(llvm::StringRef dialect, llvm::StringRef op,
                                          llvm::StringRef bytes, Entries& entries,
                                          Progress& progress);

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "compiler/import/padding/rules.h"
+#include "ir/dimensions.h"
 #include "passes/rewriting/match.h"
 
 namespace gemmsmith::padding {
@@ -20,18 +21,6 @@ constexpr double kHuge = 0x1p62;  // Beyond any size.
 
 Value Clamp(PaddedGraph& graph, Value start, const Size& last) {
   return graph.Apply(kMaximum, graph.Apply(kMinimum, graph.ToIndex(start), last), 0);
-}
-
-// The dimensions below `rank` that neither list has.
-Shape Others(int64_t rank, llvm::ArrayRef<int64_t> a, llvm::ArrayRef<int64_t> b = {}) {
-  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t d) {
-    return !llvm::is_contained(a, d) && !llvm::is_contained(b, d);
-  });
-}
-
-Layout Written(Layout layout) {
-  for (Extent& extent : layout) extent.uniform = false;
-  return layout;
 }
 
 // A scatter, said dimension by dimension. Padded updates are dropped, as those out of range are.
@@ -68,8 +57,8 @@ class Placement {
       indexed.push_back(d);
     }
     const auto numbers = hlo::ScatterDimensionNumbersAttr::get(
-        builder.getContext(), Others(std::ssize(updates[0].layout), batch), inserted, {}, {},
-        indexed, std::ssize(batch));
+        builder.getContext(), Omit(llvm::seq(std::ssize(updates[0].layout)), batch), inserted, {},
+        {}, indexed, std::ssize(batch));
     const Values targets = ValuesOf(inputs);
     return builder.Create<hlo::ScatterOp>(mlir::ValueRange(targets).getTypes(), targets,
                                           builder.Concatenate(components, std::ssize(batch)),
@@ -85,10 +74,6 @@ class Placement {
   Values starts = Values(inputs[0].layout.size());
 
  private:
-  static Values ValuesOf(const Tensors& tensors) {
-    return llvm::map_to_vector<6>(tensors, [](const Padded& x) { return x.value; });
-  }
-
   Size WindowSize(int64_t d) const {
     return windows[d] == kNone ? Size(1) : updates[0].layout[windows[d]].size();
   }
@@ -142,7 +127,7 @@ Tensors Finish(PaddedGraph& graph, hlo::ScatterOp scatter, const Layout& layout)
   Tensors operands;
   for (Value operand : scatter->getOperands()) operands.push_back({operand, {}});
   return graph.Keep(scatter, operands,
-                    std::vector<Layout>(scatter.getNumResults(), Written(layout)));
+                    std::vector<Layout>(scatter.getNumResults(), NotUniform(layout)));
 }
 
 }  // namespace
@@ -192,7 +177,7 @@ Tensors DynamicUpdateSlice(PaddedGraph& graph, hlo::DynamicUpdateSliceOp op) {
   if (!scatters) {
     Tensors operands = {x, update};
     for (Value start : starts) operands.push_back({start ? start : graph.Scalar(0), {}});
-    return graph.Keep(op, operands, Written(x.layout));
+    return graph.Keep(op, operands, NotUniform(x.layout));
   }
   // The update's padding must not be written.
   Placement placement(graph, {x}, {update});
@@ -223,7 +208,7 @@ Tensors Gather(PaddedGraph& graph, hlo::GatherOp op, const GivenSizes& given) {
   Sizes lasts(indexed.size(), INT64_MAX);  // The greatest start of each component.
   Layout window;
   Shape bounds(sizes.size(), 1);
-  for (const int64_t d : Others(std::ssize(sizes), numbers.getOperandBatchingDims())) {
+  for (const int64_t d : Omit(llvm::seq(std::ssize(sizes)), numbers.getOperandBatchingDims())) {
     const bool is_kept = !llvm::is_contained(numbers.getCollapsedSliceDims(), d);
     const Size size = x.layout[d].size();
     Extent extent = x.layout[d];
@@ -256,7 +241,7 @@ Tensors Gather(PaddedGraph& graph, hlo::GatherOp op, const GivenSizes& given) {
     indices.value = builder.Apply(kMinimum, {graph.ToIndex(indices.value), limits});
   }
 
-  const Shape batch = Others(std::ssize(indices.layout), numbers.getIndexVectorDim());
+  const Shape batch = Omit(llvm::seq(std::ssize(indices.layout)), numbers.getIndexVectorDim());
   Layout layout;
   size_t in_window = 0;
   for (size_t d = 0; d < batch.size() + window.size(); ++d) {
@@ -280,16 +265,16 @@ Tensors Scatter(PaddedGraph& graph, hlo::ScatterOp op) {
   }
   graph.UnifyShapes(placement.inputs);
   graph.UnifyShapes(placement.updates);
-  for (auto [d, window] :
-       llvm::zip(Others(rank, numbers.getInsertedWindowDims(), numbers.getInputBatchingDims()),
-                 numbers.getUpdateWindowDims())) {
+  for (auto [d, window] : llvm::zip(
+           Omit(llvm::seq(rank), numbers.getInsertedWindowDims(), numbers.getInputBatchingDims()),
+           numbers.getUpdateWindowDims())) {
     placement.windows[d] = window;
   }
 
   Padded indices = graph.Of(op.getScatterIndices());
   const int64_t vector = numbers.getIndexVectorDim();
-  const Shape batch = Others(std::ssize(indices.layout), vector);
-  placement.scattered = Others(RankOf(op.getUpdates()[0]), numbers.getUpdateWindowDims());
+  const Shape batch = Omit(llvm::seq(std::ssize(indices.layout)), vector);
+  placement.scattered = Omit(llvm::seq(RankOf(op.getUpdates()[0])), numbers.getUpdateWindowDims());
   Shape shape;
   for (auto [own, d] : llvm::zip(batch, placement.scattered)) {
     llvm::SmallVector<PaddedGraph::Dimension> all = {{&indices, own}};

@@ -32,6 +32,15 @@ llvm::SmallVector<int64_t> BoundsOf(const Layout& layout) {
   return llvm::map_to_vector(layout, std::mem_fn(&Extent::bound));
 }
 
+llvm::SmallVector<mlir::Value> ValuesOf(llvm::ArrayRef<Padded> tensors) {
+  return llvm::map_to_vector(tensors, [](const Padded& x) { return x.value; });
+}
+
+Layout NotUniform(Layout layout) {
+  for (Extent& extent : layout) extent.uniform = false;
+  return layout;
+}
+
 Factors Canonical(const Factors& factors, const Formulas& formulas) {
   Factors canonical;
   const auto add_fixed = [&](int64_t size) {

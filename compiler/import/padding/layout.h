@@ -45,6 +45,10 @@ struct Padded {
 };
 
 llvm::SmallVector<int64_t> BoundsOf(const Layout& layout);
+llvm::SmallVector<mlir::Value> ValuesOf(llvm::ArrayRef<Padded> tensors);
+
+// For a result that has an operand's layout, but need not repeat where that operand does.
+Layout NotUniform(Layout layout);
 
 // The one way to spell the factors: 4s padded to 4S is s padded to S, and then 4.
 Factors Canonical(const Factors& factors, const Formulas& formulas);

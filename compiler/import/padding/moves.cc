@@ -149,10 +149,7 @@ Padded Concatenate(PaddedGraph& graph, Tensors parts, int64_t dimension) {
     graph.Compact(part, dimension);
     total = total + part.layout[dimension].size();
   }
-  Padded joined = {
-      builder.Concatenate(llvm::map_to_vector(parts, [](const Padded& x) { return x.value; }),
-                          dimension),
-      parts.front().layout};
+  Padded joined = {builder.Concatenate(ValuesOf(parts), dimension), parts.front().layout};
   const Extent extent = graph.Whole(total, ShapeOf(joined.value)[dimension]);
   const auto varies = [&](const Padded& part) { return part.layout[dimension].varies(); };
   if (llvm::none_of(llvm::drop_end(parts), varies)) {

@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "compiler/import/respell.h"
 #include "compiler/import/result_types.h"
+#include "ir/dimensions.h"
+#include "ir/printing.h"
 #include "ir/stages.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Verifier.h"
@@ -22,11 +24,6 @@ using enum Elementwise;
 using Shape = llvm::SmallVector<int64_t>;
 
 bool AnyVaries(const Layout& layout) { return llvm::any_of(layout, std::mem_fn(&Extent::varies)); }
-
-std::string PlaceOf(mlir::Location location) {
-  auto place = location->findInstanceOf<mlir::FileLineColLoc>();
-  return place ? absl::StrCat(place.getFilename().str(), ":", place.getLine()) : "the model";
-}
 
 }  // namespace
 
@@ -70,8 +67,7 @@ Value PaddedGraph::Define(const Padded& tensor) {
 }
 
 void PaddedGraph::SetLayout(mlir::BlockArgument argument, Layout layout) {
-  for (Extent& extent : layout) extent.uniform = false;
-  if (AnyVaries(layout)) layouts_[argument] = std::move(layout);
+  if (AnyVaries(layout)) layouts_[argument] = NotUniform(std::move(layout));
 }
 
 void PaddedGraph::Refuse(const llvm::Twine& why) {
@@ -94,14 +90,14 @@ void PaddedGraph::Require(const Size& condition, const std::string& message, con
 void PaddedGraph::RequireEqual(const Size& a, const Size& b) {
   if (formulas_.Same(a, b)) return;
   Require(formulas_.Equal(a, b),
-          "the model does not take these sizes: " + PlaceOf(builder_.location()) +
+          "the model does not take these sizes: " + LineOf(builder_.location()) +
               " needs two equal sizes, but has {0} and {1}",
           {a, b});
 }
 
 void PaddedGraph::RequireAtMost(const Size& a, const Size& b) {
   Require(1 - formulas_.Less(b, a),
-          "the model does not take these sizes: " + PlaceOf(builder_.location()) +
+          "the model does not take these sizes: " + LineOf(builder_.location()) +
               " needs {0} to be at most {1}",
           {a, b});
 }
@@ -165,8 +161,7 @@ void PaddedGraph::Take(Padded& tensor, int64_t dimension, Value indices, Extent 
     tensor.value = builder_.Splat(type, 0.0);
     return;
   }
-  Shape others = llvm::to_vector(llvm::seq(type.getRank()));
-  llvm::erase(others, dimension);
+  const Shape others = Omit(llvm::seq(type.getRank()), dimension);
   const auto numbers = hlo::GatherDimensionNumbersAttr::get(
       builder_.getContext(), others, dimension, {}, {}, dimension, /*index_vector_dim=*/1);
   tensor.value = builder_.Create<hlo::GatherOp>(type, tensor.value, indices, numbers, window);
@@ -215,7 +210,7 @@ void PaddedGraph::Resize(Padded& tensor, int64_t dimension, int64_t bound) {
     const Shape none(shape.size(), 0);
     Shape high = none;
     high[dimension] = bound - shape[dimension];
-    const Value zero = builder_.Splat(TypeOf(tensor.value).clone(Shape()), 0.0);
+    const Value zero = builder_.Scalar(ElementOf(tensor.value), 0);
     tensor.value = builder_.Create<hlo::PadOp>(tensor.value, zero, none, high, none);
   }
 }
@@ -261,7 +256,7 @@ void PaddedGraph::Mask(Padded& tensor, int64_t dimension, Value filler) {
 
 void PaddedGraph::Mask(Padded& tensor, int64_t dimension, double filler) {
   if (!tensor.layout[dimension].varies()) return;
-  Mask(tensor, dimension, builder_.Splat(TypeOf(tensor.value).clone(Shape()), filler));
+  Mask(tensor, dimension, builder_.Scalar(ElementOf(tensor.value), filler));
 }
 
 Extent PaddedGraph::Unify(llvm::ArrayRef<Dimension> dimensions) {
@@ -288,7 +283,7 @@ void PaddedGraph::UnifyShapes(llvm::MutableArrayRef<Padded> tensors, int64_t exc
 
 Tensors PaddedGraph::Keep(mlir::Operation* op, const Tensors& operands,
                           llvm::ArrayRef<Layout> layouts) {
-  op->setOperands(llvm::map_to_vector(operands, [](const Padded& x) { return x.value; }));
+  op->setOperands(ValuesOf(operands));
   for (auto [result, layout] : llvm::zip(op->getResults(), layouts)) {
     if (auto type = mlir::dyn_cast<mlir::RankedTensorType>(result.getType()))
       result.setType(type.clone(BoundsOf(layout)));
@@ -366,8 +361,7 @@ void PaddedGraph::Finish(mlir::ValueRange results, mlir::Location location) {
     }
     *formulas_.rules().add_results() = std::move(shape);
   }
-  builder_.Create<mlir::func::ReturnOp>(
-      llvm::map_to_vector(tensors, [](const Padded& x) { return x.value; }));
+  builder_.Create<mlir::func::ReturnOp>(ValuesOf(tensors));
   const Tensors arguments = Of(function_.getArguments().take_front(function_.getNumArguments()));
   layouts_.clear();
   FinishInputs();

@@ -6,6 +6,7 @@
 
 #include "compiler/import/dynamic_ops.h"
 #include "compiler/import/matrices.h"
+#include "compiler/import/spelling.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace gemmsmith::padding {
@@ -180,11 +181,12 @@ Tensors Padder::Broadcasting(Operation* op) {
 
 // Each result has the first operand's dimensions, as far as it goes, and then fixed ones.
 Tensors Padder::KeepLeading(Operation* op, Tensors operands) {
+  const Layout leading = NotUniform(operands[0].layout);
   std::vector<Layout> layouts;
   for (Value result : op->getResults()) {
     Layout& layout = layouts.emplace_back();
     for (auto [d, size] : llvm::enumerate(ShapeOf(result)))
-      layout.push_back(d < operands[0].layout.size() ? operands[0].layout[d] : Extent::Fixed(size));
+      layout.push_back(d < leading.size() ? leading[d] : Extent::Fixed(size));
   }
   return graph_.Keep(op, operands, layouts);
 }
@@ -208,7 +210,7 @@ Tensors Padder::Matrices(Operation* op, Tensors operands) {
   }
   std::vector<Layout> layouts;
   for (Value result : op->getResults()) {
-    Layout& layout = layouts.emplace_back(batch);
+    Layout layout = batch;
     for (int64_t d = leading; d < RankOf(result); ++d) {
       const int64_t declared = ShapeOf(result)[d];
       const Layout& given = operands.back().layout;
@@ -216,6 +218,7 @@ Tensors Padder::Matrices(Operation* op, Tensors operands) {
                            ? given[d]
                            : Extent::Fixed(declared));
     }
+    layouts.push_back(NotUniform(std::move(layout)));
   }
   return graph_.Keep(op, operands, layouts);
 }
@@ -233,19 +236,14 @@ Tensors Padder::Spelling(Operation* op) {
     layout.append(x.layout);
     return graph_.Keep(op, operands, layout);
   }
-  if (name == "mhlo.topk") {
-    for (const StringRef settings : {"mhlo.backend_config", "backend_config", "mhlo.attributes"}) {
-      auto entries = op->getAttrOfType<mlir::DictionaryAttr>(settings);
-      if (entries && entries.contains("k"))
-        return TopK(graph_, x.value, entries.getAs<mlir::IntegerAttr>("k").getInt());
-    }
-  }
+  if (const mlir::IntegerAttr k = SettingOf(op, "k"); k && name == "mhlo.topk")
+    return TopK(graph_, x.value, k.getInt());
   if (name == "chlo.ragged_dot") {
     if (x.layout.back().varies() || graph_.Varies(operands[1].value))
       graph_.Refuse("the matrices of a ragged_dot vary in size");
     graph_.Compact(x, 0);
     return graph_.Keep(op, operands,
-                       Layout{x.layout[0], Extent::Fixed(ShapeOf(op->getResult(0)).back())});
+                       NotUniform({x.layout[0], Extent::Fixed(ShapeOf(op->getResult(0)).back())}));
   }
   if (IsMatrixCall(name) || name == "stablehlo.cholesky" || name == "stablehlo.triangular_solve")
     return Matrices(op, operands);
@@ -306,10 +304,8 @@ Tensors Padder::Apply(Operation* op, const GivenSizes& given) {
       .Case<hlo::WhileOp, hlo::CaseOp>([&](Operation* x) {
         Operation* source = mlir::isa<hlo::CaseOp>(x) ? &x->getRegion(0).front().back() : x;
         std::vector<Layout> layouts;
-        for (Value value : source->getOperands()) {
-          for (Extent& extent : layouts.emplace_back(graph_.Of(value).layout))
-            extent.uniform = false;
-        }
+        for (Value value : source->getOperands())
+          layouts.push_back(NotUniform(graph_.Of(value).layout));
         return graph_.Keep(x, graph_.Of(x->getOperands()), layouts);
       })
       .Default([&](Operation* x) {

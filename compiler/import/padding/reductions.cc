@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "compiler/import/padding/rules.h"
+#include "ir/dimensions.h"
 #include "passes/rewriting/match.h"
 
 namespace gemmsmith::padding {
@@ -20,14 +21,6 @@ Value Neutral(PaddedGraph& graph, Operation* op, Value initial) {
   const std::optional<Elementwise> kind = CombinerKind(op->getRegion(0).front());
   if (kind != kAdd && kind != kMultiply && kind != kXor) return initial;
   return graph.builder().Splat(TypeOf(initial), kind == kMultiply ? 1 : 0);
-}
-
-Layout Without(const Layout& layout, llvm::ArrayRef<int64_t> a, llvm::ArrayRef<int64_t> b = {}) {
-  Layout rest;
-  for (auto [d, extent] : llvm::enumerate(layout)) {
-    if (!llvm::is_contained(a, d) && !llvm::is_contained(b, d)) rest.push_back(extent);
-  }
-  return rest;
 }
 
 Size CountPositions(Formulas& formulas, const Size& size, const hlo::WindowDimension& window) {
@@ -116,7 +109,7 @@ Tensors Reduce(PaddedGraph& graph, hlo::ReduceOp op) {
       if (input.layout[d].varies()) graph.Mask(input, d, Neutral(graph, op, initial));
     }
   }
-  const Layout layout = Without(inputs[0].layout, op.getDimensions());
+  const Layout layout = Omit(inputs[0].layout, op.getDimensions());
   return graph.Keep(op, operands, std::vector<Layout>(inputs.size(), layout));
 }
 
@@ -139,10 +132,10 @@ Tensors Dot(PaddedGraph& graph, Operation* op) {
     graph.Mask(lhs, l, 0.0);
     graph.Mask(rhs, r, 0.0);
   }
-  layout.append(Without(lhs.layout, numbers.getLhsBatchingDimensions(),
-                        numbers.getLhsContractingDimensions()));
-  layout.append(Without(rhs.layout, numbers.getRhsBatchingDimensions(),
-                        numbers.getRhsContractingDimensions()));
+  layout.append(
+      Omit(lhs.layout, numbers.getLhsBatchingDimensions(), numbers.getLhsContractingDimensions()));
+  layout.append(
+      Omit(rhs.layout, numbers.getRhsBatchingDimensions(), numbers.getRhsContractingDimensions()));
   return graph.Keep(op, operands, layout);
 }
 
@@ -197,7 +190,7 @@ Tensors Convolution(PaddedGraph& graph, hlo::ConvolutionOp op, const GivenSizes&
                        ? input.layout[in[0]]
                        : Extent::Fixed(input.layout[in[0]].bound() / op.getBatchGroupCount());
   layout[out[1]] = {kernel.layout[taps[1]].factors};
-  const Value zero = graph.builder().Splat(TypeOf(input.value).clone(Shape()), 0.0);
+  const Value zero = graph.builder().Scalar(ElementOf(input.value), 0);
   llvm::SmallVector<hlo::WindowDimension> window = op.getWindow();
   for (size_t d = 0; d < window.size(); ++d) {
     const auto [low, high] = MarginsOf(given, d, window[d]);
@@ -224,7 +217,7 @@ Tensors Sort(PaddedGraph& graph, hlo::SortOp op) {
   const auto flags = mlir::RankedTensorType::get(BoundsOf(layout), builder.getI1Type());
   operands.push_back({builder.Splat(flags, 1.0), layout});
   graph.Mask(operands.back(), d, 0.0);
-  const auto values = llvm::map_to_vector(operands, [](const Padded& x) { return x.value; });
+  const auto values = ValuesOf(operands);
   auto sort =
       builder.Create<hlo::SortOp>(mlir::ValueRange(values).getTypes(), values, d, op.getIsStable());
   sort.getComparator().takeBody(op.getComparator());
@@ -256,9 +249,9 @@ Tensors TopK(PaddedGraph& graph, Value operand, const Size& k) {
     if (auto real = mlir::dyn_cast<mlir::FloatType>(element)) {
       lowest = builder.getFloatAttr(real, llvm::APFloat::getAllOnesValue(real.getFloatSemantics()));
     } else {
-      const bool is_signed = !element.isUnsignedInteger() && width > 1;
-      lowest = builder.getIntegerAttr(
-          element, is_signed ? llvm::APInt::getSignedMinValue(width) : llvm::APInt(width, 0));
+      lowest =
+          builder.getIntegerAttr(element, IsSigned(element) ? llvm::APInt::getSignedMinValue(width)
+                                                            : llvm::APInt(width, 0));
     }
     graph.Mask(x, last, builder.Splat(mlir::RankedTensorType::get({}, element), lowest));
   }

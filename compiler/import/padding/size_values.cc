@@ -68,7 +68,7 @@ std::optional<Sizes> SizeValues::Of(Value value) const {
 
 bool SizeValues::Fit(const Sizes& elements, mlir::Type type) const {
   const unsigned width = type.getIntOrFloatBitWidth();
-  const bool is_signed = !type.isUnsignedInteger() && width > 1;
+  const bool is_signed = IsSigned(type);
   const int64_t most = INT64_MAX >> (64 - std::min(width + (is_signed ? 0 : 1), 64U));
   return llvm::all_of(elements, [&](const Size& element) {
     const Range range = graph_.formulas().RangeOf(element);

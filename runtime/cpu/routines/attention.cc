@@ -6,6 +6,7 @@
 #include <new>
 
 #include "absl/container/fixed_array.h"
+#include "runtime/cpu/routines/magnitudes.h"
 
 namespace gemmsmith {
 namespace {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "runtime/cpu/routines/attention.h"
+#include "runtime/cpu/routines/magnitudes.h"
 #include "runtime/cpu/routines/panels.h"
 #include "runtime/cpu/routines/routines.h"
 

@@ -13,6 +13,7 @@
 #include "ir/evaluator/evaluator.h"
 #include "ir/types.h"
 #include "ir/views.h"
+#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "passes/fusion/fuse_loops.h"
 #include "runtime/cpu/loaded_object.h"
@@ -170,21 +171,19 @@ Tensor AllocateGuarded(const TensorSpec& spec) {
 
 mlir::OwningOpRef<mlir::ModuleOp> ParseAndFuse(mlir::MLIRContext& context,
                                                const std::string& text) {
-  auto module = ParseModule(context, text, "test");
-  EXPECT_TRUE(module.ok()) << module.status();
-  if (!module.ok()) return nullptr;
+  auto module = mlir::parseSourceString<mlir::ModuleOp>(text, &context);
   mlir::PassManager passes(&context);
   passes.addPass(CreateFuseLoopsPass({}));
-  const bool fused = mlir::succeeded(passes.run(**module));
+  const bool fused = module && mlir::succeeded(passes.run(*module));
   EXPECT_TRUE(fused);
-  return fused ? *std::move(module) : nullptr;
+  return fused ? std::move(module) : nullptr;
 }
 
 void ExpectKernelsAgreeWithEvaluator(const std::string& text, Inputs inputs) {
   const std::unique_ptr<mlir::MLIRContext> context = CreateContext();
   auto fused = ParseAndFuse(*context, text);
   ASSERT_TRUE(fused);
-  const auto generator = CreateCpuKernelGenerator(CpuMachine::Host(), /*threads=*/2);
+  const auto generator = CreateHostGenerator(/*threads=*/2);
   Kernels kernels;
   fused->walk([&](FusionOp fusion) {
     const absl::StatusOr<proto::FusionKernel> kernel = generator->Add(fusion);
@@ -202,7 +201,7 @@ void ExpectKernelsAgreeWithEvaluator(const std::string& text, Inputs inputs) {
     code.insert(exports.begin(), exports.end());
   }
 
-  auto original = ParseModule(*context, text, "test").value();
+  auto original = mlir::parseSourceString<mlir::ModuleOp>(text, context.get());
   for (auto [before, after] :
        llvm::zip(original->getOps<mlir::func::FuncOp>(), fused->getOps<mlir::func::FuncOp>())) {
     const std::vector<Tensor> arguments = MakeArguments(before, inputs);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "compiler/backends/cpu/schedules/cpu_kernel_generator.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "runtime/tensor.h"
 
@@ -20,6 +21,12 @@ enum class Inputs : uint8_t {
 
 inline constexpr int kEdgeCount = 19;
 inline constexpr int kEdgePairs = kEdgeCount * kEdgeCount;
+
+inline CpuMachine HostMachine() { return CpuMachine::ForLevel(HostCpu().features.front()); }
+
+inline std::unique_ptr<KernelGenerator> CreateHostGenerator(int threads = 1) {
+  return CreateCpuKernelGenerator(HostMachine(), HostCpu().vector_bytes, threads);
+}
 
 // A tensor that ends at a page which cannot be read or written.
 Tensor AllocateGuarded(const TensorSpec& spec);

@@ -227,7 +227,7 @@ class GeneratorTest : public testing::Test {
 };
 
 TEST_F(GeneratorTest, EqualFusionsCompileOnce) {
-  const auto generator = CreateCpuKernelGenerator();
+  const auto generator = CreateHostGenerator();
   std::vector<std::string> symbols;
   for (FusionOp fusion : Fuse(Instances(kSoftmax, {{4, 8}, {4, 9}, {4, 8}}))) {
     symbols.push_back(generator->Add(fusion)->launches(0).symbol());
@@ -241,10 +241,10 @@ TEST_F(GeneratorTest, CompilesForOtherMachines) {
   const std::vector<FusionOp> fusions =
       Fuse(Instances(kSoftmax, {{4, 77}}) +
            absl::StrReplaceAll(Instances(kTranspose, {{20, 20}}), {{"@f", "@t"}}));
-  for (const CpuMachine& machine :
-       {CpuMachine{"aarch64-linux-gnu", "generic", "neoverse-n1"},
-        CpuMachine{"x86_64-linux-gnu", "x86-64-v4", "skylake-avx512"}}) {
-    const auto generator = CreateCpuKernelGenerator(machine);
+  for (const char* name : {"neoverse-n1", "skylake-avx512"}) {
+    const NamedCpu cpu = NamedCpu::Find(name).value();
+    const auto generator =
+        CreateCpuKernelGenerator(cpu.machine, cpu.info.vector_bytes, /*threads=*/1);
     for (FusionOp fusion : fusions) ASSERT_TRUE(generator->Add(fusion).ok());
     EXPECT_THAT(generator->Finish()->at(0).code(), testing::StartsWith("\177ELF"));
   }
@@ -266,7 +266,7 @@ TEST_F(GeneratorTest, RefusesAnUpdateThatIsNotInPlace) {
   const std::vector<FusionOp> fusions = Fuse(Instances(kScatter, {{6, 3}}));
   FusionOp fusion = fusions[0];
   fusion.removeInPlaceAttr();
-  EXPECT_THAT(std::string(CreateCpuKernelGenerator()->Add(fusion).status().message()),
+  EXPECT_THAT(std::string(CreateHostGenerator()->Add(fusion).status().message()),
               HasSubstr("in_place"));
 }
 
@@ -285,9 +285,9 @@ TEST_F(GeneratorTest, TileFunctionWorksInPlaceWithAnyStrides) {
     input.set_column_stride(stride);
   }
   module_ = mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get()));
-  ASSERT_TRUE(EmitTileFunction(*module_, "tile", function, CpuMachine::Host().VectorBytes()).ok());
+  ASSERT_TRUE(EmitTileFunction(*module_, "tile", function, HostCpu().vector_bytes).ok());
   const LoadedObject code =
-      LoadedObject::Load(CompileForCpu(*module_, CpuMachine::Host()).value()).value();
+      LoadedObject::Load(CompileForCpu(*module_, HostMachine()).value()).value();
   const auto run =
       reinterpret_cast<void (*)(void*, int64_t, void*, int64_t, int64_t, int64_t, void* const*,
                                 const int64_t*)>(code.exports().at("tile"));

@@ -7,9 +7,11 @@
 
 #include "compiler/backends/cpu/object_compiler.h"
 #include "compiler/codegen/llvm_module.h"
+#include "compiler/codegen/math/approximation.h"
 #include "compiler/codegen/math/functions.h"
 #include "gtest/gtest.h"
 #include "runtime/cpu/loaded_object.h"
+#include "tests/compiler/codegen/harness.h"
 
 namespace gemmsmith {
 namespace {
@@ -124,7 +126,7 @@ void Check(const Function& function) {
                              code.Load(type, code.argument(1), kLanes)),
                code.argument(2));
   }
-  const absl::StatusOr<std::string> object = CompileForCpu(*module, CpuMachine::Host());
+  const absl::StatusOr<std::string> object = CompileForCpu(*module, HostMachine());
   ASSERT_TRUE(object.ok()) << object.status();
   const LoadedObject loaded = LoadedObject::Load(*object).value();
   const auto run = reinterpret_cast<void (*)(T*, T*, T*)>(loaded.exports().at("f"));
@@ -150,7 +152,38 @@ void Check(const Function& function) {
   absl::PrintF("f%d: %.2f ULP at %s\n", 8 * sizeof(T), worst, where);
 }
 
-Val Softmax(Val x) { return ExpOfNonPositive(-Intrinsic("llvm.fabs", {x})); }
+Val Softmax(Val x) { return ExpOfNonPositive(-Abs(x)); }
+
+// Compiles and runs a function that only stores to its argument.
+template <typename T>
+T Stored(llvm::function_ref<Val(Code&)> value) {
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  LoadCodeDialects(context);
+  const mlir::OwningOpRef module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+  {
+    Code code(*module, "f", Code::PointerType(&context));
+    code.Store(value(code), code.argument(0));
+  }
+  const LoadedObject loaded = LoadedObject::Load(*CompileForCpu(*module, HostMachine())).value();
+  T result = 0;
+  reinterpret_cast<void (*)(T*)>(loaded.exports().at("f"))(&result);
+  return result;
+}
+
+TEST(LiteralTest, AWholeDoubleKeepsItsValueAmongIntegers) {
+  EXPECT_EQ(Stored<int64_t>([](Code& code) { return code.I64(7) * 3.0 + (Val(1.0) + 2); }), 24);
+}
+
+TEST(FitTest, CurvesThatDifferInCenterOrToleranceHaveTheirOwnCoefficients) {
+  const auto at_one = [](double center, double tolerance) {
+    const Curve curve = {[](Real x) { return std::exp(x); }, 0, 2, center, tolerance};
+    return Stored<double>(
+        [&](Code& code) { return Approximate(curve, code.Constant(code.F64(), 1.0)); });
+  };
+  EXPECT_NEAR(at_one(/*center=*/0, /*tolerance=*/1e12), std::exp(1.0), 1e-3);
+  EXPECT_NEAR(at_one(/*center=*/0, /*tolerance=*/1), std::exp(1.0), 1e-14);
+  EXPECT_NEAR(at_one(/*center=*/1, /*tolerance=*/1), std::exp(1.0), 1e-14);
+}
 
 class MathTest : public testing::TestWithParam<Function> {};
 

@@ -239,7 +239,7 @@ TEST(EntryTest, ChoosesAFunctionAndIgnoresWhatItNeverCalls) {
                            "func.func @other(%x: tensor<?xf32>) { return }";
   EXPECT_THAT(Import(text), HasSubstr("choose one with --entry: größe, other"));
   EXPECT_THAT(Import(text, "größe"), AllOf(HasSubstr("negate"), Not(HasSubstr("other"))));
-  EXPECT_THAT(Import(text, "@other"), HasSubstr("shapes must be static"));
+  EXPECT_THAT(Import(text, "@other"), AllOf(HasSubstr("@other"), Not(HasSubstr("negate"))));
   EXPECT_THAT(Import(kNegate, "absent"), HasSubstr("has no function @absent"));
   EXPECT_THAT(Import("func.func private @main()"), HasSubstr("has no body"));
 }

@@ -15,7 +15,7 @@
 #include "base/file.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 #include "passes/autotune/results.h"
 #include "passes/autotune/rewrite_race.h"
 #include "tests/passes/autotune/fake_device.h"

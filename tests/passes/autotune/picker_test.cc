@@ -43,11 +43,11 @@ class PickerTest : public testing::Test {
 
   // Returns the annotated module's text.
   absl::StatusOr<std::string> Pick(std::string text) {
-    GS_ASSIGN_OR_RETURN(const auto module, ParseModule(*context_, std::move(text), "model.mlir"));
+    GS_ASSIGN_OR_RETURN(const auto module, ImportText(*context_, std::move(text), "model.mlir"));
     const ErrorCollector errors(context_.get());
     outcome_ = {};
     mlir::PassManager manager(context_.get());
-    manager.addPass(CreateGemmAlgorithmPickerPass(device_, options_, &outcome_));
+    manager.addPass(CreateGemmAlgorithmPickerPass(device_, options_, outcome_));
     if (mlir::failed(manager.run(module.get()))) return errors.ToStatus();
     module.get().walk([&](GemmOp op) { config_ = ReadBackendConfig(op).value(); });
     std::string annotated;

@@ -8,7 +8,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 #include "tests/passes/autotune/fake_device.h"
 
 namespace gemmsmith {

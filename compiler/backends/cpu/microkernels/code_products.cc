@@ -15,10 +15,8 @@ namespace {
 
 // The same bits, as integers of another width.
 Val Regroup(Val vector, int bits) {
-  Code& code = vector.code();
-  const auto type = mlir::VectorType::get(vector.lanes() * vector.bits() / bits, code.Int(bits));
-  return code.Wrap(
-      mlir::LLVM::BitcastOp::create(code.builder(), code.location(), type, vector.value()));
+  const int lanes = vector.lanes() * vector.bits() / bits;
+  return Reinterpret(vector, mlir::VectorType::get(lanes, vector.code().Int(bits)));
 }
 
 class CodeLoops : TileCode {

@@ -8,6 +8,7 @@
 #include "compiler/backends/cpu/microkernels/emitters.h"
 #include "compiler/backends/cpu/microkernels/exponential.h"
 #include "compiler/backends/cpu/microkernels/tile_code.h"
+#include "compiler/backends/cpu/task_function.h"
 #include "compiler/codegen/emitter.h"
 #include "compiler/codegen/scalar_expression.h"
 #include "compiler/codegen/storage.h"
@@ -24,8 +25,8 @@ constexpr int64_t kMostUnrolledSteps = 16;
 
 class DirectEmitter {
  public:
-  DirectEmitter(Code& code, const proto::DirectKernelSpec& spec, const ScalarExpression* epilogue,
-                int vector_bytes)
+  DirectEmitter(TaskFunction& code, const proto::DirectKernelSpec& spec,
+                const ScalarExpression* epilogue, int vector_bytes)
       : code_(code), spec_(spec), epilogue_(epilogue), has_masks_(vector_bytes == 64) {
     places_.emplace_back(spec.types_size());
     for (const Loop& loop : spec.outer()) {
@@ -43,12 +44,8 @@ class DirectEmitter {
   }
 
   void Emit() {
-    const mlir::Type pointer = code_.argument(0).element();
-    Vals buffers;
-    for (int i = 0; i < spec_.types_size(); ++i)
-      buffers.push_back(code_.Load(pointer, code_.Address(code_.argument(0), pointer, i)));
-    code_.For(code_.argument(1), code_.argument(2), 1, [&](Val tile) {
-      Vals corners = buffers;
+    code_.For(code_.begin(), code_.end(), 1, [&](Val tile) {
+      Vals corners = code_.buffers();
       for (const Loop& loop : llvm::reverse(spec_.outer())) {
         const int64_t span = std::min<int64_t>(int64_t{loop.count()} * loop.lanes(), loop.size());
         const int64_t tiles = llvm::divideCeilSigned(loop.size(), span);
@@ -161,7 +158,7 @@ class DirectEmitter {
       code_.Store(Lane(value, lane), At(corners, d, offset + lane * vectors_->strides(d)));
   }
 
-  Code& code_;
+  TaskFunction& code_;
   const proto::DirectKernelSpec& spec_;
   const ScalarExpression* epilogue_;
   const bool has_masks_;
@@ -180,8 +177,7 @@ absl::Status EmitDirectKernel(mlir::ModuleOp module, llvm::StringRef name,
   if (spec.problem().has_epilogue()) {
     GS_ASSIGN_OR_RETURN(epilogue, ParseScalarFunction(context, spec.problem().epilogue()));
   }
-  const mlir::Type i64 = mlir::IntegerType::get(context, 64);
-  Code code(module, name, {Code::PointerType(context), i64, i64});
+  TaskFunction code(module, name, spec.types_size());
   DirectEmitter(code, spec, epilogue ? &*epilogue : nullptr, vector_bytes).Emit();
   return absl::OkStatus();
 }

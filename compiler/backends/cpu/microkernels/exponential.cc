@@ -3,13 +3,9 @@
 #include <numbers>
 
 #include "compiler/codegen/math/functions.h"
-#include "llvm/ADT/Sequence.h"
 
 namespace gemmsmith {
 namespace {
-
-// Adding this leaves the nearest integer in the lowest bits.
-constexpr double kRounder = 0x1.8p23;
 
 // The minimax polynomial for 2^f on [-1/2, 1/2] that is exact at 0.
 Val PowerOfFraction(Val fraction) {
@@ -23,13 +19,6 @@ Val PowerOfFraction(Val fraction) {
 Val IntoExponent(Val rounded) { return Bitcast(rounded, rounded.code().Int(32)) << 23; }
 
 }  // namespace
-
-Val Join(int count, llvm::function_ref<Val(int)> part) {
-  if (count == 1) return part(0);
-  const Val low = Join(count / 2, part);
-  const Val high = Join(count / 2, [&](int i) { return part(count / 2 + i); });
-  return Shuffle(low, high, llvm::to_vector(llvm::seq(2 * low.lanes())));
-}
 
 Val Fold(Val vector, int lanes, Val (*combine)(Val, Val)) {
   for (int half = vector.lanes() / 2; half >= lanes; half /= 2) {

@@ -12,8 +12,8 @@ namespace gemmsmith {
 // So this many are written as one long vector, whose parts LLVM then takes in turn at each step.
 inline constexpr int kChains = 4;
 
-// One vector from `count` of them, which is a power of two.
-Val Join(int count, llvm::function_ref<Val(int)> part);
+// Adding this rounds a small f32 to the nearest integer, which its lowest bits then hold.
+inline constexpr double kRounder = 0x1.8p23;
 
 // Combines halves until `lanes` are left.
 Val Fold(Val vector, int lanes, Val (*combine)(Val, Val));

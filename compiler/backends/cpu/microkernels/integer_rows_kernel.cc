@@ -11,17 +11,12 @@
 namespace gemmsmith {
 namespace {
 
-// Adding this rounds a small f32 to an integer, which its lowest 16 bits then hold.
-constexpr double kRounder = 0x1.8p23;
-
 // Each lane takes the value of the one whose number differs from its own in `bit`.
 Val Swap(Val x, int bit) {
   llvm::SmallVector<int> positions;
   for (int lane = 0; lane < x.lanes(); ++lane) positions.push_back(lane ^ bit);
   return Shuffle(x, x, positions);
 }
-
-Val Abs(Val x) { return Intrinsic("llvm.fabs", {x}); }
 
 Val Largest(Val x) { return Fold(x, 1, Max); }
 
@@ -49,8 +44,7 @@ void QuantizeGroup(Val x, const proto::IntegerRowsKernelSpec& spec, Val to) {
   Val reach = code.Constant(code.F32(), 1);
   if (code_bits == 8) {
     const Val squares = Fold(unit * unit, 4, operator+);
-    const Val norms = Intrinsic("llvm.sqrt", {squares + Swap(squares, 1)}) *
-                      (kLargestActivationCode / kActivationNorm);
+    const Val norms = Sqrt(squares + Swap(squares, 1)) * (kLargestActivationCode / kActivationNorm);
     reach = Max(Largest(Max(Fold(Abs(unit + Swap(unit, 1)), 4, Max), norms)), reach);
   }
   const Val factor = kLargestActivationCode / reach;

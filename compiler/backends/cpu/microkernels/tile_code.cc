@@ -10,15 +10,6 @@
 
 namespace gemmsmith {
 
-Val MultiplyAdd(Val a, Val b, Val sum) {
-  if (!sum.is_float()) return a * b + sum;
-  Code& code = sum.code();
-  const mlir::Value left = Widen(a, sum.lanes()).value();
-  const mlir::Value right = Widen(b, sum.lanes()).value();
-  return code.Wrap(
-      mlir::LLVM::FMulAddOp::create(code.builder(), code.location(), left, right, sum.value()));
-}
-
 Val ReadLanes(Val address, proto::ElementType type, int64_t stride, int count, int lanes,
               bool has_masks) {
   Code& code = address.code();

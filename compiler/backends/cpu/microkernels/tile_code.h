@@ -13,9 +13,6 @@
 
 namespace gemmsmith {
 
-// Fused wherever the processor can, and never a library call.
-Val MultiplyAdd(Val a, Val b, Val sum);
-
 // Reads `count` elements into a vector of `lanes`, whose others are 0. A stride of 0 gives a
 // scalar. Without `has_masks`, a part of a vector is quicker to move in smaller pieces.
 Val ReadLanes(Val address, proto::ElementType type, int64_t stride, int count, int lanes,

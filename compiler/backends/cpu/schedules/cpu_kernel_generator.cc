@@ -11,6 +11,7 @@
 #include "compiler/backends/cpu/schedules/loops.h"
 #include "compiler/backends/cpu/schedules/small_loop.h"
 #include "compiler/backends/cpu/schedules/task_grid.h"
+#include "compiler/backends/cpu/task_function.h"
 #include "compiler/codegen/llvm_module.h"
 #include "ir/small_loops.h"
 
@@ -22,10 +23,8 @@ constexpr size_t kKernelsPerThread = 4;
 
 class CpuKernelGenerator final : public KernelGenerator {
  public:
-  CpuKernelGenerator(CpuMachine machine, int threads)
-      : machine_(std::move(machine)),
-        vector_bytes_(machine_.VectorBytes()),
-        threads_(std::max(threads, 1)) {}
+  CpuKernelGenerator(CpuMachine machine, int vector_bytes, int threads)
+      : machine_(std::move(machine)), vector_bytes_(vector_bytes), threads_(std::max(threads, 1)) {}
 
   absl::StatusOr<proto::FusionKernel> Add(FusionOp fusion) override {
     std::string key = FusionKey(fusion);
@@ -76,26 +75,20 @@ class CpuKernelGenerator final : public KernelGenerator {
     const int64_t buffer_count = fusion.getNumOperands() + fusion.getNumResults();
     proto::KernelLaunch& launch = *kernel.add_launches();
     launch.set_symbol(FusionSymbol(fusion));
-    const mlir::Type pointer = Code::PointerType(module_->getContext());
-    const mlir::Type i64 = mlir::IntegerType::get(module_->getContext(), 64);
-    Code code(*module_, launch.symbol(), {pointer, i64, i64});
+    TaskFunction code(*module_, launch.symbol(), buffer_count);
     functions_.emplace_back(launch.symbol(), code.function());
-    Vals buffers;
-    for (int64_t i = 0; i < buffer_count; ++i) {
-      buffers.push_back(code.Load(pointer, code.Address(code.argument(0), pointer, i)));
-    }
-    Workspace workspace(code.Address(code.argument(0), pointer, buffer_count));
+    Workspace workspace(code.Slot(buffer_count));
     int64_t tasks = 0;
     double cycles = 0;
     if (LoopOf(fusion)) {
-      GS_RETURN_IF_ERROR(EmitSmallLoop(code, workspace, fusion, buffers, vector_bytes_));
+      GS_RETURN_IF_ERROR(EmitSmallLoop(code, workspace, fusion, code.buffers(), vector_bytes_));
       tasks = 1;
     }
     for (const Nest& nest : nests) {
       const Schedule schedule = ChooseSchedule(nest, vector_bytes_);
-      Emitter emitter(code, buffers);
-      EmitTasks(emitter, workspace, nest, schedule, Max(code.argument(1) - tasks, 0),
-                Min(code.argument(2) - tasks, schedule.tasks));
+      Emitter emitter(code, code.buffers());
+      EmitTasks(emitter, workspace, nest, schedule, Max(code.begin() - tasks, 0),
+                Min(code.end() - tasks, schedule.tasks));
       *launch.add_grids() = PlanTaskGrid(fusion, nest, schedule);
       tasks += schedule.tasks;
       cycles += schedule.task_cycles * static_cast<double>(schedule.tasks);
@@ -118,8 +111,9 @@ class CpuKernelGenerator final : public KernelGenerator {
 
 }  // namespace
 
-std::unique_ptr<KernelGenerator> CreateCpuKernelGenerator(CpuMachine machine, int threads) {
-  return std::make_unique<CpuKernelGenerator>(std::move(machine), threads);
+std::unique_ptr<KernelGenerator> CreateCpuKernelGenerator(CpuMachine machine, int vector_bytes,
+                                                          int threads) {
+  return std::make_unique<CpuKernelGenerator>(std::move(machine), vector_bytes, threads);
 }
 
 }  // namespace gemmsmith

@@ -11,8 +11,8 @@
 namespace gemmsmith {
 
 // `threads` bounds the threads that compile. Buffers need only their elements' alignment.
-std::unique_ptr<KernelGenerator> CreateCpuKernelGenerator(CpuMachine machine = CpuMachine::Host(),
-                                                          int threads = 1);
+std::unique_ptr<KernelGenerator> CreateCpuKernelGenerator(CpuMachine machine, int vector_bytes,
+                                                          int threads);
 
 }  // namespace gemmsmith
 

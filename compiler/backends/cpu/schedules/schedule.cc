@@ -18,6 +18,9 @@ constexpr int kAccessCost = 3;   // A load or store, with its share of the cache
 constexpr int kLatencyCost = 6;  // A step that waits for the one before it.
 // Finding a task's place takes some 20 cycles, which is 1% of this.
 constexpr double kTaskCycles = 2000;
+// A guess for one step of a merge or a heap: a comparison, a move, and a branch that cannot be
+// predicted.
+constexpr double kOrderingStepCycles = 30;
 // Past this many instructions, a body has work for every unit without a second register of lanes.
 constexpr int kLongBody = 100;
 
@@ -162,7 +165,7 @@ double ScheduleOrdering(const Nest& nest, int register_lanes, Schedule& schedule
     schedule.column_lanes =
         LanesFor(ordering.scan.back()->extent, std::min(4 * register_lanes, 32));
   }
-  const double moves = kept * std::log2(length + 1) * 30;
+  const double moves = kept * std::log2(length + 1) * kOrderingStepCycles;
   return static_cast<double>(PointCount(nest.rows)) * (length + moves);
 }
 

@@ -14,6 +14,7 @@
 #include "compiler/backends/cpu/planning.h"
 #include "compiler/codegen/llvm_module.h"
 #include "gtest/gtest.h"
+#include "llvm/Target/TargetMachine.h"
 #include "runtime/cpu/routines/kernel_abi.h"
 #include "tests/compiler/backends/cpu/harness.h"
 
@@ -62,7 +63,10 @@ class Assembly : public testing::TestWithParam<Processor> {
     LoadCodeDialects(context);
     const mlir::OwningOpRef module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
     EXPECT_EQ(kernel.emit(*module), absl::OkStatus());
-    return InnerLoop(CompileForCpu(*module, GetParam().machine, CodeFormat::kAssembly).value());
+    const CpuMachine& machine = GetParam().machine;
+    const auto target = machine.CreateTarget().value();
+    const auto translated = LlvmModule::Translate(*module).value();
+    return InnerLoop(translated->Compile(*target, /*assembly=*/true, machine.tune).value());
   }
 
   // Checks one tile kernel of each shape, among those of the problem's first candidates.

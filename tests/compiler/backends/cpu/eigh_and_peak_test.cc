@@ -2,8 +2,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/backends/cpu/eigh.h"
+#include "compiler/backends/eigh_methods.h"
 #include "gtest/gtest.h"
+#include "ir/problem_info.h"
 #include "runtime/cpu/eigh/eigh.h"
 #include "runtime/roofline.h"
 #include "tests/compiler/backends/cpu/harness.h"
@@ -62,6 +63,14 @@ TEST(EighRoutine, AMethodThatIsNotOfferedIsRefusedWithThoseThatAre) {
   problem.set_n(3);
   EXPECT_TRUE(CheckEighMethod(problem, "jacobi").ok());
   EXPECT_TRUE(CheckEighMethod(problem, "batched_ql").ToString().ends_with("use jacobi or ql"));
+}
+
+TEST(EighRoutine, AProblemInHalfPrecisionIsNotValid) {
+  proto::Problem problem;
+  problem.mutable_eigh()->set_type(proto::F16);
+  problem.mutable_eigh()->set_batch(1);
+  problem.mutable_eigh()->set_n(3);
+  EXPECT_EQ(ValidateProblem(problem).message(), "eigh takes f32 or f64, not f16");
 }
 
 TEST(Peak, AProbeRunsOnItsOwnCodeAlone) {

@@ -1,22 +1,16 @@
-// The text and binary forms of the autotuner's messages.
+// The autotuner's messages: their files, their hashes and their durations.
 
-#ifndef GEMMSMITH_PASSES_AUTOTUNE_ENCODING_H_
-#define GEMMSMITH_PASSES_AUTOTUNE_ENCODING_H_
+#ifndef GEMMSMITH_PASSES_AUTOTUNE_MESSAGES_H_
+#define GEMMSMITH_PASSES_AUTOTUNE_MESSAGES_H_
 
 #include <cstdint>
 #include <string>
 
 #include "absl/status/status.h"
-#include "absl/strings/string_view.h"
 #include "google/protobuf/duration.pb.h"
 #include "google/protobuf/message.h"
 
 namespace gemmsmith {
-
-std::string ToOneLine(const google::protobuf::Message& message);
-
-// Errors give the line and column.
-absl::Status ParseText(absl::string_view text, google::protobuf::Message& message);
 
 // Text for names that end in .textproto or .pbtxt, and binary otherwise.
 absl::Status WriteMessage(const std::string& path, const google::protobuf::Message& message);
@@ -26,8 +20,9 @@ absl::Status WriteMessage(const std::string& path, const google::protobuf::Messa
 absl::Status ReadMessage(const std::string& path, google::protobuf::Message& message,
                          bool skip_unknown = true);
 
-// A hash of the message's value that is the same in every process and on every machine.
-uint64_t Fingerprint(const google::protobuf::Message& message);
+// A hash of the message's value that is the same in every process and on every machine. The
+// names of cached files and the numbers of algorithms are made from it, so it must never change.
+uint64_t StableHash(const google::protobuf::Message& message);
 
 // The positive number that stands for an algorithm as `selected_algorithm`.
 int64_t AlgorithmNumber(const google::protobuf::Message& algorithm);
@@ -37,4 +32,4 @@ double ToSeconds(const google::protobuf::Duration& duration);
 
 }  // namespace gemmsmith
 
-#endif  // GEMMSMITH_PASSES_AUTOTUNE_ENCODING_H_
+#endif  // GEMMSMITH_PASSES_AUTOTUNE_MESSAGES_H_

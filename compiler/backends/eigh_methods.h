@@ -1,7 +1,7 @@
 // Which of the host's methods for eigh to try, and in which order.
 
-#ifndef GEMMSMITH_COMPILER_BACKENDS_CPU_EIGH_H_
-#define GEMMSMITH_COMPILER_BACKENDS_CPU_EIGH_H_
+#ifndef GEMMSMITH_COMPILER_BACKENDS_EIGH_METHODS_H_
+#define GEMMSMITH_COMPILER_BACKENDS_EIGH_METHODS_H_
 
 #include <string>
 #include <vector>
@@ -19,4 +19,4 @@ absl::Status CheckEighMethod(const proto::EighProblem& problem, const std::strin
 
 }  // namespace gemmsmith
 
-#endif  // GEMMSMITH_COMPILER_BACKENDS_CPU_EIGH_H_
+#endif  // GEMMSMITH_COMPILER_BACKENDS_EIGH_METHODS_H_

@@ -1,15 +1,14 @@
-#include "passes/autotune/encoding.h"
+#include "passes/autotune/messages.h"
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/file.h"
+#include "base/proto_text.h"
 #include "base/status_macros.h"
-#include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
 #include "google/protobuf/util/time_util.h"
@@ -23,56 +22,12 @@ using google::protobuf::TextFormat;
 // Far above any real log, and within what protobuf can parse.
 constexpr int64_t kMaxFileBytes = int64_t{1} << 30;
 
-// Our messages nest less than ten deep. The limit keeps garbage from exhausting the stack.
-constexpr int kMaxNesting = 32;
-
-class FirstError : public google::protobuf::io::ErrorCollector {
- public:
-  void AddError(int line, int column, const std::string& message) override {
-    if (!text.empty()) return;
-    text = absl::StrCat("line ", line + 1, ", column ", column + 1, ": ", message);
-  }
-
-  std::string text;
-};
-
-absl::Status Parse(const std::string& text, bool skip_unknown, Message& message) {
-  FirstError error;
-  TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  parser.AllowUnknownField(skip_unknown);
-  parser.SetRecursionLimit(kMaxNesting);
-  if (parser.ParseFromString(text, &message)) {
-    // The text format admits strings that the binary one does not.
-    const google::protobuf::LogSilencer silencer;
-    if (message.ParseFromString(message.SerializeAsString())) return absl::OkStatus();
-    return absl::DataLossError("a string is not UTF-8");
-  }
-  // The message may quote the input.
-  std::ranges::replace_if(error.text, std::not_fn(absl::ascii_isprint), '?');
-  return absl::DataLossError(error.text);
-}
-
 bool LooksLikeText(absl::string_view bytes) {
   return std::ranges::none_of(
       bytes, [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); });
 }
 
 }  // namespace
-
-std::string ToOneLine(const Message& message) {
-  TextFormat::Printer printer;
-  printer.SetSingleLineMode(true);
-  printer.SetUseShortRepeatedPrimitives(true);
-  std::string text;
-  printer.PrintToString(message, &text);
-  absl::StripTrailingAsciiWhitespace(&text);
-  return text;
-}
-
-absl::Status ParseText(absl::string_view text, Message& message) {
-  return Parse(std::string(text), /*skip_unknown=*/false, message);
-}
 
 absl::Status WriteMessage(const std::string& path, const Message& message) {
   if (!absl::EndsWith(path, ".textproto") && !absl::EndsWith(path, ".pbtxt")) {
@@ -86,7 +41,7 @@ absl::Status WriteMessage(const std::string& path, const Message& message) {
 absl::Status ReadMessage(const std::string& path, Message& message, bool skip_unknown) {
   GS_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxFileBytes));
   if (LooksLikeText(bytes)) {
-    const absl::Status status = Parse(bytes, skip_unknown, message);
+    const absl::Status status = ParseProtoText(bytes, message, skip_unknown);
     if (status.ok()) return status;
     return absl::DataLossError(absl::StrCat(path, " is damaged: ", status.message()));
   }
@@ -100,7 +55,7 @@ absl::Status ReadMessage(const std::string& path, Message& message, bool skip_un
   return absl::DataLossError(absl::StrCat(path, " has fields that this build does not know"));
 }
 
-uint64_t Fingerprint(const Message& message) {
+uint64_t StableHash(const Message& message) {
   // FNV-1a. The messages have no maps, so their fields are always written in one order.
   uint64_t hash = 0xCBF29CE484222325;
   for (const char byte : message.SerializeAsString()) {
@@ -111,7 +66,7 @@ uint64_t Fingerprint(const Message& message) {
 
 int64_t AlgorithmNumber(const Message& algorithm) {
   // Always nine digits, which is short enough to read out of a log and type into a command.
-  return static_cast<int64_t>(100'000'000 + Fingerprint(algorithm) % 900'000'000);
+  return static_cast<int64_t>(100'000'000 + StableHash(algorithm) % 900'000'000);
 }
 
 google::protobuf::Duration ToDuration(double seconds) {
