@@ -17,11 +17,11 @@ if [[ ${which[0]} == arm64 ]]; then
       --symlink_prefix=.cache/arm64/bazel-
   }
   for_arm64 build //tools:opt-tool //tools:run-tool
-  # The first lacks the dot-product instructions.
+  # The first lacks the dot-product instructions. qemu itself fails on threads after a fork.
   for processor in cortex-a72 neoverse-n1; do
     for_arm64 test --run_under="qemu-aarch64 -cpu $processor" --test_env=QEMU_LD_PREFIX \
-      --test_timeout=1800 --keep_going //tests/runtime:all //tests/runtime/cpu/... \
-      //tests/compiler/backends/cpu:routines_test || status=1
+      --test_filter='-*Fork*' --test_timeout=1800 --keep_going //tests/runtime:all \
+      //tests/runtime/cpu/... //tests/compiler/backends/cpu:routines_test || status=1
   done
 fi
 
