@@ -237,20 +237,22 @@ absl::Status CompareTuning(const Options& options) {
   const Stopwatch stopwatch;
   Say("  %-40s %9s %9s %7s  %s", "problem", "default", "tuned", "gain", "winner");
   if (options.quick) return TuneOne(*gpu, DenseGemm(proto::F16, 1, 16, 48, 128));
+  // BERT-base with a bias, and a decoder's step over 4096 keys with grouped heads.
+  std::vector<proto::Problem> problems = {
+      DenseAttention({proto::F16, 2, 12, 1, 512, 512, 64, 64, AttentionShape::Score::kBias}),
+      DenseAttention({proto::F16, 1, 8, 4, 1, 4096, 128, 128})};
   for (const ElementType type : {proto::F16, proto::F32}) {
     for (const auto& [batch, m, n, k] : kShapes) {
-      if (stopwatch.Seconds() > options.Seconds(kTuningSeconds))
-        return absl::AbortedError("ran out of time");
-      proto::Problem problem = DenseGemm(type, batch, m, n, k);
+      proto::Problem& problem = problems.emplace_back(DenseGemm(type, batch, m, n, k));
       if (batch == 1) AddBias(*problem.mutable_gemm());
-      GS_RETURN_IF_ERROR(TuneOne(*gpu, problem));
     }
   }
-  // BERT-base with a bias, and a decoder's step over 4096 keys with grouped heads.
-  for (const AttentionShape& shape :
-       {AttentionShape{proto::F16, 2, 12, 1, 512, 512, 64, 64, AttentionShape::Score::kBias},
-        AttentionShape{proto::F16, 1, 8, 4, 1, 4096, 128, 128}}) {
-    GS_RETURN_IF_ERROR(TuneOne(*gpu, DenseAttention(shape)));
+  // A slow device then gets through the most.
+  std::ranges::stable_sort(problems, {}, [](const proto::Problem& x) { return FlopsOf(x); });
+  for (const proto::Problem& problem : problems) {
+    if (stopwatch.Seconds() > options.Seconds(kTuningSeconds))
+      return absl::AbortedError("ran out of time");
+    GS_RETURN_IF_ERROR(TuneOne(*gpu, problem));
   }
   return absl::OkStatus();
 }
