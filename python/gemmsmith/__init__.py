@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from gemmsmith import _native
 from gemmsmith._arrays import TensorInfo
+from gemmsmith._compile import compile, load
 from gemmsmith._errors import (
     CheckFailedError,
     Error,
@@ -17,7 +18,8 @@ from gemmsmith._errors import (
     OutOfMemoryError,
 )
 from gemmsmith._export import Exported
-from gemmsmith._model import Model, Options, compile, load
+from gemmsmith._model import Model
+from gemmsmith._options import Options
 from gemmsmith._quantization import QuantizationReport, quantization_report
 
 if TYPE_CHECKING:

@@ -11,11 +11,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gemmsmith import _build, _model, _native
+from gemmsmith import _build, _native
 from gemmsmith._arrays import ROLES, TensorInfo, describe
 from gemmsmith._errors import InvalidArgumentError, OutOfMemoryError
 from gemmsmith._kept_weights import KeptWeights
 from gemmsmith._model import Model
+from gemmsmith._options import (
+    spell_shape,
+)
+from gemmsmith._program import Program, build
 
 # The position and shape of each argument that has a varying size.
 Sizes = tuple[tuple[int, tuple[int, ...]], ...]
@@ -52,11 +56,11 @@ class Source:
     results: tuple[TensorInfo, ...]
     donated: list[int]
 
-    def compile_exactly(self, sizes: Sizes) -> _model._Program:
+    def compile_exactly(self, sizes: Sizes) -> Program:
         settings = [setting for setting in self.settings if setting[0] not in ("range", "bounds")]
-        return self._build(settings + [("shape", _model.spell_shape(*item)) for item in sizes])
+        return self._build(settings + [("shape", spell_shape(*item)) for item in sizes])
 
-    def compile_around(self, sizes: Sizes) -> tuple[_model._Program, str]:
+    def compile_around(self, sizes: Sizes) -> tuple[Program, str]:
         """Also says why, if the result serves only these very sizes."""
         # Padding a donated argument would copy it, and it is donated to avoid just that.
         try:
@@ -77,19 +81,19 @@ class Source:
     def _settings(self, sizes: Sizes, exact: Collection[int]) -> _build.Settings:
         settings = list(self.settings)
         for index, shape in sizes:
-            settings.append(("shape_near", _model.spell_shape(index, shape)))
+            settings.append(("shape_near", spell_shape(index, shape)))
             if index in exact:
                 ranges = self.arguments[index].ranges
                 fixed: list[int | str] = ["?" if d in ranges else n for d, n in enumerate(shape)]
-                settings.append(("shape", _model.spell_shape(index, fixed)))
+                settings.append(("shape", spell_shape(index, fixed)))
         return settings
 
-    def _build(self, settings: _build.Settings) -> _model._Program:
+    def _build(self, settings: _build.Settings) -> Program:
         compilation = _native.Compilation(self.name, self.text, _build.native_settings(settings))
         opened = describe(compilation.arguments())
         # A weight that a file gave has its sizes only in `arguments`.
         if weights := [
-            ("shape", _model.spell_shape(info.index, info.shape))
+            ("shape", spell_shape(info.index, info.shape))
             for info in self.arguments
             if info.role == "weight" and info.shape != opened[info.index].shape
         ]:
@@ -97,11 +101,11 @@ class Source:
         for info in self.arguments:
             if info.role != "call":
                 compilation.set_role(info.index, ROLES.index(info.role))
-        program = _model.build(compilation, self.name, self.text, settings)
+        program = build(compilation, self.name, self.text, settings)
         program.sources |= {self.path: "model"} if self.path else {}
         return program
 
-    def bind(self, program: _model._Program, weights: KeptWeights) -> Model:
+    def bind(self, program: Program, weights: KeptWeights) -> Model:
         program.sources |= dict.fromkeys(weights.originals, "weights")
         return Model(program, program.bind(weights.values(), weights.copy), self.donated)
 
@@ -110,7 +114,7 @@ class Source:
 class Bound:
     """One executable, and its binding to each set of weights that is in use."""
 
-    program: _model._Program
+    program: Program
     arena_bytes: int
     served: str
     last_use: int = 0

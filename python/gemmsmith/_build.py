@@ -31,7 +31,7 @@ _PARTS = {
 # These read or write files as the model is tuned, so a stored executable cannot stand in for that.
 _NEED_TUNING = {"autotune_log", "autotune_shard", "dump_autotune_results", "load_autotune_results"}
 # These do not affect the executable, or do so only through its signature.
-_NOT_IN_KEY = {"autotune_base_cache", "autotune_cache", "cache", "shape_near", "weights"}
+_NOT_IN_KEY = {"autotune_base_cache", "autotune_cache", "cache", "shape_near"}
 
 _PROBE = b"""func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
   %y = stablehlo.dot %x, %x : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>

@@ -23,10 +23,12 @@ from jax._src.lax.lax import _convert_element_type
 from jax._src.state.types import ReadEffect
 
 from gemmsmith import _jax_sizes, _progress
+from gemmsmith._compile import compile
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._export import Exported, distinct, positional_names, quoted
 from gemmsmith._locks import hold_during_fork
-from gemmsmith._model import Model, Options, check_options, compile
+from gemmsmith._model import Model
+from gemmsmith._options import Options, check_options
 
 # Larger constants become weights. Smaller ones stay in the graph, where the rewrites can read them.
 _MOST_INLINE_ELEMENTS = 1024

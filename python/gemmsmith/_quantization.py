@@ -1,15 +1,27 @@
 """Reports what quantising costs a model."""
 
+import json
 import math
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import gemmsmith
+from gemmsmith._arguments import (
+    check_count,
+    indices_of,
+)
+from gemmsmith._arrays import ROLES, describe, importable, on_host, shape_of
+from gemmsmith._compile import open_model
 from gemmsmith._errors import InvalidArgumentError
-from gemmsmith._model import Options, measure_quantization
+from gemmsmith._options import (
+    Options,
+    StrPath,
+    settings_of,
+    spell_shape,
+)
 
 _LAYERS_SHOWN = 5
 
@@ -34,6 +46,24 @@ def _error(number: float | None) -> float:
     return math.inf if number is None else number
 
 
+def _measure(
+    model: StrPath, weights: Mapping[Any, Any], inputs: Sequence[Any], options: Options
+) -> Any:
+    """The report of gemmsmith_compilation_measure_quantization."""
+    settings = settings_of(options)
+    arguments = describe(open_model(model, settings)[0].arguments())
+    values = dict(zip(indices_of(arguments, weights, "weights"), weights.values(), strict=True))
+    declared, others = [*values], [info for info in arguments if info.index not in values]
+    check_count(others, inputs, "the model")
+    values |= {info.index: value for info, value in zip(others, inputs, strict=True)}
+    settings += [("shape", spell_shape(i, shape_of(value))) for i, value in values.items()]
+    compilation = open_model(model, settings)[0]
+    for index in declared:
+        compilation.set_role(index, ROLES.index("weight"))
+    arrays = [importable(on_host(values[info.index], info)) for info in arguments]
+    return json.loads(compilation.measure_quantization(arrays, [*range(len(arrays))]))
+
+
 def quantization_report(
     model: Any, inputs: Any, weights: Mapping[Any, Any] | None = None, **options: Unpack[Options]
 ) -> QuantizationReport:
@@ -54,6 +84,6 @@ def quantization_report(
         model, weights, inputs = exported.mlir, exported.weights, [*exported.inputs.values()]
     elif not isinstance(weights, Mapping):
         raise InvalidArgumentError("weights must map arguments' positions or names to arrays")
-    report = measure_quantization(model, weights, inputs, options)
+    report = _measure(model, weights, inputs, options)
     layers = {layer["weights"]: _error(layer["error"]) for layer in report["layers"]}
     return QuantizationReport(_error(report["error"]), layers)

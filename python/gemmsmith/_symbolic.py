@@ -8,12 +8,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gemmsmith import _model, _native
+from gemmsmith import _native
+from gemmsmith._arguments import (
+    Key,
+    Weights,
+    check_count,
+    few,
+    weight_arrays,
+    weight_files,
+)
 from gemmsmith._arrays import VARIES, TensorInfo, describe, is_open, on_host, shape_of
 from gemmsmith._bounds import Bounds, Sizes, Source
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._kept_weights import KeptWeights
-from gemmsmith._model import Key, Model, StrPath, Weights
+from gemmsmith._model import Model
+from gemmsmith._options import (
+    StrPath,
+)
 
 
 class SymbolicModel(Model):
@@ -38,14 +49,14 @@ class SymbolicModel(Model):
     @staticmethod
     def create(
         model: StrPath,
+        path: Path | None,
         settings: list[tuple[str, str]],
         compilation: _native.Compilation,
         weights: Weights,
         copy_weights: bool,
         donated: list[int],
     ) -> SymbolicModel:
-        """`compilation` has read the model, and has the arguments' roles."""
-        path = None if _model.is_text(model) else Path(model).absolute()
+        """`compilation` has read the model, and has the arguments' roles. A text has no `path`."""
         arguments = describe(compilation.arguments())
         source = Source(
             name="<text>" if path is None else os.fspath(model),
@@ -95,7 +106,7 @@ class SymbolicModel(Model):
         _needs_sizes("prepared weights")
 
     def __repr__(self) -> str:
-        return f"<gemmsmith.Model ({_model.few(self._parameters)}) -> ({_model.few(self.results)})>"
+        return f"<gemmsmith.Model ({few(self._parameters)}) -> ({few(self.results)})>"
 
     def __call__(
         self,
@@ -104,7 +115,7 @@ class SymbolicModel(Model):
         out: Sequence[Any] | None = None,
         stream: int | None = None,
     ) -> tuple[Any, ...]:
-        _model.check_count(self._parameters, arguments, "the model")
+        check_count(self._parameters, arguments, "the model")
         sizes = tuple([(index, shape_of(arguments[i])) for i, index in self._varying])
         model = self._bounds.get(self._context_sizes + sizes, self._weights)
         if self._context:
@@ -118,7 +129,7 @@ class SymbolicModel(Model):
         self._bounds.get(sizes, self._weights)
 
     def specialize(self, *shapes: Sequence[int]) -> Model:
-        _model.check_count(self._parameters, shapes, "specialize")
+        check_count(self._parameters, shapes, "specialize")
         given = zip(self._parameters, shapes, strict=True)
         sizes = self._context_sizes + tuple((info.index, tuple(shape)) for info, shape in given)
         source = self._bounds.source
@@ -129,7 +140,7 @@ class SymbolicModel(Model):
         wanted = [info for info in self._parameters if info.role == "context"]
         if not wanted:
             raise InvalidArgumentError("the model has no context to bind; compile it with context=")
-        _model.check_count(wanted, context, "bind")
+        check_count(wanted, context, "bind")
         given = dict(zip(wanted, context, strict=True))
         if not any(is_open(info) for info in self._parameters if info not in given):
             return self._bounds.get(_sizes_of(given), self._weights).bind(*context, stream=stream)
@@ -155,8 +166,8 @@ def _sizes_of(values: Mapping[TensorInfo, Any]) -> Sizes:
 
 
 def _keep(arguments: Sequence[TensorInfo], weights: Weights, copy: bool) -> KeptWeights:
-    paths = _model.weight_files(weights)
-    return KeptWeights({} if paths else _model.weight_arrays(arguments, weights), paths, copy=copy)
+    paths = weight_files(weights)
+    return KeptWeights({} if paths else weight_arrays(arguments, weights), paths, copy=copy)
 
 
 def _needs_sizes(what: str) -> NoReturn:

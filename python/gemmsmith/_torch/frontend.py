@@ -19,7 +19,8 @@ from torch.utils import _pytree as pytree
 
 from gemmsmith import _cache
 from gemmsmith._errors import Error, InvalidArgumentError
-from gemmsmith._model import Model, Options, check_options
+from gemmsmith._model import Model
+from gemmsmith._options import Options, check_options
 from gemmsmith._torch.segment import BOUND_CONTEXT, Segment, Signature
 from gemmsmith._torch.trace import History, Settings, Trace
 from gemmsmith._torch.trace_cache import TraceCache

@@ -9,7 +9,8 @@ from typing import Any, SupportsIndex
 import torch
 
 from gemmsmith._errors import InvalidArgumentError
-from gemmsmith._model import Model, Options
+from gemmsmith._model import Model
+from gemmsmith._options import Options
 from gemmsmith._torch.frontend import Module
 from gemmsmith._torch.trace import Settings
 

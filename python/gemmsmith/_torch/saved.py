@@ -11,8 +11,9 @@ import torch
 from safetensors import safe_open
 from torch.utils import _pytree as pytree
 
+from gemmsmith._compile import load
 from gemmsmith._errors import InvalidArgumentError, NotFoundError
-from gemmsmith._model import StrPath, load
+from gemmsmith._options import StrPath
 from gemmsmith._torch.trace import is_narrow
 
 VERSION = 1

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from gemmsmith._compile import compile
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._export import positional_names
-from gemmsmith._model import Options, StrPath, compile
+from gemmsmith._options import Options, StrPath
 from gemmsmith._torch import saved
 from gemmsmith._torch.export import Export
 from gemmsmith._torch.graph import Value

@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 
 from gemmsmith._arrays import Role
-from gemmsmith._model import Model, Options, compile
+from gemmsmith._compile import compile
+from gemmsmith._model import Model
+from gemmsmith._options import Options
 from gemmsmith._symbolic import SymbolicModel
 from gemmsmith._torch.complex_numbers import as_real
 from gemmsmith._torch.watch import LOCK, Snapshot, alias_for_reading, count_users, start_watching

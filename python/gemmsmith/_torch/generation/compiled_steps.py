@@ -13,7 +13,8 @@ from torch import Tensor
 from gemmsmith import _cache, _progress
 from gemmsmith._arrays import Role
 from gemmsmith._errors import Error, InvalidArgumentError
-from gemmsmith._model import Model, Options
+from gemmsmith._model import Model
+from gemmsmith._options import Options
 from gemmsmith._torch.generation.kv_cache import KvCache, Slot, empty_cache
 from gemmsmith._torch.generation.model_state import ModelState
 from gemmsmith._torch.generation.signature import CONTEXT, Form, Trace, slot_name

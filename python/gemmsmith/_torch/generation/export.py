@@ -11,7 +11,7 @@ import gemmsmith
 from gemmsmith._errors import Error
 from gemmsmith._export import save_tensors
 from gemmsmith._files import write_by_rename
-from gemmsmith._model import Options
+from gemmsmith._options import Options
 from gemmsmith._torch.export import to_numpy
 from gemmsmith._torch.generation import step
 from gemmsmith._torch.generation.compiled_steps import Extent, argument_shapes, one_bound

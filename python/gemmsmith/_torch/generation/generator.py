@@ -18,7 +18,8 @@ from transformers.generation import utils
 
 from gemmsmith._arrays import Array
 from gemmsmith._errors import CheckFailedError, Error, NotFoundError, OutOfMemoryError
-from gemmsmith._model import Model, Options
+from gemmsmith._model import Model
+from gemmsmith._options import Options
 from gemmsmith._torch.generation.compiled_steps import CompiledSteps, UntraceableError
 from gemmsmith._torch.generation.decoding import Decoding, Prompts
 from gemmsmith._torch.generation.model_state import ModelState
