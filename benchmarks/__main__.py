@@ -62,8 +62,9 @@ def recipe(part: str) -> str:
     """Changes with the code that writes this part of a workload's files."""
     sources = [ROOT / "benchmarks" / f"{name}.py" for name in ("cases", "prepare")]
     if part == "stablehlo":
-        sources += [ROOT / "benchmarks/jax_bart.py", ROOT / "python/gemmsmith/_jax.py"]
-        sources += sorted((ROOT / "python/gemmsmith/_torch").glob("*.py"))
+        package = ROOT / "python/gemmsmith"
+        sources += [ROOT / "benchmarks/jax_bart.py", package / "_jax_lowering.py"]
+        sources += sorted([*package.glob("_torch/*.py"), *package.glob("_torch/lowerings/*.py")])
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return " ".join([digest, *map(version, ("jax", "torch", "transformers"))])
 

@@ -169,6 +169,6 @@ def export(
         return Export(module, *_as_call(example_inputs), dynamic_shapes, settings).exported
     if dynamic_shapes is not None:
         raise InvalidArgumentError("dynamic_shapes is for PyTorch; for JAX, use jax.export")
-    from gemmsmith import _jax
+    from gemmsmith import _jax_lowering
 
-    return _jax.export(model, *_as_call(example_inputs), weight_argnums)
+    return _jax_lowering.export(model, *_as_call(example_inputs), weight_argnums)
