@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from gemmsmith._torch.graph import Value, broadcast_all, concatenate
-from gemmsmith._torch.layers import dot
+from gemmsmith._torch.lowerings.layers import dot
 from gemmsmith._torch.registry import LOWERINGS, Result, find_lowering
 from gemmsmith._torch.sizes import Size
 

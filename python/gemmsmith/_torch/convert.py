@@ -18,14 +18,15 @@ from gemmsmith._errors import Error
 from gemmsmith._torch import (
     complex_numbers,
     control_flow,
+    lowerings,  # noqa: F401  (it registers every lowering)
     numbers,
-    prims,  # noqa: F401  (it registers every lowering)
 )
 from gemmsmith._torch.complex_numbers import Complex
 from gemmsmith._torch.decompositions import find_decomposition, whole_ops_kept
-from gemmsmith._torch.graph import Graph, Value, tensor_type
+from gemmsmith._torch.graph import Graph, Value
 from gemmsmith._torch.registry import Result, find_lowering
 from gemmsmith._torch.sizes import SYMBOLIC, follows_from_sizes, is_static, plain
+from gemmsmith._torch.spelling import tensor_type
 
 # Constants up to this size are written in the graph, where the rewrites can read them.
 MOST_INLINE_ELEMENTS = 1024

@@ -12,8 +12,8 @@ from torch.export import exported_program
 from torch.export._trace import _ignore_backend_decomps
 
 from gemmsmith._torch.compositions import COMPOSITIONS
+from gemmsmith._torch.lowerings.resizing import NEAREST
 from gemmsmith._torch.registry import find_lowering
-from gemmsmith._torch.resizing import NEAREST
 
 aten = torch.ops.aten
 

@@ -14,6 +14,7 @@ from gemmsmith._export import quoted
 from gemmsmith._torch.size_arithmetic import SizeArithmetic, can_compute
 from gemmsmith._torch.sizes import (
     SYMBOLIC,
+    Scalar,
     Shape,
     Size,
     broadcast_shapes,
@@ -24,61 +25,12 @@ from gemmsmith._torch.sizes import (
     same_shape,
     slice_span,
 )
-
-Scalar: TypeAlias = bool | int | float | torch.SymInt | torch.SymFloat | torch.SymBool
-
-TYPE_NAMES = {
-    torch.bool: "i1",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.uint8: "ui8",
-    torch.uint16: "ui16",
-    torch.uint32: "ui32",
-    torch.uint64: "ui64",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float32: "f32",
-    torch.float64: "f64",
-}
-INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def tensor_type(shape: Sequence[Size], dtype: torch.dtype) -> str:
-    if dtype not in TYPE_NAMES:
-        raise NotImplementedError(f"{dtype} is not supported")
-    sizes = ("?x" if isinstance(size, torch.SymInt) else f"{size}x" for size in shape)
-    return f"tensor<{''.join(sizes)}{TYPE_NAMES[dtype]}>"
-
-
-def array(values: Iterable[Size]) -> str:
-    """An attribute, so it fixes any size that is a symbol."""
-    listed = ", ".join(str(int(value)) for value in values)
-    return f"array<i64: {listed}>" if listed else "array<i64>"
-
-
-def pairs(values: Sequence[Sequence[Size]]) -> str:
-    """Likewise, for the amounts of padding before and after each dimension."""
-    return f"dense<{[[int(a), int(b)] for a, b in values]}> : tensor<{len(values)}x2xi64>"
+from gemmsmith._torch.spelling import TYPE_NAMES, array, literal, tensor_type
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The type in which PyTorch does the inner arithmetic of an op on `dtype`."""
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
-
-
-def _literal(value: Scalar, dtype: torch.dtype) -> str:
-    if dtype == torch.bool:
-        return "true" if value else "false"
-    if not dtype.is_floating_point:
-        limits = torch.iinfo(dtype)
-        return str((int(value) - limits.min) % (1 << limits.bits) + limits.min)
-    rounded = torch.tensor(float(value), dtype=torch.float64).to(dtype)
-    if rounded.isfinite():
-        return f"{rounded.item():.17e}"
-    bits = int(rounded.view(INTEGER_OF_SIZE[dtype.itemsize]))
-    return f"0x{bits % (1 << 8 * dtype.itemsize):X}"
 
 
 class Graph:
@@ -165,7 +117,7 @@ class Graph:
     def full(self, shape: Sequence[Size], value: Scalar, dtype: torch.dtype) -> Value:
         if isinstance(value, SYMBOLIC):
             return self._number(value).to(dtype).expand(shape)
-        dense = f"dense<{_literal(value, dtype)}> : {tensor_type((), dtype)}"
+        dense = f"dense<{literal(value, dtype)}> : {tensor_type((), dtype)}"
         return self.emit("constant", [], (), dtype, value=dense).expand(shape)
 
     def _number(self, number: Any) -> Value:
@@ -196,7 +148,7 @@ class Graph:
         return self._vectors[key]
 
     def constant(self, tensor: torch.Tensor) -> Value:
-        elements = ", ".join(_literal(value, tensor.dtype) for value in tensor.flatten().tolist())
+        elements = ", ".join(literal(value, tensor.dtype) for value in tensor.flatten().tolist())
         flat = (tensor.numel(),)
         dense = f"dense<{f'[{elements}]' if elements else ''}> : {tensor_type(flat, tensor.dtype)}"
         return self.emit("constant", [], flat, tensor.dtype, value=dense).reshape(tensor.shape)

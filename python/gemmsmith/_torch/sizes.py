@@ -12,6 +12,7 @@ from torch.fx.experimental import symbolic_shapes
 
 Size: TypeAlias = int | torch.SymInt
 Shape: TypeAlias = tuple[Size, ...]
+Scalar: TypeAlias = bool | int | float | torch.SymInt | torch.SymFloat | torch.SymBool
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 

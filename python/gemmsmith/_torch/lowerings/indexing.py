@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import torch
 
-from gemmsmith._torch.graph import Scalar, Value, array, broadcast_all, concatenate
-from gemmsmith._torch.pointwise import scaled
+from gemmsmith._torch.graph import Value, broadcast_all, concatenate
+from gemmsmith._torch.lowerings.pointwise import scaled
 from gemmsmith._torch.registry import Result, lowers
-from gemmsmith._torch.sizes import Size, is_static, memory_order, same
+from gemmsmith._torch.sizes import Scalar, Size, is_static, memory_order, same
+from gemmsmith._torch.spelling import array
 
 # By PyTorch's names for them.
 _REDUCTIONS = {

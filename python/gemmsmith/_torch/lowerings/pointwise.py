@@ -5,9 +5,9 @@ from functools import partial
 
 import torch
 
-from gemmsmith._torch.graph import Operand, Scalar, Value, accumulator
+from gemmsmith._torch.graph import Operand, Value, accumulator
 from gemmsmith._torch.registry import Result, lowers
-from gemmsmith._torch.sizes import SYMBOLIC
+from gemmsmith._torch.sizes import SYMBOLIC, Scalar
 
 _SAME_NAME = "abs atan2 log maximum minimum rsqrt sqrt tan tanh"
 _CHLO = "acos acosh asin asinh atan atanh cosh erf erfc sinh"

@@ -6,8 +6,9 @@ from functools import partial
 
 import torch
 
-from gemmsmith._torch.graph import INTEGER_OF_SIZE, Operand, Value, broadcast_all
+from gemmsmith._torch.graph import Operand, Value, broadcast_all
 from gemmsmith._torch.registry import Result, lowers
+from gemmsmith._torch.spelling import INTEGER_OF_SIZE
 
 # From here, the asymptotic series of I0 and I1 reach an f64's precision before they diverge.
 _LARGE_FOR_BESSEL = 25

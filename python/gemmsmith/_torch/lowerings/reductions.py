@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from gemmsmith._torch.graph import Value, accumulator, array, pairs
+from gemmsmith._torch.graph import Value, accumulator
 from gemmsmith._torch.registry import Result, lowers
 from gemmsmith._torch.sizes import Size, is_static, known
+from gemmsmith._torch.spelling import array, pairs
 
 Dims = int | Sequence[int] | None
 

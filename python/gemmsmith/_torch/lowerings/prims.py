@@ -1,7 +1,7 @@
 """The primitives into which PyTorch's own decompositions break its less common ops."""
 
-from gemmsmith._torch import indexing, layers, linalg, reductions, shapes, special  # noqa: F401
 from gemmsmith._torch.graph import Operand, Value
+from gemmsmith._torch.lowerings import pointwise, shapes, special  # noqa: F401  (theirs are reused)
 from gemmsmith._torch.registry import LOWERINGS, Result, lowers
 
 # These take the same arguments as the ATen ops of their names.

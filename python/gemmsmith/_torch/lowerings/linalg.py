@@ -4,8 +4,8 @@ import torch
 
 from gemmsmith._export import quoted
 from gemmsmith._torch.graph import Value
-from gemmsmith._torch.indexing import Indices, diagonal_of
-from gemmsmith._torch.layers import with_common_batch
+from gemmsmith._torch.lowerings.indexing import Indices, diagonal_of
+from gemmsmith._torch.lowerings.layers import with_common_batch
 from gemmsmith._torch.registry import Result, lowers
 from gemmsmith._torch.sizes import Shape, same_shape
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from gemmsmith._torch.graph import Scalar, Value, accumulator, array, concatenate, pairs
-from gemmsmith._torch.pointwise import scaled
-from gemmsmith._torch.reductions import reduce_windows, softmax
+from gemmsmith._torch.graph import Value, accumulator, concatenate
+from gemmsmith._torch.lowerings.pointwise import scaled
+from gemmsmith._torch.lowerings.reductions import reduce_windows, softmax
 from gemmsmith._torch.registry import Result, lowers
-from gemmsmith._torch.sizes import Size, broadcast_shapes, known
+from gemmsmith._torch.sizes import Scalar, Size, broadcast_shapes, known
+from gemmsmith._torch.spelling import array, pairs
 
 _DROPOUT = "dropout is random; call the module's eval()"
 

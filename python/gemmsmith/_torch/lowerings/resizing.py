@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from gemmsmith._torch.graph import Value
-from gemmsmith._torch.indexing import Indices
+from gemmsmith._torch.lowerings.indexing import Indices
 from gemmsmith._torch.registry import Result, lowers
 
 

@@ -4,10 +4,11 @@ from itertools import accumulate
 
 import torch
 
-from gemmsmith._torch.graph import Scalar, Value, array, concatenate
-from gemmsmith._torch.pointwise import scaled
+from gemmsmith._torch.graph import Value, concatenate
+from gemmsmith._torch.lowerings.pointwise import scaled
 from gemmsmith._torch.registry import Result, lowers
-from gemmsmith._torch.sizes import Size, is_static, known, same, slice_span
+from gemmsmith._torch.sizes import Scalar, Size, is_static, known, same, slice_span
+from gemmsmith._torch.spelling import array
 
 
 @lowers("alias clone detach lift_fresh_copy _to_copy view.default _unsafe_view squeeze unsqueeze")
