@@ -169,14 +169,20 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return np.shape(np.from_dlpack(value) if hasattr(value, "__dlpack__") else value)
 
 
+def torch_to_numpy(tensor: Any) -> Array:
+    """It shares the tensor's memory where it can."""
+    torch, tensor = sys.modules["torch"], tensor.detach().resolve_neg().cpu()
+    is_plain = tensor.dtype != torch.bfloat16
+    array: Array = tensor.numpy() if is_plain else tensor.view(torch.int16).numpy().view(bfloat16())
+    return array
+
+
 def on_host(value: Any, info: TensorInfo) -> Array:
     """The value of the argument `info` as a NumPy array, which may share its memory."""
     if isinstance(value, bool | int | float | list | tuple):
         return _from_python(value, info)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        value = value.detach().resolve_neg().cpu()
-        is_plain = value.dtype != torch.bfloat16
-        value = value.numpy() if is_plain else value.view(torch.int16).numpy().view(bfloat16())
+        value = torch_to_numpy(value)
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value, device="cpu")
     array = _nibbles_as_bytes(np.asarray(value))

@@ -32,7 +32,8 @@ from gemmsmith._torch.compiled_graph import CompiledGraph, describe_input
 from gemmsmith._torch.fast_paths import following_eager_fast_paths
 from gemmsmith._torch.segment import MakeSegment
 from gemmsmith._torch.symbols import Generality, Symbols, allow_fixing_marked_sizes
-from gemmsmith._torch.trace import History, Settings, Trace, is_narrow, wide_stand_in
+from gemmsmith._torch.tensors import is_narrow, wide_stand_in
+from gemmsmith._torch.trace import History, Settings, Trace
 from gemmsmith._torch.tracing import summary, tracing
 
 _SETTINGS = {

@@ -27,6 +27,7 @@ from gemmsmith._torch.fingerprint import DoubtError, is_pytorchs
 from gemmsmith._torch.partition import Partitioner
 from gemmsmith._torch.segment import MakeSegment
 from gemmsmith._torch.symbols import replace_ones
+from gemmsmith._torch.tensors import is_dense
 
 _LIBRARIES = ("_operator", "builtins", "math", "operator", "torch", "None")
 
@@ -50,15 +51,10 @@ class _NoBackward(torch.autograd.Function):
     backward = staticmethod(_refuse_backward)
 
 
-def _is_dense(value: object) -> bool:
-    plain = type(value) in (torch.Tensor, torch.nn.Parameter)
-    return plain and isinstance(value, torch.Tensor) and value.layout == torch.strided
-
-
 def _stand_in(node: Node, example: Any) -> Any:
     """What to trace with. It needs no gradient, and shares no memory with another input."""
     fake = node.meta["example_value"]
-    if not _is_dense(example) or fake.item_memo is not None:  # The latter is a Python float.
+    if not is_dense(example) or fake.item_memo is not None:  # The latter is a Python float.
         return example
     with TracingContext.get().fake_mode:
         return empty_like(fake)
@@ -148,7 +144,7 @@ class CompiledGraph:
         self._graph = graph
         self._grad_enabled = torch.is_grad_enabled()
         self._described = list(map(describe, inputs, examples))
-        self._dense = [i for i, example in enumerate(examples) if _is_dense(example)]
+        self._dense = [i for i, example in enumerate(examples) if is_dense(example)]
         self._widened = {
             i for i in self._dense if examples[i].dtype != inputs[i].meta["example_value"].dtype
         }

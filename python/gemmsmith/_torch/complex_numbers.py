@@ -48,10 +48,6 @@ class Complex:
         )
 
 
-def as_real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
 def concerns(node: torch.fx.Node) -> bool:
     values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     return any(

@@ -27,6 +27,7 @@ from gemmsmith._torch.graph import Graph, Value
 from gemmsmith._torch.registry import Result, find_lowering
 from gemmsmith._torch.sizes import SYMBOLIC, follows_from_sizes, is_static, plain
 from gemmsmith._torch.spelling import tensor_type
+from gemmsmith._torch.tensors import as_real
 
 # Constants up to this size are written in the graph, where the rewrites can read them.
 MOST_INLINE_ELEMENTS = 1024
@@ -147,7 +148,7 @@ def _lower_graph(
 
 
 def constant(graph: Graph, tensor: torch.Tensor) -> Value | Complex:
-    value = graph.constant(complex_numbers.as_real(tensor))
+    value = graph.constant(as_real(tensor))
     return Complex.unpack(value) if tensor.is_complex() else value
 
 

@@ -15,6 +15,7 @@ from torch._guards import ChainedSource, Guard, Source
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from gemmsmith._torch.guards import LIBRARIES, A, B, Conditions, Guards, Variables
+from gemmsmith._torch.tensors import is_dense
 
 # A function, and Dynamo's variables for its arguments, its keyword arguments and its result.
 ConstantCall = tuple[Any, Sequence[Any], dict[str, Any], Any]
@@ -155,8 +156,7 @@ class _Translator:
 
     def _add_tensor(self, guard: Guard, read: int, value: Any) -> bool:
         traced = self._graph.input_source_to_sizes_strides.get(guard.originating_source)
-        is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_nested
-        if not (traced and is_plain and value.layout == torch.strided):
+        if not (traced and is_dense(value)):
             return False
         free = (
             tuple(d for d, n in enumerate(dynamo.convert_to_concrete_values(sizes)) if n is None)

@@ -17,11 +17,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from gemmsmith._arrays import Array, bfloat16
+from gemmsmith._arrays import torch_to_numpy
 from gemmsmith._errors import Error
 from gemmsmith._export import Exported
 from gemmsmith._torch import padding, symbols
-from gemmsmith._torch.complex_numbers import Complex, as_real
+from gemmsmith._torch.complex_numbers import Complex
 from gemmsmith._torch.convert import (
     MOST_INLINE_ELEMENTS,
     argument,
@@ -34,20 +34,12 @@ from gemmsmith._torch.decompositions import tracing_table
 from gemmsmith._torch.exported_sizes import ExportedSizes
 from gemmsmith._torch.graph import Graph, Value
 from gemmsmith._torch.sizes import same
-from gemmsmith._torch.trace import Settings, is_narrow, wide_stand_in
+from gemmsmith._torch.tensors import as_real, is_narrow, wide_stand_in
+from gemmsmith._torch.trace import Settings
 from gemmsmith._torch.tracing import tracing
 from gemmsmith._torch.varying import is_fixed, read_dynamic_shapes
 
 _CHANGES = frozenset(OutputKind) - {OutputKind.USER_OUTPUT, OutputKind.TOKEN}
-
-
-def to_numpy(tensor: torch.Tensor) -> Array:
-    array: Array
-    if tensor.dtype == torch.bfloat16:
-        array = tensor.detach().view(torch.int16).numpy(force=True).view(bfloat16())
-    else:
-        array = tensor.numpy(force=True)
-    return array
 
 
 @contextlib.contextmanager
@@ -254,8 +246,8 @@ class Export:
         named = zip(function.leaf_names, sizes.spelt_shapes(), strict=True)
         self.exported = Exported(
             function.text(sizes.guards()),
-            {name: to_numpy(tensor) for name, tensor in function.weights.items()},
-            {name: to_numpy(tensor) for name, tensor in function.inputs.items()},
+            {name: torch_to_numpy(tensor) for name, tensor in function.weights.items()},
+            {name: torch_to_numpy(tensor) for name, tensor in function.inputs.items()},
             {name: shape for name, shape in named if name and shape},
             sizes.ranges(),
         )

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from gemmsmith._compile import load
 from gemmsmith._errors import InvalidArgumentError, NotFoundError
 from gemmsmith._options import StrPath
-from gemmsmith._torch.trace import is_narrow
+from gemmsmith._torch.tensors import from_numpy, is_narrow
 
 VERSION = 1
 CALL, EXECUTABLE = "call.json", "model.gsx"
@@ -33,11 +33,7 @@ def leaves(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 def _to_torch(array: Any) -> torch.Tensor:
-    if not isinstance(array, np.ndarray):
-        return torch.from_dlpack(array)
-    if array.dtype.kind == "V":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    return from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
 def _read_call(path: Path) -> dict[str, Any]:

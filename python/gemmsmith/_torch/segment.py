@@ -18,7 +18,7 @@ from gemmsmith._compile import compile
 from gemmsmith._model import Model
 from gemmsmith._options import Options
 from gemmsmith._symbolic import SymbolicModel
-from gemmsmith._torch.complex_numbers import as_real
+from gemmsmith._torch.tensors import as_real, from_numpy
 from gemmsmith._torch.watch import LOCK, Snapshot, alias_for_reading, count_users, start_watching
 
 # While it is set, keeps each segment's work on the context from one call to the next.
@@ -65,12 +65,6 @@ def restride(
     if all(n == 1 or a == b for n, a, b in zip(shape, tensor.stride(), strides, strict=True)):
         return tensor.as_strided(shape, strides)
     return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=device).copy_(tensor)
-
-
-def _from_numpy(array: Any, dtype: torch.dtype) -> Tensor:
-    if dtype == torch.bfloat16:
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def _matmul_precision() -> str:
@@ -217,7 +211,7 @@ class Segment:
         for tensor, new in zip(changed, dense, strict=True):
             if new is not tensor:
                 tensor.copy_(new)
-        return results if gpu else list(map(_from_numpy, results, signature.results))
+        return results if gpu else list(map(from_numpy, results))
 
 
 # Gives a segment for the signature, which may be one that is compiled already.

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from gemmsmith._torch.guards import Guards
 
 # The shapes that traces have seen of each tensor that they read, by its source's name.
@@ -25,19 +23,6 @@ class Settings:
 
     def callee(self, module: Any) -> Any:
         return module.forward if self.forward else module
-
-
-def is_narrow(value: Any) -> bool:
-    is_dense = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
-    return is_dense and value.is_cpu and value.dtype in (torch.float16, torch.bfloat16)
-
-
-def wide_stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """An f32 tensor to trace with. Its memory is never touched, and so takes no room."""
-    wide = torch.empty_strided(tensor.shape, tensor.stride(), dtype=torch.float32, device="cpu")
-    wide = torch.Tensor._make_subclass(type(tensor), wide, tensor.requires_grad)
-    vars(wide).update(vars(tensor))
-    return wide
 
 
 @dataclass(frozen=True)

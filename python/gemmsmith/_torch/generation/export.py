@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 import gemmsmith
+from gemmsmith._arrays import torch_to_numpy
 from gemmsmith._errors import Error
 from gemmsmith._export import save_tensors
 from gemmsmith._files import write_by_rename
 from gemmsmith._options import Options
-from gemmsmith._torch.export import to_numpy
 from gemmsmith._torch.generation import step
 from gemmsmith._torch.generation.compiled_steps import Extent, argument_shapes, one_bound
 from gemmsmith._torch.generation.obstacles import obstacle_in_model
@@ -65,7 +65,7 @@ def export(model: Any, example: Tensor, folder: Path, length: int, options: Opti
         for q, t, s in itertools.product({min(2, most_new), most_new}, range(length), (1, states)):
             if q <= t + 1 and not trace.holds({"q": q, "t": t + 1, "s": s}):
                 raise Error(f"{name} cannot serve every length, since it needs {trace.guard}")
-        used = {key: to_numpy(tensors[key]) for key in trace.weights}
+        used = {key: torch_to_numpy(tensors[key]) for key in trace.weights}
         gemmsmith.compile(
             trace.mlir,
             used,

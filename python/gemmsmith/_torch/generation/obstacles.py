@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
 from transformers.generation import GenerationMixin
 
 from gemmsmith._torch.generation.kv_cache import empty_cache
 from gemmsmith._torch.generation.tensors import named_tensors
+from gemmsmith._torch.tensors import is_dense
 
 # A model that overrides one of these has a loop that is not the one in search.py.
 _LOOP = ("_sample", "_beam_search", "_prefill", "_update_model_kwargs_for_generation")
@@ -22,8 +22,7 @@ def obstacle_in_model(model: Any) -> str | None:
         if getattr(type(model), name, None) is not getattr(GenerationMixin, name, None):
             return f"it has its own {name}"
     for name, tensor in named_tensors(model).items():
-        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-        if not is_plain or tensor.device.type not in ("cpu", "cuda"):
+        if not is_dense(tensor) or tensor.device.type not in ("cpu", "cuda"):
             return f"{name} is not a plain tensor on the CPU or a CUDA device"
     causal = getattr(model.config, "is_causal", True)
     if not (model._supports_default_dynamic_cache() and causal and empty_cache(model).layers):
