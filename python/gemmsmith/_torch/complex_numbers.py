@@ -15,7 +15,8 @@ from gemmsmith._torch.lowerings.layers import dot
 from gemmsmith._torch.registry import LOWERINGS, Result, find_lowering
 from gemmsmith._torch.sizes import Size
 
-# A Fourier transform up to this long is one product. A longer one is split by a factor.
+# A Fourier transform up to this long is one product, whose matrix of roots takes 128 KiB in f32 and
+# so stays in L2. A longer one is split by a factor, which saves arithmetic but adds transposes.
 _LONGEST_DIRECT_TRANSFORM = 128
 
 

@@ -41,7 +41,20 @@ def is_pythons(code: types.CodeType) -> bool:
     return top != code.co_filename and re.split(r"[./>]", top)[0] in sys.stdlib_module_names
 
 
-def patches(namespace: Mapping[str, object]) -> dict[str, object]:
+def names_in(code: types.CodeType) -> Iterator[str]:
+    """The globals and attributes that it names, with those of the functions inside it."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from names_in(constant)
+
+
+def behind_pytorchs_ops() -> list[object]:
+    """What its ops may call. No tracer looks inside them, so no guard covers this."""
+    return [_patches(vars(torch)), _patches(vars(torch.nn.functional)), torch.Tensor]
+
+
+def _patches(namespace: Mapping[str, object]) -> dict[str, object]:
     """The functions in a class or a module of PyTorch's that are somebody else's."""
     return {
         name: value
@@ -147,5 +160,5 @@ def _contents(function: types.FunctionType, keep: Any = lambda _: True) -> Itera
 def _attributes(kind: type) -> list[tuple[str, object]]:
     namespace: Mapping[str, object] = vars(kind)
     if str(kind.__module__).partition(".")[0] in ("torch", "builtins"):
-        namespace = patches(namespace)
+        namespace = _patches(namespace)
     return sorted(item for item in namespace.items() if item[0] not in _IDLE_ATTRIBUTES)

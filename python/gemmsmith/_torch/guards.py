@@ -27,11 +27,11 @@ A, B = "\0", "\1"
 MODULE = "L['module']"
 # What any expression may use, besides Python's builtins. `L` has the call's variables by name.
 LIBRARIES = {"math": math, "torch": torch}
+SCALARS = (bool, int, float, str, type(None))
 
 Variables = Mapping[str, Any]
 _T = TypeVar("_T")
 
-_SCALARS = (bool, int, float, str, type(None))
 _ATTRIBUTE = re.compile(rf"{A}\.(\w+)")
 _ENTRIES = re.compile(rf"{A}\[('[^']*'|\d+)\]|'[^']*' in {A}|(len|frozenset)\({A}\)")
 
@@ -101,7 +101,7 @@ def _follows_from_entries(expression: str, operand: Any, value: object) -> bool:
         return name in ("__class__", "__dict__") or vars(operand).get(name, vars) is value
     is_container = type(operand) in (dict, OrderedDict, tuple)
     if expression == f"type({A})":
-        return is_container or type(operand) in _SCALARS or isinstance(operand, torch.nn.Module)
+        return is_container or type(operand) in SCALARS or isinstance(operand, torch.nn.Module)
     if expression == f"tuple({A})":  # An OrderedDict can change its order and not its entries.
         return type(operand) is dict
     return is_container and _ENTRIES.fullmatch(expression) is not None
@@ -110,10 +110,10 @@ def _follows_from_entries(expression: str, operand: Any, value: object) -> bool:
 def _is_immutable(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(_is_immutable, value))
-    return type(value) in _SCALARS
+    return type(value) in SCALARS
 
 
-class Snapshot:
+class StructureSnapshot:
     """Which objects some modules and dicts hold, and the types and shapes of some tensors."""
 
     def __init__(self, holders: Iterable[Any], tensors: Iterable[torch.Tensor]) -> None:
@@ -222,9 +222,9 @@ class Guards:
         is_mutable = check.test == "equal" and type(value) in (list, set)
         return copy.deepcopy(value) if is_mutable else value
 
-    def _take_snapshot(self, values: Sequence[Any]) -> Snapshot:
+    def _take_snapshot(self, values: Sequence[Any]) -> StructureSnapshot:
         holders = (values[i] for i in sorted(self._holders))
-        return Snapshot(holders, self._tensors(values, self._covered.__contains__))
+        return StructureSnapshot(holders, self._tensors(values, self._covered.__contains__))
 
     def _hold(self, variables: Variables) -> bool:
         try:

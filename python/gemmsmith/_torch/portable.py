@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from gemmsmith._torch.fingerprint import DoubtError
+from gemmsmith._torch.fingerprint import DoubtError, names_in
 
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, list, frozenset, torch.Size)}
 
@@ -44,11 +44,6 @@ def _name(value: Any) -> list[str]:
     except AttributeError:
         pass
     raise DoubtError(f"it needs a {type(value).__qualname__} that cannot be imported by name")
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
 
 
 def encode(value: Any, special: Callable[[Any], Any] = lambda _: None) -> Any:
@@ -83,7 +78,7 @@ def encode_function(function: Any, special: Callable[[Any], Any]) -> Any:
     """For a generated function, which has no name to go by. It takes its globals along."""
     if function.__closure__ or function.__defaults__:
         raise DoubtError("it needs a function with state of its own")
-    used = _names_in(function.__code__) & function.__globals__.keys()
+    used = function.__globals__.keys() & names_in(function.__code__)
     scope = encode_globals(function.__globals__, used, special)
     return ["function", encode(function.__code__, special), scope]
 

@@ -19,10 +19,16 @@ from gemmsmith._model import Model
 from gemmsmith._options import Options
 from gemmsmith._symbolic import SymbolicModel
 from gemmsmith._torch.tensors import as_real, from_numpy
-from gemmsmith._torch.watch import LOCK, Snapshot, alias_for_reading, count_users, start_watching
+from gemmsmith._torch.watch import (
+    LOCK,
+    ValueSnapshot,
+    alias_for_reading,
+    count_users,
+    start_watching,
+)
 
 # While it is set, keeps each segment's work on the context from one call to the next.
-BOUND_CONTEXT: contextvars.ContextVar[MutableMapping[Segment, tuple[Model, Snapshot, Model]]]
+BOUND_CONTEXT: contextvars.ContextVar[MutableMapping[Segment, tuple[Model, ValueSnapshot, Model]]]
 BOUND_CONTEXT = contextvars.ContextVar("bound_context")
 
 
@@ -87,12 +93,12 @@ class _Executable:
         self.rest = sorted({*range(len(signature.roles))} - {*weights, *self.context})
         self.parameters = [i for i in weights if isinstance(inputs[i], torch.nn.Parameter)]
         self.precision = _matmul_precision()
-        self._bindings: dict[tuple[int, ...], tuple[Snapshot, Model, list[Any]]] = {}
+        self._bindings: dict[tuple[int, ...], tuple[ValueSnapshot, Model, list[Any]]] = {}
         settings: Options = {"device": str(signature.gpu or "cpu"), **options}
         self.on_cpu = settings["device"] == "cpu"
         if self.precision == "tf32" and not self.on_cpu:
             settings.setdefault("tf32", True)
-        snapshot = Snapshot([inputs[i] for i in weights])
+        snapshot = ValueSnapshot([inputs[i] for i in weights])
         arrays = self._arrays(inputs)
         shapes = dict(signature.shapes)
         self.model = compile(
@@ -106,7 +112,7 @@ class _Executable:
     def _key(self, inputs: Sequence[Tensor]) -> tuple[int, ...]:
         return tuple(map(id, map(inputs.__getitem__, self.parameters)))
 
-    def _remember(self, inputs: Sequence[Tensor], snapshot: Snapshot) -> None:
+    def _remember(self, inputs: Sequence[Tensor], snapshot: ValueSnapshot) -> None:
         # A weak reference to a parameter itself would stop torch.utils.swap_tensors.
         storages = [weakref.ref(inputs[i].untyped_storage()) for i in self.parameters]
         self._bindings = {
@@ -123,7 +129,7 @@ class _Executable:
         return None if changed else binding[1], [self.weights[i] for i in changed]
 
     def bind(self, inputs: Sequence[Tensor]) -> Model:
-        snapshot = Snapshot([inputs[i] for i in self.weights])
+        snapshot = ValueSnapshot([inputs[i] for i in self.weights])
         self.model = self.model.with_weights(self._arrays(inputs), copy_weights=False)
         self._remember(inputs, snapshot)
         return self.model
@@ -188,7 +194,7 @@ class Segment:
         if kept is not None:
             with LOCK:
                 if all(start_watching([tensor for tensor in context if tensor.numel()])):
-                    kept[self] = model, Snapshot(context), bound
+                    kept[self] = model, ValueSnapshot(context), bound
         return bound
 
     def run(self, inputs: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> Sequence[Tensor]:

@@ -21,7 +21,13 @@ import torch
 
 from gemmsmith import _cache
 from gemmsmith._torch import portable
-from gemmsmith._torch.fingerprint import DoubtError, Fingerprint, is_pythons, is_pytorchs, patches
+from gemmsmith._torch.fingerprint import (
+    DoubtError,
+    Fingerprint,
+    behind_pytorchs_ops,
+    is_pythons,
+    is_pytorchs,
+)
 from gemmsmith._torch.guards import LIBRARIES, A, B, Check, Guards, Read, Variables
 from gemmsmith._torch.segment import MakeSegment, Segment, Signature
 from gemmsmith._torch.trace import History, Settings, Trace
@@ -34,8 +40,7 @@ _log = logging.getLogger("gemmsmith")
 
 def _fingerprint(guards: Guards, call: Variables) -> Fingerprint:
     fingerprint = guards.fingerprint(call)
-    # Dynamo does not look inside PyTorch's ops, so it has no guards on what they call.
-    fingerprint.add([patches(vars(torch)), patches(vars(torch.nn.functional)), torch.Tensor])
+    fingerprint.add(behind_pytorchs_ops())
     return fingerprint
 
 

@@ -147,7 +147,7 @@ def _state(tensor: Tensor) -> object:
     return _is_marked(tensor), _number(tensor), view
 
 
-class Snapshot:
+class ValueSnapshot:
     """The state of some watched tensors, which it does not keep alive."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:

@@ -17,7 +17,7 @@ from gemmsmith._model import Model
 from gemmsmith._options import Options
 from gemmsmith._torch.generation.kv_cache import KvCache, Slot, empty_cache
 from gemmsmith._torch.generation.model_state import ModelState
-from gemmsmith._torch.generation.signature import CONTEXT, Form, Trace, slot_name
+from gemmsmith._torch.generation.signature import CONTEXT, Form, StepTrace, slot_name
 from gemmsmith._torch.segment import ReadOnly, Segment, Signature
 from gemmsmith._torch.tracing import LOCK
 
@@ -42,7 +42,7 @@ class Extent(NamedTuple):
     source_mask: int = 0
 
 
-def argument_shapes(trace: Trace, rows: int, capacity: int) -> dict[str, list[int | str]]:
+def argument_shapes(trace: StepTrace, rows: int, capacity: int) -> dict[str, list[int | str]]:
     slots = trace.slots
     return trace.inputs | {
         slot_name(i, slots): [rows, slot.heads, capacity, slot.width]
@@ -50,7 +50,7 @@ def argument_shapes(trace: Trace, rows: int, capacity: int) -> dict[str, list[in
     }
 
 
-def one_bound(trace: Trace, extent: Extent) -> Any:
+def one_bound(trace: StepTrace, extent: Extent) -> Any:
     """The options that make one executable serve `extent`, as far as the trace holds."""
     largest = dict(zip("bqtsm", extent, strict=True))
     # A table of the model's own, such as a causal mask, may end before the cache does.
@@ -67,7 +67,9 @@ def one_bound(trace: Trace, extent: Extent) -> Any:
 class Step:
     """A trace, and its executables."""
 
-    def __init__(self, trace: Trace, form: Form, tensors: Mapping[str, Tensor], options: Options):
+    def __init__(
+        self, trace: StepTrace, form: Form, tensors: Mapping[str, Tensor], options: Options
+    ):
         self.trace = trace
         self._form, self._options = form, options
         self._weights = [tensors[name] for name in trace.weights]
@@ -145,7 +147,7 @@ class CompiledSteps:
                 return found
         raise UntraceableError(f"its trace assumed {steps[-1].trace.guard}, which does not hold")
 
-    def _trace(self, form: Form, hints: Mapping[str, int]) -> Trace:
+    def _trace(self, form: Form, hints: Mapping[str, int]) -> StepTrace:
         if form in self._refusals:
             raise UntraceableError(self._refusals[form])
         what = f"{type(self.model).__name__}'s {'prefill' if form.prefill else 'decoding'} step"
@@ -155,7 +157,7 @@ class CompiledSteps:
             stored = cache.get(key) or {}
         for each in stored.values():
             fields = json.loads(each)
-            trace = Trace(**fields | {"slots": [Slot(*slot) for slot in fields["slots"]]})
+            trace = StepTrace(**fields | {"slots": [Slot(*slot) for slot in fields["slots"]]})
             if trace.holds(hints):
                 return trace
 

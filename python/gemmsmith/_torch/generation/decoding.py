@@ -25,6 +25,8 @@ _LEAST_CHUNK = 64
 _CACHE_TOKENS = 8192
 # Room for a translation or a summary. It is also the least bound on the encoder's states.
 _LEAST_CAPACITY = 256
+# Each larger bound is another compile, so there are few: 256, 1024, 4096 and so on. A step reads
+# only the tokens that there are, so the spare room costs little.
 _GROWTH = 4
 # A decoder's prompt of a few special tokens takes fewer milliseconds one by one than a second
 # executable would take to project the encoder's states again.

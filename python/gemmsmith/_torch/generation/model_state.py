@@ -17,10 +17,10 @@ import transformers
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from gemmsmith._torch.fingerprint import DoubtError, Fingerprint, patches
+from gemmsmith._torch.fingerprint import DoubtError, Fingerprint, behind_pytorchs_ops
 from gemmsmith._torch.generation.reach import Reach
 from gemmsmith._torch.generation.tensors import named_tensors
-from gemmsmith._torch.guards import Snapshot
+from gemmsmith._torch.guards import SCALARS, StructureSnapshot
 
 _CHILDREN = ("_modules", "_parameters", "_buffers")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
@@ -28,7 +28,6 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _OF_THE_SEARCH = ("generation_config", "_previous_max_cache_length")
 _IGNORED = {*vars(torch.nn.Module()), *_OF_THE_SEARCH} - {"training"}
 _GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
-_SCALARS = (bool, int, float, str, type(None))
 _DESCRIBED = (
     *(types.FunctionType, types.BuiltinFunctionType, functools.partial, staticmethod, property),
     *(enum.Enum, torch.dtype, torch.device, torch._ops.OperatorBase, torch._ops.OpOverloadPacket),
@@ -45,7 +44,7 @@ def _is_plain(value: object) -> bool:
     if type(value) in (list, tuple, set, frozenset, dict):
         items: Any = value.items() if isinstance(value, dict) else value
         return all(map(_is_plain, items))
-    return type(value) in _SCALARS
+    return type(value) in SCALARS
 
 
 def _label(value: Any) -> object:
@@ -72,7 +71,7 @@ class ModelState:
         self._settings = self._read_settings()
 
         tables = [vars(module)[name] for module in modules.values() for name in _CHILDREN + _HOOKS]
-        self._snapshot = Snapshot(
+        self._snapshot = StructureSnapshot(
             [*modules.values(), *tables, *_GLOBAL_HOOKS], self.tensors.values()
         )
         tables = [vars(module)[name] for module in modules.values() for name in _HOOKS]
@@ -110,7 +109,7 @@ class ModelState:
     def _take_fingerprint(self) -> str:
         result = Fingerprint()
         result.add([sys.version, torch.__version__[:], transformers.__version__, self._settings])
-        result.add([patches(vars(torch)), patches(vars(torch.nn.functional)), torch.Tensor])
+        result.add(behind_pytorchs_ops())
         result.add([torch.get_default_dtype(), torch.get_float32_matmul_precision()])
         places = {id(x): name for name, x in (*self.tensors.items(), *self._modules.items())}
         places |= {id(config): f"config {i}" for i, config in enumerate(self._configs)}

@@ -70,13 +70,13 @@ def _keep_top_k(count: int, filler: float, _: Array, scores: Array) -> None:
     scores[scores < np.partition(scores, cut, axis=1)[:, cut, None]] = filler
 
 
-def _keep_top_p(share: float, filler: float, fewest: int, _: Array, scores: Array) -> None:
+def _keep_top_p(share: float, fewest: int, _: Array, scores: Array) -> None:
     for row in scores:
         # After top-k there are few to sort.
         if len(left := np.flatnonzero(row != -np.inf)):
             order = left[np.argsort(row[left])]
             weights = np.exp(row[order] - row[order[-1]]).cumsum(dtype=np.float64)
-            row[order[:-fewest][weights[:-fewest] <= (1 - share) * weights[-1]]] = filler
+            row[order[:-fewest][weights[:-fewest] <= (1 - share) * weights[-1]]] = -np.inf
 
 
 def _rewritten(p: Any) -> Process | None:
@@ -102,7 +102,7 @@ def _rewritten(p: Any) -> Process | None:
     if kind is t.TopKLogitsWarper:
         return partial(_keep_top_k, p.top_k, p.filter_value)
     if kind is t.TopPLogitsWarper and p.filter_value == -np.inf:
-        return partial(_keep_top_p, p.top_p, p.filter_value, p.min_tokens_to_keep)
+        return partial(_keep_top_p, p.top_p, p.min_tokens_to_keep)
     return None
 
 

@@ -7,12 +7,12 @@ import argparse
 import functools
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from gemmsmith._torch.fingerprint import is_pythons, is_pytorchs
+from gemmsmith._torch.fingerprint import is_pythons, is_pytorchs, names_in
 
 # Their versions stand for what they hold.
 _LIBRARIES = {"torch", "numpy", *sys.stdlib_module_names}
@@ -25,13 +25,6 @@ def _package(name: object) -> str:
 
 def _is_users(module: object) -> bool:
     return _package(module) not in _LIBRARIES and _package(module) != "transformers"
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
 
 
 def _items(holder: Any) -> list[object]:
@@ -123,7 +116,7 @@ class Reach:
                 self._follow(value, home)
         if is_pytorchs(function.__code__) or is_pythons(function.__code__):
             return
-        for name in _names(function.__code__):
+        for name in names_in(function.__code__):
             self._read(function.__globals__, name)
             if name not in self._names:
                 self._names[name] = None

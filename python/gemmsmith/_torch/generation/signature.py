@@ -33,7 +33,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Trace:
+class StepTrace:
     """The function takes `weights`, then `inputs`, and then the slots of the cache.
 
     It returns the last token's logits, the logarithm of their exponentials' sum, and the slots.

@@ -25,7 +25,7 @@ from gemmsmith._errors import Error
 from gemmsmith._torch.convert import lower, refusal
 from gemmsmith._torch.decompositions import whole_ops_kept
 from gemmsmith._torch.generation.kv_cache import Slot
-from gemmsmith._torch.generation.signature import CONTEXT, Form, Trace, input_shapes, slot_name
+from gemmsmith._torch.generation.signature import CONTEXT, Form, StepTrace, input_shapes, slot_name
 from gemmsmith._torch.generation.tensors import activation_type, named_tensors, with_tensors
 from gemmsmith._torch.generation.traced_cache import lower_append, traced_cache
 from gemmsmith._torch.generation.writes import drop_writes
@@ -99,7 +99,7 @@ def _without_layout_guards(lengths: Sequence[Any]) -> contextlib.AbstractContext
     return mock.patch.object(SymNode, "guard_bool", answer)
 
 
-def trace(model: Any, form: Form, hints: Mapping[str, int]) -> Trace:
+def trace(model: Any, form: Form, hints: Mapping[str, int]) -> StepTrace:
     """`hints` are the symbols' values where the model asks for them."""
     tensors, shapes, slots = named_tensors(model), input_shapes(form), list[Slot]()
     names = sorted({size for shape in shapes.values() for size in shape if isinstance(size, str)})
@@ -148,7 +148,7 @@ def trace(model: Any, form: Form, hints: Mapping[str, int]) -> Trace:
         extents = [_symbol(environment, name, 2) for name in ("rows", "capacity")]
         mlir, used = _convert(traced, tensors, list(shapes), slots, extents)
         guard = environment.produce_guards_expression(list(sizes.values()), ignore_static=False)
-    return Trace(mlir, used, shapes, slots, names, guard or "True")
+    return StepTrace(mlir, used, shapes, slots, names, guard or "True")
 
 
 def _convert(

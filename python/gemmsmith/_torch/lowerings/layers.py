@@ -73,13 +73,13 @@ def _grouped_matmul(
 
 @lowers("_int_mm.default")
 def _integer_matmul(out: Result, a: Value, b: Value) -> Value:
-    return dot(a.to(out.dtype), b.to(out.dtype), 0, 0, None)
+    return dot(a.to(out.dtype), b.to(out.dtype), 0, 0)
 
 
 @lowers("_weight_int8pack_mm.default")
 def _matmul_by_codes(out: Result, a: Value, codes: Value, scales: Value) -> Value:
     wide = accumulator(a.dtype)
-    return dot(a.to(wide), codes.to(wide), 0, 1, None) * scales.to(wide)
+    return dot(a.to(wide), codes.to(wide), 0, 1) * scales.to(wide)
 
 
 def _skips_product(op: Any, out: Result, *operands: Value) -> bool:

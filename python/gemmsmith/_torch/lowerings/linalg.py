@@ -9,6 +9,10 @@ from gemmsmith._torch.lowerings.layers import with_common_batch
 from gemmsmith._torch.registry import Result, lowers
 from gemmsmith._torch.sizes import Shape, same_shape
 
+# XLA's Eigh takes "lower,sort,sweeps,tolerance". PyTorch's eigenvalues are sorted. The most sweeps
+# and the tolerance are for XLA's Jacobi method, should it run an export: Gemmsmith reads neither.
+_EIGH_SETTINGS = "1,100,1e-6"
+
 
 def _matrices(x: Value) -> Value:
     return x.fixed_from(x.rank - 2).widened()
@@ -247,6 +251,6 @@ def _eigh(out: Result, a: Value, triangle: str, with_vectors: bool) -> list[Valu
         "Eigh",
         a,
         [(a.shape, a.dtype), (a.shape[:-1], a.dtype)],
-        backend_config=quoted(f"{int(triangle.upper() == 'L')},1,100,1e-6"),
+        backend_config=quoted(f"{int(triangle.upper() == 'L')},{_EIGH_SETTINGS}"),
     )
     return [values, vectors if with_vectors else a.like(0).expand([0])]
