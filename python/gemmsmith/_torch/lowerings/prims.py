@@ -1,10 +1,10 @@
 """The primitives into which PyTorch's own decompositions break its less common ops."""
 
 from gemmsmith._torch.graph import Operand, Value
-from gemmsmith._torch.lowerings import pointwise, shapes, special  # noqa: F401  (theirs are reused)
+from gemmsmith._torch.lowerings import indexing, pointwise, shapes, special  # noqa: F401
 from gemmsmith._torch.registry import LOWERINGS, Result, lowers
 
-# These take the same arguments as the ATen ops of their names.
+# These take the same arguments as the ATen ops of their names, which the imports have registered.
 _AS_IN_ATEN = (
     "abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor cat "
     "ceil clone cos cosh div eq erf erfc exp exp2 expm1 floor fmod ge gt le log log10 log1p log2 "
