@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -17,7 +16,7 @@ from gemmsmith._errors import (
     NotFoundError,
     OutOfMemoryError,
 )
-from gemmsmith._export import Exported
+from gemmsmith._export import Exported, is_torch_module
 from gemmsmith._model import Model
 from gemmsmith._options import Options
 from gemmsmith._quantization import QuantizationReport, quantization_report
@@ -159,7 +158,7 @@ def export(
 
     `example_inputs` and `dynamic_shapes` are as in `from_torch`, and `weight_argnums` as in `jit`.
     """
-    if (loaded := sys.modules.get("torch")) and isinstance(model, loaded.nn.Module):
+    if is_torch_module(model):
         from gemmsmith._torch.export import Export
         from gemmsmith._torch.optimized import recipe
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,12 @@ def quoted(text: str) -> str:
     plain = range(ord(" "), ord("~") + 1)
     escaped = (chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
     return f'"{"".join(escaped)}"'
+
+
+def is_torch_module(model: object) -> bool:
+    """Whether it is PyTorch's, or one that `from_torch` made. Asking does not import PyTorch."""
+    homes = map(sys.modules.get, ("torch.nn", "gemmsmith._torch.frontend"))
+    return isinstance(model, tuple(getattr(home, "Module", ()) for home in homes))
 
 
 def positional_names(function: Callable[..., object]) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -16,6 +15,7 @@ from gemmsmith._arguments import (
 from gemmsmith._arrays import ROLES, describe, importable, on_host, shape_of
 from gemmsmith._compile import open_model
 from gemmsmith._errors import InvalidArgumentError
+from gemmsmith._export import is_torch_module
 from gemmsmith._options import (
     Options,
     StrPath,
@@ -76,7 +76,7 @@ def quantization_report(
     if not isinstance(model, str | os.PathLike):
         if weights is not None:
             raise InvalidArgumentError("weights is for StableHLO; this model's weights are its own")
-        if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
+        if is_torch_module(model):
             from gemmsmith._torch.optimized import recipe
 
             options = {**recipe(model)[2], **options}

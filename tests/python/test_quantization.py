@@ -113,3 +113,11 @@ def test_generate_agrees_with_the_quantised_forward():
     quantised = fast(made.sequences).logits[:, 8:-1]
     exact = module.float()(made.sequences).logits[:, 8:-1]
     assert (logits - quantised).norm() < (logits - exact).norm() < 0.05 * exact.norm()
+
+
+@torch.no_grad()
+def test_a_module_from_from_torch_is_exported_and_brings_its_options():
+    module, x = mlp(), torch.randn(20, 128)
+    fast = gemmsmith.from_torch(module, quantize="int8", **CPU)
+    assert gemmsmith.export(fast, x).mlir == gemmsmith.export(module, x).mlir
+    assert set(gemmsmith.quantization_report(fast, x).layers) == {"0.weight", "2.weight"}

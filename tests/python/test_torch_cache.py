@@ -202,8 +202,8 @@ def test_another_process_does_not_import_the_tracers(options, tmp_path):
         "model, x = Model(), torch.randn(3, 4)\n"
         "fast = gemmsmith.from_torch(model, x, device='cpu', autotune_level=0, cache=sys.argv[1])\n"
         "print(len(fast.models), fast(x)['y'].allclose(model(x)['y'], atol=1e-3),"
-        " 'torch._dynamo' in sys.modules)"
+        " *(name in sys.modules for name in ('torch._dynamo', 'sympy')))"
     )
     command = [sys.executable, script, options["cache"]]
     printed = [subprocess.check_output(command, text=True) for _ in range(2)]
-    assert printed == ["1 True True\n", "1 True False\n"]
+    assert printed == ["1 True True True\n", "1 True False False\n"]
