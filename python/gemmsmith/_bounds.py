@@ -171,7 +171,10 @@ class Bounds:
         start = time.perf_counter()
         program, limitation = self.source.compile_around(sizes)
         stats = program.stats()
-        program.drop_compilation()
+        program.drop_compilation(
+            "a model whose sizes vary keeps only its executables; compile it with ranges=, or use "
+            "model.specialize(*shapes) before bind"
+        )
         served = ", ".join(str(program.arguments[index]) for index, _ in sizes)
         bound = Bound(program, stats["arena_bytes"], served)
         cause = "no bound that is ready holds" if self._ready else "the first call has"

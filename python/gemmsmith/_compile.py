@@ -79,9 +79,10 @@ def compile(
     """Compiles and tunes a StableHLO model, given as a path or as text.
 
     Arguments are named by their position in the module's function, or by name. `weights` maps them
-    to arrays, or is the path of a safetensors file, or a list of paths. `context` lists those that
-    `Model.bind` takes, and `donate` those that calls may overwrite. With `copy_weights=False` the
-    model may go on reading the weights' memory or files, which must then not change.
+    to arrays, or is the path of a safetensors file, a checkpoint's index or its folder, or a list
+    of paths. `context` lists those that `Model.bind` takes, and `donate` those that calls may
+    overwrite. With `copy_weights=False` the model may go on reading the weights' memory or files,
+    which must then not change.
 
     A model with `?` sizes takes any, and is compiled for a bound when a call first needs that.
     `shapes` fixes or names such sizes, as in {"x": "b, s, 48"}. `ranges` gives a named size its

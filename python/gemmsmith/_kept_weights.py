@@ -15,27 +15,30 @@ from typing import IO, Any
 import numpy as np
 
 from gemmsmith._arrays import TensorInfo, on_host, shape_of
+from gemmsmith._checkpoint import find_checkpoint
 from gemmsmith._errors import InvalidArgumentError
 
 _ALIGNMENT = 256  # As the runtime aligns its own tensors.
 
 
 class KeptWeights:
-    """Either arrays, by their arguments' positions, or safetensors files."""
+    """Either arrays, by their arguments' positions, or checkpoints."""
 
     def __init__(
         self, arrays: Mapping[TensorInfo, Any], paths: Sequence[str], *, copy: bool
     ) -> None:
         self.copy = copy
-        self.originals = [Path(path).absolute() for path in paths]
-        self.paths = [str(path) for path in self.originals]
+        checkpoints = list(map(find_checkpoint, paths))
+        shards = [shard for each in checkpoints for shard in each.shards]
+        self.originals = [file for each in checkpoints for file in each.files]
+        self.paths = list(map(str, shards))
         self.shapes = {info.index: shape_of(array) for info, array in arrays.items()}
         self._arrays = {info.index: array for info, array in arrays.items()}
         self._places: dict[int, tuple[np.dtype[Any], int]] = {}
         for info in arrays:
             _check_shape(info, self.shapes[info.index])
         if copy:
-            self.paths = [self._copy_file(path) for path in self.originals]
+            self.paths = list(map(self._copy_file, shards))
             self._copy_arrays(arrays)
 
     def values(self) -> Mapping[int, Any] | list[str]:

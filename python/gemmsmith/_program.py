@@ -17,6 +17,7 @@ from gemmsmith._arrays import (
     importable,
     is_bfloat16,
 )
+from gemmsmith._checkpoint import find_checkpoint
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._options import (
     StrPath,
@@ -38,15 +39,17 @@ class Program:
         self.explanations: list[str] = []
         self.sources: dict[Path, str] = {}  # The files that it came from, and what each holds.
         self._compilation = compilation
+        self._why_none = "a model that was loaded from a file has only its executable"
 
     @property
     def compilation(self) -> _build.Outputs:
         if self._compilation is None:
-            raise Error("a model that was loaded from a file has only its executable")
+            raise Error(self._why_none)
         return self._compilation
 
-    def drop_compilation(self) -> None:
-        self._compilation = None
+    def drop_compilation(self, explanation: str) -> None:
+        """Frees the compiler's memory. What needs it then fails with this message."""
+        self._compilation, self._why_none = None, explanation
 
     def output(self, kind: int) -> str:
         return self.compilation.output(kind).decode(errors="replace")
@@ -64,12 +67,10 @@ class Program:
 
     def bind(self, weights: Weights, copy: bool) -> _native.Model:
         if paths := weight_files(weights):
-            for path in map(Path, paths):
-                is_one = path.is_file() and not path.name.endswith(".index.json")
-                folder = path if path.is_dir() else path.parent
-                files = [path] if is_one else folder.glob("*.safetensors*")
-                self.sources |= {file.absolute(): "weights" for file in files}
-            return self.executable.bind_weight_files(paths, copy)
+            model = self.executable.bind_weight_files(paths, copy)
+            for path in paths:
+                self.sources |= dict.fromkeys(find_checkpoint(path).files, "weights")
+            return model
         arrays = weight_arrays(self.arguments, weights)
         values = [importable(array, info) for info, array in arrays.items()]
         if self.on_cuda:

@@ -1,6 +1,7 @@
 """A Model whose sizes vary."""
 
 import gc
+import json
 import logging
 import os
 import random
@@ -218,6 +219,39 @@ def test_weights_may_change_before_a_later_size_is_compiled(tmp_path: Path) -> N
     check(models[0].with_weights({"w": -2 * W}, copy_weights=False), 5, w=-2 * W)
 
 
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("given", ["single", "sharded", "sharded/model.safetensors.index.json"])
+def test_weights_may_be_a_checkpoint(tmp_path: Path, given: str, copy: bool) -> None:
+    shards = {"other": "1.safetensors", "w": "2.safetensors"}
+    for folder in ("single", "sharded"):
+        (tmp_path / folder).mkdir()
+    save_file({"w": W}, tmp_path / "single/model.safetensors")
+    for key, name in shards.items():
+        save_file({key: W}, tmp_path / "sharded" / name)
+    index = tmp_path / "sharded/model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": shards}))
+
+    model = gemmsmith.compile(layer(), tmp_path / given, copy_weights=copy, **CPU)
+    source = tmp_path / (
+        "single/model.safetensors" if given == "single" else "sharded/2.safetensors"
+    )
+    with pytest.raises(gemmsmith.InvalidArgumentError, match="would destroy the weights"):
+        model.specialize((4, 8), (3, 8)).save(source)
+    if copy:
+        source.write_bytes(b"")
+    check(model, 5)
+
+
+def test_a_bad_checkpoint_is_named(tmp_path: Path) -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, **CPU)
+    with pytest.raises(gemmsmith.NotFoundError, match="has none of"):
+        model.with_weights(tmp_path)
+    for text in ("{", "[]", '{"weight_map": {"w": 1}}', '{"weight_map": {"w": "../w"}}'):
+        (tmp_path / "model.safetensors.index.json").write_text(text)
+        with pytest.raises(gemmsmith.InvalidArgumentError, match="weight_map"):
+            model.with_weights(tmp_path)
+
+
 def test_a_weight_gives_its_own_sizes_and_may_be_bfloat16() -> None:
     t = "tensor<?xbf16>"
     text = f"func.func @main(%a: {t}, %b: {t}) -> {t} {{\n"
@@ -235,6 +269,15 @@ def test_context_may_vary(shapes: Any) -> None:
     memory[:] = 0
     for rows in [5] if shapes else [5, 2, 5]:
         assert_array_equal(step(numbers(rows))[0], numbers(rows) @ W @ keys)
+
+
+def test_a_model_with_its_context_bound_says_how_to_save_it(tmp_path: Path) -> None:
+    model = gemmsmith.compile(layer(), {"w": W}, ["memory"], shapes={"x": (5, 8)}, **CPU)
+    step = model.bind(numbers(6))
+    for use in (lambda: step.stats, lambda: step.save(tmp_path / "m.gsx")):
+        with pytest.raises(gemmsmith.Error, match=r"sizes vary.*specialize"):
+            use()
+    model.specialize((5, 8), (6, 8)).bind(numbers(6)).save(tmp_path / "m.gsx")
 
 
 def test_a_varying_argument_may_be_donated() -> None:
