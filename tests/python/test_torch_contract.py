@@ -2,7 +2,10 @@
 
 import logging
 import os
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,6 +15,7 @@ from torch.testing import assert_close
 from torch_harness import CPU, Function, both_doors, from_torch, torch_compile
 
 import gemmsmith
+from gemmsmith._torch import watch
 from gemmsmith._torch.tracing import LOCK
 
 
@@ -312,3 +316,22 @@ def test_a_fork_waits_for_another_threads_trace():
     forked.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_fork_takes_the_locks_in_the_order_that_a_trace_does():
+    script = """
+import os
+hooks = []
+os.register_at_fork = lambda before=None, **_: hooks.insert(0, getattr(before, "__self__", None))
+from gemmsmith._torch import tracing
+from gemmsmith._torch import watch
+assert hooks.index(tracing.LOCK) < hooks.index(watch.LOCK)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_binding_a_context_does_not_wait_for_another_modules_compile():
+    compiled, x = gemmsmith.from_torch(lambda a, b: a * 2 + b, context=[0], **CPU), ramp(4)
+    compiled(x + 1, x)
+    with ThreadPoolExecutor(1) as pool, watch.LOCK:
+        assert_close(pool.submit(compiled.bind(x), x).result(60), 3 * x)

@@ -191,10 +191,8 @@ class Segment:
             bound = model.bind(*(as_real(x).detach().to("cpu", copy=True) for x in context))
         else:
             bound = model.bind(*map(ReadOnly, context))
-        if kept is not None:
-            with LOCK:
-                if all(start_watching([tensor for tensor in context if tensor.numel()])):
-                    kept[self] = model, ValueSnapshot(context), bound
+        if kept is not None and all(start_watching([x for x in context if x.numel()])):
+            kept[self] = model, ValueSnapshot(context), bound
         return bound
 
     def run(self, inputs: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> Sequence[Tensor]:

@@ -11,8 +11,10 @@ from torch._dynamo.convert_frame import compile_lock
 
 from gemmsmith._errors import Error
 from gemmsmith._locks import hold_during_fork
+from gemmsmith._torch import watch  # noqa: F401
 
-# Tracing changes PyTorch's global state, which Dynamo guards with this lock.
+# Tracing changes PyTorch's global state, which Dynamo guards with this lock. A trace goes on to
+# take the locks of `watch`, and importing that first makes a fork take them in the same order.
 LOCK = hold_during_fork(compile_lock)
 
 _NOT_THE_MODEL = (*torch.__path__, str(Path(__file__).parent), contextlib.__file__)

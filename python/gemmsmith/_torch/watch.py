@@ -23,7 +23,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gemmsmith._locks import hold_during_fork
 from gemmsmith._torch.guards import same_views_as
 
-# For starting to watch, and for binding what is watched. Its holder never starts a trace.
+# For starting to watch. Its holder takes no other lock, and so never waits for a compile.
+_MARKING = hold_during_fork(threading.RLock())
+# For compiling with watched weights, and for binding them. Its holder never starts a trace.
 LOCK = hold_during_fork(threading.RLock())
 
 _is_marked = torch._C._is_cow_tensor
@@ -136,10 +138,11 @@ def _start(
 
 
 def start_watching(tensors: Sequence[Tensor]) -> list[bool]:
-    """Returns whether each can be watched. For the holder of the lock."""
-    exported = _exported_storages([tensor for tensor in tensors if not _is_watched(tensor)])
-    checkpoints = functools.cache(_checkpoints)
-    return [_is_watched(tensor) or _start(tensor, exported, checkpoints) for tensor in tensors]
+    """Returns whether each can be watched."""
+    with _MARKING:
+        exported = _exported_storages([tensor for tensor in tensors if not _is_watched(tensor)])
+        checkpoints = functools.cache(_checkpoints)
+        return [_is_watched(tensor) or _start(tensor, exported, checkpoints) for tensor in tensors]
 
 
 def _state(tensor: Tensor) -> object:
