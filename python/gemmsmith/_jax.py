@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import operator
 import threading
@@ -16,6 +17,7 @@ from jax._src.core import trace_state_clean
 from jax._src.lax.lax import _convert_element_type
 
 from gemmsmith import _jax_sizes, _progress
+from gemmsmith._bounds import MAX_BOUNDS
 from gemmsmith._compile import compile
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._export import positional_names
@@ -38,7 +40,10 @@ _DEBUGGING = ("jax_debug_infs", "jax_debug_nans", "jax_disable_jit")
 
 # How many sets of shapes a function remembers to be served by a symbolic trace, to save matching.
 _MOST_REMEMBERED_SHAPES = 4096
+# Of one function. A static argument that keeps changing takes an executable for each value.
+_MOST_TRACES = MAX_BOUNDS
 
+_uses = itertools.count()
 _log = logging.getLogger("gemmsmith")
 _COMPILING = hold_during_fork(threading.RLock())
 
@@ -65,6 +70,7 @@ class _Specialized:
         context: list[int],
         options: Options,
     ) -> None:
+        self.last_use = next(_uses)
         self._lowered = lowered
         values = [*lowered.constants, *leaves]
         declared = [*range(len(lowered.constants)), *weights]
@@ -98,6 +104,7 @@ class _Specialized:
         return last.model
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
+        self.last_use = next(_uses)
         values = [*self._lowered.constants, *leaves]
         model = self._bound(values)
         out = [... if jax.default_backend() == "gpu" else None] * len(model.results)
@@ -119,6 +126,15 @@ class _Specialized:
                 new = jax.random.wrap_key_data(new, impl=jax.random.key_impl(reference[...]))
             reference[...] = new
         return self._lowered.result_tree.unflatten(results)
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    """A call's types, split into the sizes that may vary and all the rest."""
+
+    family: Hashable
+    free: list[int]  # The leaves that have such sizes.
+    shapes: _jax_sizes.Shapes  # Theirs.
 
 
 @dataclass
@@ -149,6 +165,12 @@ class _Family:
         self.seen.append(shapes)
         return wider if _jax_sizes.match(wider, shapes) else None
 
+    def drop(self, old: _Specialized) -> None:
+        """If it is a symbolic trace, the sizes that it served may widen the pattern again."""
+        kept = [each for each in self.traces if each[2] is not old]
+        if len(kept) < len(self.traces):
+            self.traces, self.seen = kept, self.seen[:1]
+
 
 class Function:
     """A JAX function that is traced once for each set of types and static arguments.
@@ -177,14 +199,14 @@ class Function:
         self._context = keys_of(function, context_argnums)
         self._options = options
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._traces: list[_Specialized] = []
+        self._traces: dict[_Specialized, Hashable] = {}  # Each with the key of its family.
         self._families: dict[Hashable, _Family] = {}
         self._exact: dict[Hashable, _Specialized] = {}
         self._symbolic: dict[Hashable, _Specialized] = {}
 
     @property
     def models(self) -> list[Model]:
-        """What has been compiled so far, oldest first."""
+        """What has been compiled and is still kept, oldest first."""
         return [compiled.model for compiled in list(self._traces)]
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
@@ -203,10 +225,7 @@ class Function:
         key = rest, types
         if compiled := self._exact.get(key):
             return compiled(call.leaves)
-        found: _Specialized | str | None = self._symbolic.get(key)
-        if found is None:
-            with _COMPILING:
-                found = self._find_symbolic(call, rest, types)
+        found = self._symbolic.get(key) or self._find_symbolic(call, self._sizes(call, rest, types))
         if isinstance(found, _Specialized):
             try:
                 result = found(call.leaves)
@@ -218,16 +237,15 @@ class Function:
                 self._symbolic[key] = found
                 return result
         with _COMPILING:
-            if key not in self._exact:
+            if (compiled := self._exact.get(key)) is None:
                 shapes = ", ".join(known.str_short() for known in types[:6])
                 _log.info("tracing %s for %s: %s", self._name, shapes, found)
-                self._exact[key] = self._compile(call)
-        return self._exact[key](call.leaves)
+                compiled = self._compile(call)
+                self._keep(compiled, self._sizes(call, rest, types).family)
+                self._exact[key] = compiled
+        return compiled(call.leaves)
 
-    def _find_symbolic(
-        self, call: Call, rest: Hashable, types: Sequence[Any]
-    ) -> _Specialized | str:
-        """A symbolic trace for this call, which may be a new one, or why there is none."""
+    def _sizes(self, call: Call, rest: Hashable, types: Sequence[Any]) -> _Sizes:
         owners = [owner for owner, _ in call.describe_leaves(self._function)]
         free = [
             i
@@ -235,8 +253,18 @@ class Function:
             if owners[i] not in self._weights and not isinstance(leaf, jax.Ref) and not is_key(leaf)
         ]
         fixed = (t.update(shape=(1,) * t.ndim) if i in free else t for i, t in enumerate(types))
-        family = self._families.setdefault((rest, *fixed), _Family())
-        shapes = tuple(types[i].shape for i in free)
+        return _Sizes((rest, *fixed), free, tuple(types[i].shape for i in free))
+
+    def _find_symbolic(self, call: Call, sizes: _Sizes) -> _Specialized | str:
+        """A symbolic trace for this call, which may be a new one, or why there is none."""
+        family = self._families.get(sizes.family)
+        if family and isinstance(found := family.find(sizes.shapes), _Specialized):
+            return found
+        with _COMPILING:
+            return self._trace_symbolic(call, sizes)
+
+    def _trace_symbolic(self, call: Call, sizes: _Sizes) -> _Specialized | str:
+        family, shapes = self._families.setdefault(sizes.family, _Family()), sizes.shapes
         if not family.seen:
             family.seen.append(shapes)
             return "its types, ranks or static arguments are new"
@@ -245,14 +273,31 @@ class Function:
             return found
         _log.info("tracing %s for the sizes %s: %s", self._name, pattern, found)
         guards = _jax_sizes.Guards()
-        symbolic = dict(zip(free, _jax_sizes.symbolic_shapes(pattern), strict=True))
+        symbolic = dict(zip(sizes.free, _jax_sizes.symbolic_shapes(pattern), strict=True))
         try:
-            family.traces.append((pattern, guards, self._compile(call, symbolic, guards)))
-            family.refusal = None
+            compiled = self._compile(call, symbolic, guards)
         except Exception as error:  # If the sizes are not to blame, the exact trace raises it too.
             reason = str(error).partition("\n")[0]
             family.refusal = f"its sizes cannot be symbolic: {reason}"
+        else:
+            family.traces.append((pattern, guards, compiled))
+            family.refusal = None
+            self._keep(compiled, sizes.family)
         return family.find(shapes)
+
+    def _keep(self, compiled: _Specialized, family: Hashable) -> None:
+        """Drops the least recently used if there are then too many. For the holder of the lock."""
+        self._traces[compiled] = family
+        if len(self._traces) <= _MOST_TRACES:
+            return
+        old = min(list(self._traces)[:-1], key=lambda each: each.last_use)
+        family = self._traces.pop(old)
+        self._exact = {key: each for key, each in self._exact.items() if each is not old}
+        self._symbolic.clear()
+        if family not in set(self._traces.values()):
+            self._families.pop(family, None)
+        elif family in self._families:
+            self._families[family].drop(old)
 
     def _compile(
         self,
@@ -267,8 +312,6 @@ class Function:
         weights, context = lowered.leaves_of(self._weights), lowered.leaves_of(self._context)
         try:
             kept = dataclasses.replace(lowered, source=None)
-            compiled = _Specialized(kept, call.leaves, weights, context, self._options)
+            return _Specialized(kept, call.leaves, weights, context, self._options)
         except InvalidArgumentError as error:
             raise citing_python(error, lowered.source) from None
-        self._traces.append(compiled)
-        return compiled

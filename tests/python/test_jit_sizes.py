@@ -1,7 +1,10 @@
 """gemmsmith.jit makes sizes symbolic where that gives the same answer."""
 
 import dataclasses
+import gc
 import logging
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gemmsmith
+from gemmsmith import _jax
 
 CPU = {"device": "cpu", "autotune_level": 0}
 
@@ -92,3 +96,38 @@ def test_a_size_that_the_function_rejects_raises_its_error():
     assert [compiled(numbers(n)).shape for n in (2, 4)] == [(2, 1), (2, 2)]
     with pytest.raises(TypeError, match="reshape"):
         compiled(numbers(5))
+
+
+def test_a_new_size_that_a_trace_serves_does_not_wait_for_other_traces():
+    compiled = gemmsmith.jit(lambda x: x + 1, **CPU)
+    for n in (2, 3):
+        compiled(numbers(n))
+    with ThreadPoolExecutor(1) as pool, _jax._COMPILING:
+        assert_allclose(pool.submit(compiled, numbers(4)).result(60), numbers(4) + 1)
+
+
+def test_the_least_recently_used_traces_are_dropped(monkeypatch):
+    monkeypatch.setattr(_jax, "_MOST_TRACES", 3)
+    compiled = gemmsmith.jit(lambda x, k: x * k, static_argnums=1, **CPU)
+
+    def call(size, k):
+        assert_allclose(compiled(numbers(size), k), numbers(size) * k)
+
+    for size, k in ((2, 0), (2, 1), (3, 1)):
+        call(size, k)
+    hot, *cold = map(weakref.ref, compiled.models)
+    for k in (2, 3, 4):
+        call(2, 0)
+        call(2, k)
+    gc.collect()
+    assert (len(compiled.models), [each() for each in cold]) == (3, [None, None])
+    assert hot() in compiled.models
+    assert len(compiled._families) == 3
+
+
+def test_a_symbolic_trace_that_was_dropped_is_made_again(monkeypatch):
+    monkeypatch.setattr(_jax, "_MOST_TRACES", 2)
+    compiled = gemmsmith.jit(lambda x, k: x * k, static_argnums=1, **CPU)
+    for size, k in ((2, 0), (3, 0), (2, 0), (2, 1), (2, 0), (4, 0)):
+        compiled(numbers(size), k)
+    assert [model.parameters[0].shape for model in compiled.models] == [(2,), (-1,)]

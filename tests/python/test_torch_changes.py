@@ -18,6 +18,7 @@ from torch.testing import assert_close
 from torch_harness import CPU, both_doors, from_torch, torch_compile
 
 import gemmsmith
+from gemmsmith._torch import frontend
 
 OFFSET = 0.0
 
@@ -353,3 +354,15 @@ def test_an_argument_that_is_a_parameter():
     compiled = from_torch(module)
     for x in (nn.Parameter(torch.ones(4)), module.bias, nn.Parameter(torch.ones(4))):
         assert_close(compiled(x), module(x))
+
+
+def test_the_least_recently_used_traces_are_dropped(monkeypatch):
+    monkeypatch.setattr(frontend, "_MOST_TRACES", 3)
+    compiled, x = from_torch(lambda x, scale: x * scale), torch.ones(4)
+    compiled(x, 0.5)
+    hot = weakref.ref(compiled.models[0])
+    for scale in (1.5, 2.5, 3.5, 4.5):
+        assert_close((compiled(x, 0.5), compiled(x, scale)), (x * 0.5, x * scale))
+        gc.collect()
+    assert len(compiled.models) == 3
+    assert hot() in compiled.models

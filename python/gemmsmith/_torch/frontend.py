@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import logging
 import time
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from gemmsmith import _cache
+from gemmsmith._bounds import MAX_BOUNDS
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._model import Model
 from gemmsmith._options import Options, check_options
@@ -27,8 +30,11 @@ from gemmsmith._torch.trace_cache import TraceCache
 
 # For one set of arguments. A module that counts its calls needs a new trace for each, and this
 # bounds their memory. It is torch.compile's own limit on the variants of a function.
-_MOST_TRACES = 8
+_MOST_VARIANTS = 8
+# For all arguments. A Python number that keeps changing takes an executable for each value.
+_MOST_TRACES = MAX_BOUNDS
 
+_uses = itertools.count()
 _log = logging.getLogger("gemmsmith")
 
 
@@ -49,6 +55,13 @@ def _is_transforming() -> bool:
 
 def _copy(leaf: object) -> object:
     return leaf.clone() if isinstance(leaf, torch.Tensor) else copy.deepcopy(leaf)
+
+
+@dataclass(eq=False)
+class _Kept:
+    trace: Trace
+    shapes: object  # Those of the call that was traced.
+    last_use: int = field(default_factory=lambda: next(_uses))
 
 
 class _Segments:
@@ -76,8 +89,8 @@ class Module:
         self._settings = settings
         self._context = settings.context
         self._history: History = {}
-        # By the kinds of the arguments, the newest first, each with its own call's shapes.
-        self._traces: dict[Hashable, list[tuple[Trace, object]]] = {}
+        # By the kinds of the arguments, the newest first.
+        self._traces: dict[Hashable, list[_Kept]] = {}
         self._newest: Trace | None = None
         self._last: Trace | None = None
         self._cache = _cache.choose(options.get("cache"))
@@ -86,7 +99,7 @@ class Module:
 
     @property
     def models(self) -> list[Model]:
-        """What has been compiled so far, oldest first."""
+        """What has been compiled and is still kept, oldest first."""
         return self._segments.models()
 
     @property
@@ -188,7 +201,11 @@ class Module:
         return None
 
     def _find(self, key: Hashable, call: dict[str, Any]) -> Trace | None:
-        return next((each for each, _ in self._traces.get(key, ()) if each.guards.hold(call)), None)
+        for kept in self._traces.get(key, ()):
+            if kept.trace.guards.hold(call):
+                kept.last_use = next(_uses)
+                return kept.trace
+        return None
 
     def _keep(
         self, key: Hashable, call: dict[str, Any], trace: Trace, work: str, start: float
@@ -203,11 +220,22 @@ class Module:
         _log.info("%s %s took %.2f s: %s", work, name, time.perf_counter() - start, cause)
         leaves = pytree.tree_leaves((call["args"], call["kwargs"]))
         shapes = [leaf.shape for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        kept = [(trace, shapes), *self._traces.get(key, ())]
-        surplus = [id(each) for each in kept if each[1] == shapes][_MOST_TRACES:]
-        self._traces[key] = [each for each in kept if id(each) not in surplus]
+        kept = [_Kept(trace, shapes), *self._traces.get(key, ())]
+        surplus = [each for each in kept if each.shapes == shapes][_MOST_VARIANTS:]
+        self._traces[key] = [each for each in kept if each not in surplus]
+        self._drop_least_used()
         self._newest = trace
         return trace
+
+    def _drop_least_used(self) -> None:
+        traces = self._traces.copy()
+        uses = sorted(each.last_use for alike in traces.values() for each in alike)
+        if len(uses) > _MOST_TRACES:
+            self._traces = {
+                key: recent
+                for key, alike in traces.items()
+                if (recent := [each for each in alike if each.last_use >= uses[-_MOST_TRACES]])
+            }
 
 
 def backend(
