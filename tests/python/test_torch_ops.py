@@ -325,6 +325,17 @@ def test_ops_match_pytorch(group: str) -> None:
     torch.testing.assert_close(compiled(inputs()), module(inputs()), equal_nan=True)
 
 
+@pytest.mark.filterwarnings("error:Gemmsmith")
+def test_real_and_complex_numbers_are_compared_in_their_common_type() -> None:
+    def compare(x):
+        z = torch.complex(x.float(), x.float() * 0)
+        return x == 1j, x != 1 + 0j, x.int() == 0.5 + 0j, x.float() == 1 + 0j, x == z, z == 1
+
+    x = torch.tensor([0, 1, 1 + 1e-12], dtype=torch.float64)
+    compiled = gemmsmith.from_torch(compare, device="cpu", autotune_level=0)
+    torch.testing.assert_close(compiled(x), compare(x))
+
+
 def test_the_last_offset_of_embedding_bags_must_end_the_indices() -> None:
     def bags(indices, table, offsets):
         return F.embedding_bag(indices, table, offsets, mode="sum", include_last_offset=True)

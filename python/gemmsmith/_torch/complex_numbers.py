@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from gemmsmith._torch.graph import Value, broadcast_all, concatenate
 from gemmsmith._torch.lowerings.layers import dot
 from gemmsmith._torch.registry import LOWERINGS, Result, find_lowering
-from gemmsmith._torch.sizes import Size
+from gemmsmith._torch.sizes import SYMBOLIC, Size
 
 # A Fourier transform up to this long is one product, whose matrix of roots takes 128 KiB in f32 and
 # so stays in L2. A longer one is split by a factor, which saves arithmetic but adds transposes.
@@ -117,10 +117,11 @@ def _polar(size: Value, angle: Value) -> Complex:
 
 
 def _equal(out: Result, a: Any, b: Any) -> Value:
-    wide = dataclasses.replace(out, dtype=(a if isinstance(a, Complex) else b).real.dtype)
-    x, y = _cast(wide, a), _cast(wide, b)
-    dtype = torch.promote_types(x.real.dtype, y.real.dtype)
-    return x.real.to(dtype).compare("EQ", y.real) & x.imag.to(dtype).compare("EQ", y.imag)
+    examples = torch.fx.node.map_arg(out.node.args, lambda node: node.meta["val"])
+    dtype = torch.result_type(*(0 if isinstance(x, SYMBOLIC) else x for x in examples)).to_real()
+    common = dataclasses.replace(out, dtype=dtype)
+    x, y = (_cast(common, each).map(lambda part: part.to(dtype)) for each in (a, b))
+    return x.real.compare("EQ", y.real) & x.imag.compare("EQ", y.imag)
 
 
 def _roots(like: Value, rows: int, columns: int, order: int, sign: int) -> Complex:
