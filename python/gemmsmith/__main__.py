@@ -6,18 +6,20 @@ import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import gemmsmith
 
 _EXPORT_HELP = """\
 Writes FOLDER/model.mlir, weights.safetensors and inputs.safetensors, for opt-tool. With --generate
-it writes executables for this machine instead, from which the runtime library generates text.
+it writes executables instead, from which the runtime library generates text. They are for this
+machine, unless --cpu or --target names another.
 
 examples:
   gemmsmith export sentence-transformers/all-MiniLM-L6-v2 -o minilm --length 64
   gemmsmith export distilbert/distilgpt2 -o gpt2 --auto-class AutoModelForCausalLM
   gemmsmith export google/flan-t5-small -o flan --generate
+  gemmsmith export google/flan-t5-small -o flan --generate --cpu=x86-64-v3 --threads=8
   gemmsmith export my_model.py:build -o mine
 """
 
@@ -94,10 +96,11 @@ def _export_generation(options: argparse.Namespace) -> None:
 
     if options.batch != 1 or options.length < 2:
         raise gemmsmith.Error("--generate is for one sequence, of a --length of at least 2")
+    names = ("device", "cpu", "target", "threads", "autotune_level")
+    settings = {name: getattr(options, name) for name in names}
     model = _load(options)
     source = _examples(model, options)[model.main_input_name]
-    settings = {name: getattr(options, name) for name in ("device", "threads", "autotune_level")}
-    export(model, source, Path(options.output), options.length, cast(gemmsmith.Options, settings))
+    export(model, source, Path(options.output), options.length, settings)
 
 
 def _positive(text: str) -> int:
@@ -129,6 +132,8 @@ def _parser() -> argparse.ArgumentParser:
     hub.add_argument("--generate", action="store_true", help="for sequences of up to --length")
     compiling = export.add_argument_group("with --generate, as for opt-tool")
     compiling.add_argument("--device")
+    compiling.add_argument("--cpu", metavar="NAME", help="another CPU, with --threads cores")
+    compiling.add_argument("--target", metavar="sm_NN", help="a GPU that is absent")
     compiling.add_argument("--threads", type=_positive)
     compiling.add_argument("--autotune-level", type=int, choices=range(5))
     return parser

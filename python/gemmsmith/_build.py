@@ -116,12 +116,23 @@ def build(
 
     with _progress.step("tuning and compiling" + f" {name}" * (name != "<text>")):
         executable = compilation.load()
-    messages = [(kind, line.decode(errors="replace")) for kind, line in compilation.take_messages()]
+    messages = _take_messages(compilation)
     if cache and key:
         parts = {part: compilation.output(kind) for kind, part in _PARTS.items()}
         kept = [message for message in messages if message[0] in (_WARNING, _EXPLANATION)]
         cache.put(key, parts | {"messages.json": json.dumps(kept).encode()})
     return Built(executable, compilation, _report(messages))
+
+
+def save(compilation: _native.Compilation, path: Path) -> None:
+    """Like `build`, but into a file. The cache serves only its choices."""
+    with _progress.step(f"tuning and compiling {path.name}"):
+        compilation.save(str(path))
+    _report(_take_messages(compilation))
+
+
+def _take_messages(compilation: _native.Compilation) -> list[tuple[int, str]]:
+    return [(kind, line.decode(errors="replace")) for kind, line in compilation.take_messages()]
 
 
 def _key(

@@ -17,7 +17,6 @@ from gemmsmith._arguments import (
 )
 from gemmsmith._arrays import (
     ROLES,
-    Role,
     describe,
     is_open,
     shape_of,
@@ -64,6 +63,16 @@ def _is_text(model: StrPath) -> bool:
     return isinstance(model, str) and ("\n" in model or ("func.func" in model and "{" in model))
 
 
+def _declare(
+    compilation: _native.Compilation, weights: Iterable[Key], context: Iterable[Key]
+) -> None:
+    arguments = describe(compilation.arguments())
+    for index in indices_of(arguments, weights, "weights"):
+        compilation.set_role(index, ROLES.index("weight"))
+    for index in indices_of(arguments, context, "context"):
+        compilation.set_role(index, ROLES.index("context"))
+
+
 def compile(
     model: StrPath,
     weights: Weights = None,
@@ -104,13 +113,7 @@ def compile(
         settings += open_weights
         compilation, name, text = open_model(model, settings)
         arguments = describe(compilation.arguments())
-    declared: dict[Role, Iterable[Key]] = {
-        "weight": arrays,
-        "context": context,
-    }
-    for role, keys in declared.items():
-        for index in indices_of(arguments, keys, "weights" if role == "weight" else role):
-            compilation.set_role(index, ROLES.index(role))
+    _declare(compilation, arrays, context)
     donated = donors(describe(compilation.arguments()), donate)
 
     path = None if _is_text(model) else Path(model).absolute()
@@ -121,6 +124,27 @@ def compile(
     program = build(compilation, name, text, settings)
     program.sources |= {path: "model"} if path else {}
     return Model(program, program.bind(weights, copy_weights), donated)
+
+
+def compile_to_file(
+    path: Path,
+    model: StrPath,
+    weights: Iterable[Key],
+    context: Iterable[Key] = (),
+    *,
+    shapes: Shapes | None = None,
+    ranges: NamedSizes | None = None,
+    bounds: NamedSizes | None = None,
+    **options: object,
+) -> None:
+    """Saves an executable without loading it, so `cpu` or `target` may name another machine.
+
+    `weights` only lists those arguments, and every size must be fixed or have a range.
+    """
+    settings = settings_of(options) + size_settings(shapes, ranges, bounds)
+    compilation = open_model(model, settings)[0]
+    _declare(compilation, weights, context)
+    _build.save(compilation, path)
 
 
 def load(

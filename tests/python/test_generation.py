@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import platform
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -23,6 +24,7 @@ from generation_harness import (
 from torch.testing import assert_close
 
 import gemmsmith
+from gemmsmith.__main__ import main
 from gemmsmith._torch.generation import compiled_steps, decoding, search
 from gemmsmith._torch.generation.compiled_steps import CompiledSteps, UntraceableError
 from gemmsmith._torch.generation.kv_cache import KvCache
@@ -31,6 +33,7 @@ from gemmsmith._torch.generation.model_state import ModelState
 DETAILS = {"return_dict_in_generate": True, "output_scores": True}
 # With so many ways to end, sequences of a batch end at different steps.
 MANY_ENDS = {"eos_token_id": [END, *range(10, 22)]}
+BASELINE, FOREIGN = ("x86-64", "arm64")[:: 1 if platform.machine() == "x86_64" else -1]
 
 
 @pytest.fixture
@@ -387,3 +390,36 @@ def test_a_token_or_position_out_of_range_is_an_error():
 def test_logits_may_stay_in_tensors_as_they_do_on_a_gpu(llama, monkeypatch, settings):
     monkeypatch.setattr(decoding, "stays_on", lambda _: True)
     compare(*llama, **settings)
+
+
+def export_for(model, folder, *flags):
+    model.save_pretrained(folder / "checkpoint")
+    words = ["export", str(folder / "checkpoint"), "-o", str(folder), "--generate", "--length=4"]
+    return main([*words, *flags])
+
+
+def test_an_export_for_a_baseline_cpu_runs_here(tmp_path):
+    model, tokens = build("t5", num_layers=1, num_decoder_layers=1), torch.tensor([[5, 6, 7]])
+    assert export_for(model, tmp_path, f"--cpu={BASELINE}", "--threads=1") == 0
+    encoder = gemmsmith.load(tmp_path / "encoder.gsx", tmp_path / "encoder.safetensors")
+    assert_close(torch.from_numpy(encoder(tokens)[0]), model.get_encoder()(tokens)[0])
+    for name in ("prefill", "decode"):
+        step = gemmsmith.load(tmp_path / f"{name}.gsx", tmp_path / "decoder.safetensors")
+        assert [info.name for info in step.arguments if info.role == "context"] == [
+            "encoder_states"
+        ]
+
+
+@pytest.mark.parametrize(
+    ("flag", "refusal"), [(f"--cpu={FOREIGN}", f"lacks {FOREIGN}"), ("--target=sm_90", "cuda|CUDA")]
+)
+def test_an_export_may_be_for_a_machine_that_this_is_not(flag, refusal, tmp_path):
+    assert export_for(build("llama", num_hidden_layers=1), tmp_path, flag) == 0
+    for name in ("prefill", "decode"):
+        with pytest.raises(gemmsmith.Error, match=refusal):
+            gemmsmith.load(tmp_path / f"{name}.gsx", tmp_path / "decoder.safetensors", device="cpu")
+
+
+def test_an_export_names_a_processor_that_there_is_not(tmp_path, capsys):
+    assert export_for(build("llama", num_hidden_layers=1), tmp_path, "--cpu=pentium4") == 1
+    assert "'pentium4' is not a processor" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Saves a generating model as executables, for a program with only the runtime library."""
 
 import itertools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ from torch import Tensor
 
 import gemmsmith
 from gemmsmith._arrays import torch_to_numpy
+from gemmsmith._compile import compile_to_file
 from gemmsmith._errors import Error
 from gemmsmith._export import save_tensors
 from gemmsmith._files import write_by_rename
-from gemmsmith._options import Options
 from gemmsmith._torch.generation import step
 from gemmsmith._torch.generation.compiled_steps import Extent, argument_shapes, one_bound
 from gemmsmith._torch.generation.obstacles import obstacle_in_model
@@ -31,25 +32,34 @@ class _Encoder(torch.nn.Module):
 
 
 def _save_encoder(
-    model: Any, example: Tensor, folder: Path, length: int, options: Options
+    model: Any, example: Tensor, folder: Path, length: int, options: Mapping[str, Any]
 ) -> Tensor:
     """Returns the example's states. Only a source of tokens varies in length."""
     encoder = _Encoder(model).eval()
     lengths = {1: torch.export.Dim("s", max=length)}
     sizes = None if example.is_floating_point() else (lengths,)
     exported = gemmsmith.export(encoder, example, dynamic_shapes=sizes)
-    compiled = gemmsmith.compile(
-        exported.mlir, exported.weights, shapes=exported.shapes, ranges=exported.ranges, **options
+    compile_to_file(
+        folder / "encoder.gsx",
+        exported.mlir,
+        exported.weights,
+        shapes=exported.shapes,
+        ranges=exported.ranges,
+        **options,
     )
-    compiled.save(folder / "encoder.gsx")
     save_tensors(folder / "encoder.safetensors", exported.weights)
     with torch.no_grad():
         states: Tensor = encoder(example)
     return states
 
 
-def export(model: Any, example: Tensor, folder: Path, length: int, options: Options) -> None:
-    """For one sequence of up to `length` tokens. `example` is a source for the encoder."""
+def export(
+    model: Any, example: Tensor, folder: Path, length: int, options: Mapping[str, Any]
+) -> None:
+    """For one sequence of up to `length` tokens. `example` is a source for the encoder.
+
+    `options` may also have `cpu` or `target`, since nothing is loaded.
+    """
     if obstacle := obstacle_in_model(model):
         raise Error(f"cannot export {type(model).__name__}'s generation: {obstacle}")
     folder.mkdir(parents=True, exist_ok=True)
@@ -65,16 +75,16 @@ def export(model: Any, example: Tensor, folder: Path, length: int, options: Opti
         for q, t, s in itertools.product({min(2, most_new), most_new}, range(length), (1, states)):
             if q <= t + 1 and not trace.holds({"q": q, "t": t + 1, "s": s}):
                 raise Error(f"{name} cannot serve every length, since it needs {trace.guard}")
-        used = {key: torch_to_numpy(tensors[key]) for key in trace.weights}
-        gemmsmith.compile(
+        compile_to_file(
+            folder / f"{name}.gsx",
             trace.mlir,
-            used,
+            trace.weights,
             context=CONTEXT[:has_encoder],
-            copy_weights=False,
             shapes=argument_shapes(trace, 1, length),
-            **one_bound(trace, Extent(1, most_new, length, states)) | options,
-        ).save(folder / f"{name}.gsx")
-        weights |= used
+            **one_bound(trace, Extent(1, most_new, length, states)),
+            **options,
+        )
+        weights |= {key: torch_to_numpy(tensors[key]) for key in trace.weights}
     save_tensors(folder / "decoder.safetensors", weights)
 
     config = model.generation_config
