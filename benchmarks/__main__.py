@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import os
 import platform
 import re
 import shutil
@@ -21,7 +20,15 @@ import numpy as np
 
 from benchmarks import report, workloads
 from benchmarks.engines import Array
-from benchmarks.harness import FOLDER, add_timing_options, difference, progress, take_turns
+from benchmarks.harness import (
+    FOLDER,
+    TOLERANCE,
+    add_timing_options,
+    difference,
+    isolate,
+    progress,
+    take_turns,
+)
 from benchmarks.report import Measurement, Row
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workloads import (
@@ -160,7 +167,10 @@ def workload_named(name: str) -> Workload:
 
 
 def parse_options() -> argparse.Namespace:
-    others = "./dev benchmark serving, sizes, ops and masks each have a --help of their own."
+    others = (
+        "./dev benchmark serving, sizes, ops, masks, matrices and opencl each have a --help of "
+        "their own."
+    )
     parser = argparse.ArgumentParser("./dev benchmark", description=__doc__, epilog=others)
     add = parser.add_argument
     add(
@@ -177,7 +187,7 @@ def parse_options() -> argparse.Namespace:
     add("--scaling", action="store_true", help="also time Gemmsmith on one thread")
     add_timing_options(parser, rounds=7)
     add("--autotune-level", type=int, choices=range(5), default=4)
-    add("--tolerance", type=float, default=2e-4, help="relative; default %(default)s")
+    add("--tolerance", type=float, default=TOLERANCE, help="relative; default %(default)s")
     add("--folder", type=Path, default=FOLDER, help="keeps the exported models")
     add("--reuse-inductor", action="store_true", help="keep torch.compile's slow-to-build kernels")
     add("--json", type=Path, help="write the measurements there, after each workload")
@@ -200,8 +210,7 @@ def load(paths: Sequence[Path]) -> tuple[str, list[Row]]:
 
 
 def run(options: argparse.Namespace) -> tuple[str, list[Row]]:
-    # XLA has no setting for its threads, but follows the cores that it may use.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    isolate(options)
     peak, measured = measure_peak(options.threads, Peak(0, 0)), []
     for workload in options.workloads:
         measured.append(measure(workload, options))

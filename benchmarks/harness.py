@@ -10,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import Array
+from benchmarks.engines import Array, forget_caches
 from benchmarks.report import Measurement
 from benchmarks.worker import Worker, WorkerError
 
 FOLDER = Path(os.environ.get("GEMMSMITH_DEV_CACHE", Path.home() / ".cache/gemmsmith")) / "benchmark"
+# The relative error by which two engines' answers may differ.
+TOLERANCE = 2e-4
 # The threads of the engine before spin for some milliseconds after its last call.
 _SECONDS_TO_SETTLE = 0.03
 
@@ -36,7 +38,16 @@ def add_timing_options(parser: argparse.ArgumentParser, rounds: int, seconds: fl
     add("--seconds", type=float, default=seconds, help="of a turn; default %(default)s")
 
 
-def difference(actual: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
+def isolate(options: argparse.Namespace) -> None:
+    """Leaves later threads and processes only `options.threads` cores, and no cache of tuning."""
+    # XLA has no setting for its threads, but follows the cores that it may use.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    forget_caches()
+
+
+def difference(
+    actual: Sequence[Array], expected: Sequence[Array], tolerance: float = TOLERANCE
+) -> str:
     """Empty if there is none."""
     if [x.shape for x in actual] != [x.shape for x in expected]:
         return "its results have other shapes"

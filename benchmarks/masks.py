@@ -11,7 +11,7 @@ import numpy as np
 import gemmsmith
 from benchmarks import report
 from benchmarks.engines import Array
-from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
+from benchmarks.harness import add_timing_options, difference, isolate, progress, time_in_turns
 
 WINDOW = 256
 MASKS: dict[str, dict[str, Any]] = {
@@ -33,6 +33,7 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=32768, help="default %(default)s")
     add_timing_options(parser, rounds=3)
     options = parser.parse_args()
+    isolate(options)
     random = np.random.default_rng(0)
     q, k, v = random.standard_normal((3, options.tokens, 64), np.float32)
     inputs = [x[None, :, None] for x in (q, k, v)]
@@ -44,7 +45,7 @@ def main() -> int:
         text = jax.jit(partial(jax.nn.dot_product_attention, **mask)).lower(*inputs).as_text()
         models[name] = gemmsmith.compile(text, device="cpu", threads=options.threads, cache="")
         expected = np.array([expected_row(q, k, v, row, mask) for row in rows])
-        if fault := difference([models[name](*inputs)[0][0, rows, 0]], [expected], 2e-4):
+        if fault := difference([models[name](*inputs)[0][0, rows, 0]], [expected]):
             progress(f"benchmark: error: with the mask {name!r}, {fault}")
             return 1
     times = time_in_turns({name: partial(m, *inputs) for name, m in models.items()}, options)

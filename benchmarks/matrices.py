@@ -13,14 +13,14 @@ import transformers
 
 import gemmsmith
 from benchmarks import report
-from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
+from benchmarks.harness import add_timing_options, difference, isolate, progress, time_in_turns
 
 SYSTEMS = [(10000, 8), (128, 32)]
 EXPERTS, USED, TOKENS = 16, 2, 128
 
 
 def require_same(actual: Any, expected: Any) -> None:
-    if fault := difference([np.asarray(actual)], [np.asarray(expected)], 2e-4):
+    if fault := difference([np.asarray(actual)], [np.asarray(expected)]):
         sys.exit(f"benchmark: error: {fault}")
 
 
@@ -92,6 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("./dev benchmark matrices", description=__doc__)
     add_timing_options(parser, rounds=5)
     options = parser.parse_args()
+    isolate(options)
     torch.set_num_threads(options.threads)
     torch.set_grad_enabled(False)
     progress("solves")

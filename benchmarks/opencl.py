@@ -20,7 +20,7 @@ import numpy as np
 
 import gemmsmith
 from benchmarks import report
-from benchmarks.engines import Array
+from benchmarks.engines import Array, forget_caches
 from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
 
 SHAPES = [(512, 512, 512), (128, 2304, 768), (128, 768, 3072), (8, 3072, 768)]
@@ -121,6 +121,7 @@ def main() -> None:
     parser.add_argument("--tuner-seconds", type=int, default=600, help="default %(default)s")
     add_timing_options(parser, rounds=3, seconds=0.2)
     options = parser.parse_args()
+    forget_caches()  # Both sides run on the driver's threads, which keep every core.
     shares = options.tuner_seconds // 3, options.tuner_seconds * 2 // 3
     timed = [each for run in map(tune, FRACTIONS, shares) for each in run]
     leaders = [values for _, values in sorted(timed, key=lambda each: each[0])[:LEADERS]]
@@ -148,7 +149,7 @@ def main() -> None:
             peer.use(values)
         for name, (a, b) in inputs.items():
             for result in (peer(a, b), ours[name, 4](a, b)[0]):
-                if fault := difference([result], [a @ b], 2e-4):
+                if fault := difference([result], [a @ b]):
                     sys.exit(f"benchmark: error: at {name}, {fault}")
             calls = {f"level {x}": partial(ours[name, x], a, b) for x in (4, 0)}
             times = time_in_turns({**calls, "CLBlast": partial(peer, a, b)}, options)

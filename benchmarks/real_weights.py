@@ -2,10 +2,8 @@
 
 import argparse
 import operator
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,6 +15,7 @@ import transformers
 from fastapi.testclient import TestClient
 
 import gemmsmith
+from benchmarks.harness import add_timing_options, isolate, time_in_turns
 from examples import embedding_service
 
 TOLERANCE = 1e-4
@@ -46,17 +45,18 @@ SENTENCES = [
 ]
 
 
-def _report(name: str, verdict: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
-    """Times the two in alternating turns."""
-    times: tuple[list[float], list[float]] = ([], [])
-    for _ in range(3):
-        for call, taken in zip((ours, theirs), times, strict=True):
-            time.sleep(0.2)  # Until the other's threads have stopped spinning.
-            deadline = time.perf_counter() + 0.5
-            while (start := time.perf_counter()) < deadline:
-                call()
-                taken.append(time.perf_counter() - start)
-    a, b = (1e3 * statistics.median(taken) for taken in times)
+def _options(given: argparse.Namespace) -> gemmsmith.Options:
+    return gemmsmith.Options(threads=given.threads, autotune_level=given.autotune_level)
+
+
+def _report(
+    name: str,
+    verdict: str,
+    ours: Callable[[], Any],
+    theirs: Callable[[], Any],
+    given: argparse.Namespace,
+) -> None:
+    a, b = (1e3 * x for x in time_in_turns({"ours": ours, "theirs": theirs}, given).values())
     print(f"| {name} | {verdict} | {a:.1f} | {b:.1f} | {b / a:.2f}x |", flush=True)
 
 
@@ -67,10 +67,10 @@ def _judge(actual: torch.Tensor, expected: torch.Tensor) -> tuple[bool, str]:
     return close, f"error {whole:.1e}, at worst {worst:.1e}"
 
 
-def _compare(name: str, module: Any, inputs: Any, options: gemmsmith.Options) -> bool:
-    compiled = gemmsmith.from_torch(module, inputs, **options)
+def _compare(name: str, module: Any, inputs: Any, given: argparse.Namespace) -> bool:
+    compiled = gemmsmith.from_torch(module, inputs, **_options(given))
     close, verdict = _judge(compiled(*inputs)[0], module(*inputs)[0])
-    _report(name, verdict, lambda: compiled(*inputs), lambda: module(*inputs))
+    _report(name, verdict, lambda: compiled(*inputs), lambda: module(*inputs), given)
     return close
 
 
@@ -82,7 +82,9 @@ def _whisper_features() -> Any:
     return extractor(sweep, sampling_rate=rate, return_tensors="pt").input_features
 
 
-def _same_tokens(name: str, head: str, texts: list[str], options: Any, **search: Any) -> bool:
+def _same_tokens(
+    name: str, head: str, texts: list[str], given: argparse.Namespace, **search: Any
+) -> bool:
     """With no texts, it listens to a rising tone."""
     model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
@@ -92,18 +94,18 @@ def _same_tokens(name: str, head: str, texts: list[str], options: Any, **search:
     def run(generator: Any) -> list[Any]:
         return [generator.generate(**request, **search).tolist() for request in requests]
 
-    ours, theirs = partial(run, gemmsmith.optimize(model, **options)), partial(run, model)
+    ours, theirs = partial(run, gemmsmith.optimize(model, **_options(given))), partial(run, model)
     same = sum(map(operator.eq, ours(), theirs()))
     title = ", ".join([name, *(f"{key}={value}" for key, value in search.items())])
-    _report(title, f"{same} of {len(requests)} with the same tokens", ours, theirs)
+    _report(title, f"{same} of {len(requests)} with the same tokens", ours, theirs, given)
     return same == len(requests)
 
 
-def generate(options: gemmsmith.Options) -> bool:
+def generate(given: argparse.Namespace) -> bool:
     starts = [sentence[:-1] for sentence in SENTENCES[3:6]]
     tasks = [f"translate English to German: {sentence}" for sentence in SENTENCES[-5:]]
     article = [" ".join(SENTENCES)]
-    check = partial(_same_tokens, options=options)
+    check = partial(_same_tokens, given=given)
     verdicts = [
         check("HuggingFaceTB/SmolLM2-135M-Instruct", "CausalLM", starts, max_new_tokens=24),
         check("openai-community/gpt2", "CausalLM", starts, max_new_tokens=24),
@@ -114,7 +116,7 @@ def generate(options: gemmsmith.Options) -> bool:
     return all(verdicts)
 
 
-def readme(_: gemmsmith.Options) -> bool:
+def readme(_: argparse.Namespace) -> bool:
     """The example's last line is a comment that holds its output."""
     text = (Path(__file__).parents[1] / "README.md").read_text()
     code = text.partition("```python\n")[2].partition("```")[0]
@@ -122,8 +124,8 @@ def readme(_: gemmsmith.Options) -> bool:
     return code.endswith(f"\n# {printed}")
 
 
-def minilm(options: gemmsmith.Options) -> bool:
-    embedder = embedding_service.Embedder(**options)
+def minilm(given: argparse.Namespace) -> bool:
+    embedder = embedding_service.Embedder(**_options(given))
     client = TestClient(embedding_service.create_app(embedder))
     texts = ["", *SENTENCES, " ".join(SENTENCES)]
 
@@ -140,38 +142,38 @@ def minilm(options: gemmsmith.Options) -> bool:
     for length in (16, 128):
         tokens = torch.tensor([embedder.tokenizer.encode(texts[-1]).ids[:length]])
         ours, theirs = (partial(m, tokens) for m in (embedder.compiled, embedder.module))
-        _report(f"MiniLM, {length} tokens", verdict, ours, theirs)
+        _report(f"MiniLM, {length} tokens", verdict, ours, theirs, given)
     return close
 
 
-def distilgpt2(options: gemmsmith.Options) -> bool:
+def distilgpt2(given: argparse.Namespace) -> bool:
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     tokens = tokenizer(" ".join(SENTENCES), return_tensors="pt").input_ids[:, :128]
-    return _compare("distilgpt2, 128 tokens", model, (tokens,), options)
+    return _compare("distilgpt2, 128 tokens", model, (tokens,), given)
 
 
-def whisper(options: gemmsmith.Options) -> bool:
+def whisper(given: argparse.Namespace) -> bool:
     encoder = transformers.WhisperModel.from_pretrained(WHISPER).encoder
-    return _compare("Whisper-tiny encoder, 30 s", encoder, (_whisper_features(),), options)
+    return _compare("Whisper-tiny encoder, 30 s", encoder, (_whisper_features(),), given)
 
 
 def main() -> int:
     checks = {check.__name__: check for check in (minilm, distilgpt2, whisper, generate, readme)}
     parser = argparse.ArgumentParser("./dev real-weights", description=__doc__)
     parser.add_argument("models", nargs="*", default=[*checks], help=", ".join(checks))
-    parser.add_argument("--threads", type=int, default=2)
+    add_timing_options(parser, rounds=3)
     parser.add_argument("--autotune-level", type=int, default=4)
     given = parser.parse_args()
     if unknown := set(given.models) - set(checks):
         parser.error(f"there is no model {unknown.pop()!r}")
-    options = gemmsmith.Options(threads=given.threads, autotune_level=given.autotune_level)
+    isolate(given)
     torch.set_num_threads(given.threads)
     transformers.logging.disable_progress_bar()
     print("| Model | Beside PyTorch | Gemmsmith, ms | PyTorch, ms | Ratio |\n|---|---|---|---|---|")
     with torch.no_grad():
-        failed = [name for name in given.models if not checks[name](options)]
+        failed = [name for name in given.models if not checks[name](given)]
     if failed:
         print(f"these differ from PyTorch: {', '.join(failed)}", file=sys.stderr)
     return int(bool(failed))

@@ -16,10 +16,9 @@ import transformers
 import gemmsmith
 from benchmarks import report
 from benchmarks.cases import Forward
-from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
+from benchmarks.harness import add_timing_options, difference, isolate, progress, time_in_turns
 
 RANGES = {"b": (1, 16), "s": (1, 512)}
-TOLERANCE = 2e-4
 
 
 def export_bert() -> gemmsmith.Exported:
@@ -37,6 +36,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     add_timing_options(parser, rounds=3)
     options = parser.parse_args()
+    isolate(options)
     settings = gemmsmith.Options(device="cpu", threads=options.threads, cache="")
 
     progress("exporting")
@@ -66,7 +66,7 @@ def main() -> int:
         ids = np.random.default_rng(shape).integers(3, 30000, shape)
         inputs = ids, np.ones_like(ids)
         models = saved, compile_for(", ".join(map(str, shape)), None)
-        if fault := difference(models[0](*inputs), models[1](*inputs), TOLERANCE):
+        if fault := difference(models[0](*inputs), models[1](*inputs)):
             progress(f"benchmark: error: at {title}, {fault}")
             return 1
         calls = {"ranged": partial(models[0], *inputs), "static": partial(models[1], *inputs)}

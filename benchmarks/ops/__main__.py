@@ -2,7 +2,6 @@
 
 import argparse
 import fnmatch
-import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -14,11 +13,10 @@ import torch
 
 import gemmsmith
 from benchmarks import report
-from benchmarks.engines import Call, compile_for_xla, forget_caches
-from benchmarks.harness import add_timing_options, difference, progress, time_in_turns
+from benchmarks.engines import Call, compile_for_xla
+from benchmarks.harness import add_timing_options, difference, isolate, progress, time_in_turns
 from benchmarks.ops.suite import OPS, Op
 
-TOLERANCE = 2e-4
 PEERS = ("xla", "torch")
 TUNINGS = {
     "tuned": gemmsmith.Options(autotune_level=4),
@@ -80,8 +78,7 @@ def main() -> int:
     names = [name for name in OPS if any(fnmatch.fnmatch(name, x) for x in options.patterns)]
     if not names:
         parser.error("no op has such a name; see --help")
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
-    forget_caches()
+    isolate(options)
     torch.set_num_threads(options.threads)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
@@ -93,7 +90,7 @@ def main() -> int:
         calls = calls_of(OPS[name](), options)
         answers = {engine: list(map(np.asarray, call())) for engine, call in calls.items()}
         for engine, answer in answers.items():
-            if fault := difference(answer, answers["torch"], TOLERANCE):
+            if fault := difference(answer, answers["torch"]):
                 progress(f"benchmark: error: {name}, {engine}: beside PyTorch's, {fault}")
                 return 1
         measured[name] = time_in_turns(calls, options)

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import hashlib
-import os
 import shutil
 import signal
 import subprocess
@@ -16,7 +15,7 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.engines import Array
-from benchmarks.harness import FOLDER, add_timing_options, difference, progress, take_turns
+from benchmarks.harness import FOLDER, add_timing_options, difference, isolate, progress, take_turns
 from benchmarks.report import LABELS, Measurement
 from benchmarks.serving import accuracy
 from benchmarks.serving.engines import CACHE, FILES, REQUESTS, file_of, read_requests
@@ -24,7 +23,6 @@ from benchmarks.serving.jobs import JOBS, Job
 from benchmarks.worker import Worker, WorkerError
 
 COLD = "gemmsmith-cold"  # The run that fills the cache. It is started, but not timed.
-TOLERANCE = 2e-4
 
 
 def prepare(name: str, folder: Path, files: Iterable[str]) -> None:
@@ -49,7 +47,7 @@ def fault_in(job: Job, engine: str, results: Sequence[Array], expected: Sequence
     """
     if job.quantize or (job.kind != "encoder" and engine in job.peers):
         results, expected = ([np.zeros(np.shape(x)) for x in xs] for xs in (results, expected))
-    fault = difference(results, expected, TOLERANCE)
+    fault = difference(results, expected)
     return fault and f"beside PyTorch's, {fault}"
 
 
@@ -130,7 +128,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := {*options.jobs} - {*JOBS} or {*(options.peers or ())} - {*FILES, "none"}:
         parser.error(f"there is no job or peer {unknown.pop()!r}")
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
+    isolate(options)
     # The stopped workers must be ended on the way out.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
