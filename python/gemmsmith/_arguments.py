@@ -7,14 +7,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gemmsmith._arrays import (
-    TensorInfo,
-    importable,
-)
+from gemmsmith._arrays import TensorInfo, importable
 from gemmsmith._errors import InvalidArgumentError
-from gemmsmith._options import (
-    StrPath,
-)
+from gemmsmith._options import StrPath
 
 Key = int | str
 Weights = Mapping[Any, Any] | StrPath | Sequence[StrPath] | None

@@ -16,9 +16,7 @@ from gemmsmith._arrays import ROLES, TensorInfo, describe
 from gemmsmith._errors import InvalidArgumentError, OutOfMemoryError
 from gemmsmith._kept_weights import KeptWeights
 from gemmsmith._model import Model
-from gemmsmith._options import (
-    spell_shape,
-)
+from gemmsmith._options import spell_shape
 from gemmsmith._program import Program, build
 
 # The position and shape of each argument that has a varying size.

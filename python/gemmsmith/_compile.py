@@ -8,19 +8,8 @@ from pathlib import Path
 from typing import Unpack
 
 from gemmsmith import _build, _native
-from gemmsmith._arguments import (
-    Key,
-    Weights,
-    donors,
-    indices_of,
-    weight_files,
-)
-from gemmsmith._arrays import (
-    ROLES,
-    describe,
-    is_open,
-    shape_of,
-)
+from gemmsmith._arguments import Key, Weights, donors, indices_of, weight_files
+from gemmsmith._arrays import ROLES, describe, is_open, shape_of
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._model import Model
 from gemmsmith._options import (

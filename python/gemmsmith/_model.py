@@ -9,24 +9,10 @@ from typing import Any
 import numpy as np
 
 from gemmsmith import _build, _native, _streams
-from gemmsmith._arguments import (
-    Key,
-    Weights,
-    donors,
-    few,
-    import_all,
-)
-from gemmsmith._arrays import (
-    BFloat16Array,
-    TensorInfo,
-    bfloat16,
-    can_overwrite,
-    writable,
-)
+from gemmsmith._arguments import Key, Weights, donors, few, import_all
+from gemmsmith._arrays import BFloat16Array, TensorInfo, bfloat16, can_overwrite, writable
 from gemmsmith._errors import InvalidArgumentError
-from gemmsmith._options import (
-    StrPath,
-)
+from gemmsmith._options import StrPath
 from gemmsmith._program import Program
 
 

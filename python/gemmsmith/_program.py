@@ -7,21 +7,11 @@ import os
 from pathlib import Path
 
 from gemmsmith import _build, _native, _streams
-from gemmsmith._arguments import (
-    Weights,
-    weight_arrays,
-    weight_files,
-)
-from gemmsmith._arrays import (
-    describe,
-    importable,
-    is_bfloat16,
-)
+from gemmsmith._arguments import Weights, weight_arrays, weight_files
+from gemmsmith._arrays import describe, importable, is_bfloat16
 from gemmsmith._checkpoint import find_checkpoint
 from gemmsmith._errors import Error, InvalidArgumentError
-from gemmsmith._options import (
-    StrPath,
-)
+from gemmsmith._options import StrPath
 
 
 class Program:

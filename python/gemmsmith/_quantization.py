@@ -8,20 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 import gemmsmith
-from gemmsmith._arguments import (
-    check_count,
-    indices_of,
-)
+from gemmsmith._arguments import check_count, indices_of
 from gemmsmith._arrays import ROLES, describe, importable, on_host, shape_of
 from gemmsmith._compile import open_model
 from gemmsmith._errors import InvalidArgumentError
 from gemmsmith._export import is_torch_module
-from gemmsmith._options import (
-    Options,
-    StrPath,
-    settings_of,
-    spell_shape,
-)
+from gemmsmith._options import Options, StrPath, settings_of, spell_shape
 
 _LAYERS_SHOWN = 5
 

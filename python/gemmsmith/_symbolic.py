@@ -9,22 +9,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gemmsmith import _native
-from gemmsmith._arguments import (
-    Key,
-    Weights,
-    check_count,
-    few,
-    weight_arrays,
-    weight_files,
-)
+from gemmsmith._arguments import Key, Weights, check_count, few, weight_arrays, weight_files
 from gemmsmith._arrays import VARIES, TensorInfo, describe, is_open, on_host, shape_of
 from gemmsmith._bounds import Bounds, Sizes, Source
 from gemmsmith._errors import Error, InvalidArgumentError
 from gemmsmith._kept_weights import KeptWeights
 from gemmsmith._model import Model
-from gemmsmith._options import (
-    StrPath,
-)
+from gemmsmith._options import StrPath
 
 
 class SymbolicModel(Model):
