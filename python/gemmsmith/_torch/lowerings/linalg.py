@@ -94,11 +94,6 @@ def _cholesky(out: Result, a: Value, upper: bool, checks: bool) -> list[Value]:
     return [_where(a, "LE" if upper else "GE").select(factor, 0), _checked(out, info, checks)]
 
 
-@lowers("cholesky.default")
-def _old_cholesky(out: Result, a: Value, upper: bool) -> Value:
-    return _cholesky(out, a, upper, checks=True)[0]
-
-
 @lowers("cholesky_solve.default")
 def _cholesky_solve(out: Result, b: Value, factor: Value, upper: bool) -> Value:
     half = _solve_triangular(factor, b, not upper, transposed=upper)
