@@ -15,7 +15,7 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
 
-# One build serves Python 3.12 and later, but for the free-threaded ones. nanobind needs 3.12 for it.
+# One build then serves every later Python. nanobind needs 3.12 for that.
 STABLE_ABI = sys.version_info >= (3, 12) and not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
@@ -28,12 +28,12 @@ class BuildWithBazel(build_ext):
         }
         module = Path(self.get_ext_fullpath(ext.name)).resolve()
         package = ROOT / "python/gemmsmith" if self.editable_mode else module.parent
-        command = [ROOT / "dev", "native-files", package, module]
+        command: list[str | Path] = [ROOT / "dev", "native-files", package, module]
         subprocess.run(command, env=os.environ | settings, check=True)
 
 
 class BundleLibraries(bdist_wheel):
-    """Has auditwheel add the libraries that a system may lack, under names that clash with no others."""
+    """Has auditwheel add the libraries that a system may lack, under names of their own."""
 
     def run(self) -> None:
         destination = self.dist_dir
@@ -42,7 +42,7 @@ class BundleLibraries(bdist_wheel):
             self.compression = "stored"
             super().run()
             (wheel,) = Path(scratch).glob("*.whl")
-            repair = ["auditwheel", "repair", "--zip-compression-level=1", "-w", str(destination)]
+            repair = ["auditwheel", "repair", "-w", str(destination)]
             subprocess.run([sys.executable, "-m", *repair, wheel], check=True)
 
 
@@ -50,6 +50,6 @@ header = (ROOT / "include/gemmsmith/c_api.h").read_text()
 setup(
     version=re.findall(r'#define GEMMSMITH_VERSION "(.*)"', header)[0],
     ext_modules=[Extension("gemmsmith._native", sources=[], py_limited_api=STABLE_ABI)],
-    options={"bdist_wheel": {"py_limited_api": STABLE_ABI and "cp312"}},
+    options={"bdist_wheel": {"py_limited_api": "cp312"} if STABLE_ABI else {}},
     cmdclass={"build_ext": BuildWithBazel, "bdist_wheel": BundleLibraries},
 )

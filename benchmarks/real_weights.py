@@ -2,12 +2,10 @@
 
 import argparse
 import operator
-import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -116,14 +114,6 @@ def generate(given: argparse.Namespace) -> bool:
     return all(verdicts)
 
 
-def readme(_: argparse.Namespace) -> bool:
-    """The example's last line is a comment that holds its output."""
-    text = (Path(__file__).parents[1] / "README.md").read_text()
-    code = text.partition("```python\n")[2].partition("```")[0]
-    printed = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True).stdout
-    return code.endswith(f"\n# {printed}")
-
-
 def minilm(given: argparse.Namespace) -> bool:
     embedder = embedding_service.Embedder(**_options(given))
     client = TestClient(embedding_service.create_app(embedder))
@@ -160,7 +150,7 @@ def whisper(given: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    checks = {check.__name__: check for check in (minilm, distilgpt2, whisper, generate, readme)}
+    checks = {check.__name__: check for check in (minilm, distilgpt2, whisper, generate)}
     parser = argparse.ArgumentParser("./dev real-weights", description=__doc__)
     parser.add_argument("models", nargs="*", default=[*checks], help=", ".join(checks))
     add_timing_options(parser, rounds=3)

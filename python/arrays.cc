@@ -66,7 +66,7 @@ void Raise(int32_t code, const char* message) {
 void Tensors::Add(nb::handle object, const gemmsmith_value& value, bool writable) {
   const nb::ndarray<nb::ro> array = writable ? Import<>(object) : Import<nb::ro>(object);
   if (!array.is_valid()) {
-    Refuse(value, std::string(" must be a ") + (writable ? "writable " : "") +
+    Refuse(value, std::string(writable ? " must be a writable " : " must be an ") +
                       "array of numbers that DLPack can describe, which this " +
                       nb::inst_name(object).c_str() + " is not");
   }

@@ -1,8 +1,8 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # The toolchain from conda-forge, which needs no root and builds for glibc 2.28.
 
 CONDA_FORGE=$GEMMSMITH_DEV_CACHE/conda-forge
-CONDA_PLATFORM=linux-$([[ $(uname -m) == x86_64 ]] && echo 64 || uname -m)
+CONDA_PLATFORM=linux-$(uname -m | sed s/x86_//)
 
 # Abseil, protobuf and Bazel are of Debian 12's versions. Later builds of protobuf 3.21 need a newer
 # C++ library than systems with glibc 2.28 have.

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2119,SC2120
 # Chooses the toolchain, and installs what ./dev needs and does not find.
 
 export GEMMSMITH_DEV_CACHE=${GEMMSMITH_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gemmsmith}

@@ -58,7 +58,7 @@ def refuses(executable):
 
 
 def run(root, programs, script):
-    """`root` becomes the guest's, with `programs` in /bin. Returns the files that it left in /out."""
+    """`root` becomes the guest's, with `programs` in /bin. Returns the files left in /out."""
     unpack = Path(__file__).with_name("unpack_debian.sh")
     linux = Path(os.environ["GEMMSMITH_DEV_CACHE"]) / "linux"
     subprocess.run([unpack, linux, "amd64", "linux-image-cloud-amd64"], check=True)

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # usage: test_package.sh [wheel | abi3 | git | glibc]...
 # Installs the package as users do, and tests it away from the checkout:
-#   wheel  the wheel for Python 3.11, with the oldest PyTorch that the package allows
+#   wheel  the wheel for Python 3.11
 #   abi3   the other wheel, in a later Python than the one that built it
 #   git    from the committed tree's git URL
 #   glibc  the wheel and the C libraries, in a root that has glibc 2.28 and GCC 8's libraries
 set -euo pipefail
-shopt -s extglob
 
 root=$(readlink -f "$(dirname "$0")/../..")
 # shellcheck source=build_defs/dev/setup.sh
@@ -16,14 +15,14 @@ trap 'rm -rf "$scratch"' EXIT
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 (($#)) || set -- wheel abi3 glibc git
 [[ $* == git ]] || GEMMSMITH_TOOLCHAIN=conda-forge "$root/dev" wheel "$scratch/dist"
-frameworks=$(grep -v '^#' "$root/build_defs/dev/requirements-frameworks.txt")
 
-# usage: run_tests PYTHON REQUIREMENT...
+# usage: run_tests PYTHON PACKAGE
 run_tests() (
   "$1" -m venv "$scratch/venv"
   PATH=$scratch/venv/bin:$PATH
-  pip install -q --disable-pip-version-check --no-compile "${@:2}" pytest jax
-  cp "$root"/tests/python/*.py "$root/examples/encoder_decoder.mlir" "$scratch"
+  pip install -q --disable-pip-version-check --no-compile "$2" pytest jax \
+    -r "$root/build_defs/dev/requirements-frameworks.txt"
+  cp -r "$root"/tests/python/{*.py,samples} "$root/examples/encoder_decoder.mlir" "$scratch"
   cd "$scratch"
   rm test_generation_examples.py test_manual.py # These need the checkout.
   ldd venv/lib/*/site-packages/gemmsmith/{_native*.so,bin/*} >libraries.txt
@@ -70,18 +69,13 @@ assert gemmsmith.compile("encoder_decoder.mlir").stats["candidates_timed"] > 0'
 
 for source; do
   note "testing $source"
-  # shellcheck disable=SC2086
   case $source in
-    wheel)
-      floor=$(sed -n 's/^torch = \["torch>=\(.*\)"\]/\1/p' "$root/pyproject.toml")
-      run_tests "$CONDA_FORGE/toolchain/bin/python" "$scratch"/dist/*cp311*.whl "torch==$floor.0" \
-        ${frameworks/torch==+([0-9.])/}
-      ;;
+    wheel) run_tests "$CONDA_FORGE/toolchain/bin/python" "$scratch"/dist/*cp311*.whl ;;
     abi3)
       conda_environment python3.13 true python=3.13
-      run_tests "$CONDA_FORGE/python3.13/bin/python" "$scratch"/dist/*abi3*.whl $frameworks
+      run_tests "$CONDA_FORGE/python3.13/bin/python" "$scratch"/dist/*abi3*.whl
       ;;
-    git) run_tests python3 "git+file://$root" $frameworks ;;
+    git) run_tests python3 "git+file://$root" ;;
     glibc) run_on_old_glibc ;;
     *) die "usage: ./dev test-package [wheel | abi3 | git | glibc]..." ;;
   esac

@@ -2,8 +2,10 @@
 
 import copy
 import json
+import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -123,3 +125,34 @@ def test_what_cannot_be_saved_or_loaded(tmp_path):
         (tmp_path / "call.json").write_text(text)
         with pytest.raises(gemmsmith.InvalidArgumentError, match=cause):
             gemmsmith.load_torch(tmp_path)
+
+
+def test_export_decomposes_an_op_that_was_defined_after_an_earlier_export():
+    x = torch.ones(3)
+    gemmsmith.export(torch.nn.ReLU(), (x,))
+    library = torch.library.Library("defined_late", "DEF")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: x + x, "CompositeImplicitAutograd")
+
+    class Twice(torch.nn.Module):
+        def forward(self, x):
+            return torch.ops.defined_late.twice(x)
+
+    assert gemmsmith.compile(gemmsmith.export(Twice(), (x,)).mlir)(x)[0].tolist() == [2, 2, 2]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample is for x86-64")
+@pytest.mark.parametrize("rows", [1, 5, 12])
+def test_a_stored_folder_gives_its_answers(rows):
+    """The sample is relu(x @ w.T) for 1 to 12 rows, and is never rewritten."""
+    x, w = (torch.arange(n * 8.0).reshape(n, 8).square().sin() for n in (rows, 4))
+    loaded = gemmsmith.load_torch(Path(__file__).with_name("samples") / "saved_v1")
+    assert_close(loaded(x), (x @ w.T).relu())
+
+
+def test_a_stored_annotated_range_gives_its_answers():
+    """It is the same model, annotated for x86-64."""
+    x, w = (torch.arange(n * 8.0).reshape(n, 8).square().sin() for n in (5, 4))
+    path = Path(__file__).with_name("samples") / "annotated_range_v1.mlir"
+    model = gemmsmith.compile(path, weights={0: w}, device="cpu")
+    assert_close(torch.from_dlpack(model(x)[0]), (x @ w.T).relu())

@@ -29,9 +29,8 @@ _FLASH_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 _LINEAR = [aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d]
 
 
-@functools.cache
 def tracing_table() -> dict[Any, Any]:
-    """The decompositions that apply while a model is traced."""
+    """The decompositions that apply while a model is traced. Importing a library may add some."""
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     names = {f"aten.{name}" for name in _KEPT_WHOLE.split()}
     kept = [op for op in table if str(op.overloadpacket) in names and find_lowering(op)]
