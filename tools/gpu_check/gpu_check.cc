@@ -20,9 +20,11 @@
 #include "base/status_macros.h"
 #include "base/stopwatch.h"
 #include "compiler/backends/backends.h"
+#include "compiler/import/import.h"
 #include "ir/problem_info.h"
 #include "passes/autotune/messages.h"
 #include "passes/autotune/race.h"
+#include "passes/autotune/scalar_intervals.h"
 #include "tools/console.h"
 #include "tools/gpu_check/assumptions.h"
 #include "tools/gpu_check/attention.h"
@@ -204,14 +206,16 @@ absl::Status CheckModels(const Options& options) {
 
 absl::Status TuneOne(const Backend& gpu, const proto::Problem& problem) {
   GS_ASSIGN_OR_RETURN(const auto candidates, gpu.Candidates(problem, /*exhaustive=*/false));
-  GS_ASSIGN_OR_RETURN(const RaceResult race,
-                      RunRace(gpu, problem, candidates, {.effort = Effort::For(problem)}));
+  const std::unique_ptr<mlir::MLIRContext> context = CreateContext();
+  RaceOptions options = {.effort = Effort::For(problem),
+                         .scalar_reference = CreateScalarReference(*context)};
+  GS_ASSIGN_OR_RETURN(const RaceResult race, RunRace(gpu, problem, candidates, options));
   if (!race.winner) return absl::DataLossError("no candidate passed for " + NameOf(problem));
   // A winner's own time is biased by its selection, so the two meet again.
   const std::array pair = {gpu.DefaultAlgorithm(problem),
                            race.results[*race.winner].algorithm_config()};
-  GS_ASSIGN_OR_RETURN(const RaceResult duel,
-                      RunRace(gpu, problem, pair, {.effort = Effort::HeadToHead(0.05)}));
+  options.effort = Effort::HeadToHead(0.05);
+  GS_ASSIGN_OR_RETURN(const RaceResult duel, RunRace(gpu, problem, pair, options));
   for (const proto::AutotuneResult& result : duel.results) {
     if (result.has_failure()) return absl::DataLossError(result.failure().msg());
   }
@@ -236,7 +240,11 @@ absl::Status CompareTuning(const Options& options) {
   GS_ASSIGN_OR_RETURN(const std::shared_ptr<CodegenBackend> gpu, OpenGpu());
   const Stopwatch stopwatch;
   Say("  %-40s %9s %9s %7s  %s", "problem", "default", "tuned", "gain", "winner");
-  if (options.quick) return TuneOne(*gpu, DenseGemm(proto::F16, 1, 16, 48, 128));
+  if (options.quick) {
+    GS_RETURN_IF_ERROR(TuneOne(*gpu, DenseGemm(proto::F16, 1, 16, 48, 128)));
+    return TuneOne(
+        *gpu, DenseAttention({proto::F16, 1, 2, 1, 16, 16, 16, 16, AttentionShape::Score::kBias}));
+  }
   // BERT-base with a bias, and a decoder's step over 4096 keys with grouped heads.
   std::vector<proto::Problem> problems = {
       DenseAttention({proto::F16, 2, 12, 1, 512, 512, 64, 64, AttentionShape::Score::kBias}),
