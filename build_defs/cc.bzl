@@ -2,10 +2,6 @@
 
 load("@toolchain//:prefix.bzl", "PATH", "PREFIX")
 
-# What users install holds its own C++ library, since theirs may be older than the toolchain's.
-# Hiding it keeps it apart from any other in the process.
-SELF_CONTAINED = ["-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
-
 # Code that runs per call is optimised fully. The compiler spends its time inside LLVM and
 # MLIR, and tests spend theirs in the code under test, so both are built for build speed.
 _COMPILER_COPTS = select({
@@ -35,8 +31,8 @@ def _target(rule, kind, deps = [], copts = [], **kwargs):
 def gemmsmith_library(kind = "base", **kwargs):
     _target(native.cc_library, kind, **kwargs)
 
-def gemmsmith_binary(kind = "base", linkopts = [], **kwargs):
-    _target(native.cc_binary, kind, linkopts = SELF_CONTAINED + linkopts, **kwargs)
+def gemmsmith_binary(kind = "base", deps = [], **kwargs):
+    _target(native.cc_binary, kind, deps = deps + ["//third_party:private_libstdcxx"], **kwargs)
 
 def gemmsmith_test(kind = "test", deps = [], **kwargs):
     _target(native.cc_test, kind, deps = deps + ["//third_party:gtest_main"], **kwargs)

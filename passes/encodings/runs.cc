@@ -103,10 +103,10 @@ RunLengths Find(Value value, int& budget) {
 std::optional<RunLengths> BeforeReshape(llvm::ArrayRef<int64_t> from, llvm::ArrayRef<int64_t> to,
                                         const RunLengths& runs) {
   RunLengths before(from.size(), 1);
+  const llvm::SmallVector<int64_t> old_strides = mlir::computeStrides(from);
   for (auto [size, stride, run] : llvm::zip(to, mlir::computeStrides(to), runs)) {
     int64_t reach = stride;
-    for (auto [old_size, inner, old_run] :
-         llvm::reverse(llvm::zip(from, mlir::computeStrides(from), before))) {
+    for (auto [old_size, inner, old_run] : llvm::reverse(llvm::zip(from, old_strides, before))) {
       if (inner != reach || reach == stride * run) continue;
       const bool unchanged = old_size == size && inner == stride;
       if (!unchanged && size % run != 0) return std::nullopt;

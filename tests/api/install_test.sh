@@ -35,6 +35,9 @@ done
 ldd prefix/bin/* prefix/lib/*.so | grep -E 'LLVM|MLIR|absl|protobuf|zstd' >loaded
 test "$(grep -c -v "=> $PWD/prefix/" loaded)" = 0
 
+# A program may replace new and delete.
+test "$(nm -D --undefined-only prefix/lib/libgemmsmith{,_runtime}.so | grep -c -w -E '_Znwm|_ZdlPvm')" = 4
+
 # Reflection would register the runtime's protos after all.
 test "$(nm -DC prefix/lib/libgemmsmith_runtime.so | grep -c -E 'NameOfEnum|NamedEnum|DebugString')" = 0
 

@@ -19,11 +19,12 @@ sleep 1 # For the last bytes to leave.
 poweroff -f
 """
 
-# Bochs misreports the size of the compacted save area, and Linux would then turn AVX off.
-BOOT = """default linux
+# Linux must not use these features, which Bochs reports but does not have as Linux expects.
+UNUSED = "xsaves,xsavec,pku,fsrm"
+BOOT = f"""default linux
 label linux
   kernel /vmlinuz
-  append initrd=/initrd console=ttyS0,115200 quiet mitigations=off clearcpuid=xsaves,xsavec
+  append initrd=/initrd console=ttyS0,115200 quiet mitigations=off clearcpuid={UNUSED}
 """
 
 MACHINE = """
@@ -93,7 +94,7 @@ def run(root, programs, script):
         env=os.environ | {"TERM": "dumb"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        timeout=1800,
+        timeout=600,
         check=False,
     )
     assert (folder / "serial.txt").exists(), done.stderr

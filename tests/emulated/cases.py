@@ -53,7 +53,9 @@ def of_model(name):
 def of_function(function, *arrays, weights=(1,), tolerance=2e-5):
     with jax.enable_x64(any(array.dtype == np.float64 for array in arrays)):
         words = write(function, *arrays, weights=weights)
-        return Case(words, [*map(np.asarray, jax.tree.leaves(function(*arrays)))], tolerance)
+        return Case(
+            words, [*map(np.asarray, jax.tree.leaves(jax.jit(function)(*arrays)))], tolerance
+        )
 
 
 def of_quantized(bits, rows):

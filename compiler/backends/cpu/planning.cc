@@ -82,7 +82,8 @@ bool MultipliesCodes(const proto::GemmProblem& problem) {
 }
 
 bool HasDotInstructions(const CpuInfo& cpu) {
-  return cpu.vector_bytes == 64 ? cpu.Has("avx512vnni") : cpu.Has("asimddp");
+  return (cpu.vector_bytes == 64 && cpu.Has("avx512vnni")) ||
+         (cpu.vector_bytes == 16 && cpu.Has("asimddp"));
 }
 
 int BitsOfB(const proto::GemmProblem& problem) {
