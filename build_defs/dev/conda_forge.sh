@@ -52,10 +52,12 @@ shutil.copytree(unpacked + "/info/licenses", sys.argv[2])' \
   done
 }
 
-# It has a Java, and libraries, of its own.
+# It has a Java of its own. Only the package's unpacked copy of its helpers finds their libraries.
 finish_bazel() {
-  printf '#!/usr/bin/env bash\nexec %q --server_javabase=%q "$@"\n' "$1/bin/bazel-real" "$1" \
-    >"$1/bazel"
+  # Bazel takes a file that is not dated far ahead for one that has been tampered with.
+  find "$1/share/bazel/install" -type f -exec touch --date='+50 years' {} +
+  printf '#!/usr/bin/env bash\nexec %q --server_javabase=%q --install_base=%q "$@"\n' \
+    "$1/bin/bazel-real" "$1" "$1"/share/bazel/install/* >"$1/bazel"
   chmod +x "$1/bazel"
 }
 
