@@ -200,7 +200,8 @@ absl::Status CheckSizesKnown(Signature signature) {
     std::vector<int64_t> example = spec.shape;
     std::ranges::replace(example, kUnknownSize, 8);
     return absl::InvalidArgumentError(absl::StrFormat(
-        "%s is a %s; give its sizes, as in --shape=arg%d=%s, or its value with --inputs",
+        "%s is a %s; give its sizes, as in --shape=arg%d=%s, or its value with --inputs. To serve "
+        "many sizes, name them in --shape and give each a --range",
         signature.Describe(i), spec.ToString(), i, absl::StrJoin(example, ",")));
   }
   return absl::OkStatus();
