@@ -10,6 +10,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <cstring>
 
 #include "absl/strings/numbers.h"
@@ -189,7 +190,14 @@ TEST(EvaluatorTest, RefusesArgumentsOfAnotherType) {
   EXPECT_FALSE(Evaluate(text, {}, false).ok());
 }
 
-class EngineTest : public testing::TestWithParam<Engine> {};
+class EngineTest : public testing::TestWithParam<Engine> {
+ protected:
+  // Only Debian's toolchain brings the driver.
+  void SetUp() override {
+    if (GetParam().device == "opencl" && !std::filesystem::exists("/etc/OpenCL/vendors/pocl.icd"))
+      GTEST_SKIP() << "PoCL is not installed";
+  }
+};
 
 TEST_P(EngineTest, GivesTheRecordedAnswers) {
   CheckCases([](const std::string& text, const std::vector<Tensor>& arguments) {
