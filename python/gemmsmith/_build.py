@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -162,7 +163,7 @@ def _target(settings: Settings) -> str | None:
 
 def _load(data: bytes, settings: Settings) -> _native.Executable:
     device = [setting for setting in settings if setting[0] in ("device", "threads")]
-    with os.fdopen(os.memfd_create("executable"), "wb") as file:
+    with tempfile.TemporaryFile() as file:
         file.write(data)
         file.flush()
         return _native.Executable.load(f"/proc/self/fd/{file.fileno()}", device)

@@ -24,7 +24,7 @@ run_tests() (
     -r "$root/build_defs/dev/requirements-frameworks.txt"
   cp -r "$root"/tests/python/{*.py,samples} "$root/examples/encoder_decoder.mlir" "$scratch"
   cd "$scratch"
-  rm test_generation_examples.py test_manual.py # These need the checkout.
+  rm test_benchmarks.py test_generation_examples.py test_manual.py # These need the checkout.
   ldd venv/lib/*/site-packages/gemmsmith/{_native*.so,bin/*} >libraries.txt
   if grep -E 'LLVM|MLIR|absl|protobuf|zstd|conda-forge' libraries.txt | grep -v "=> $scratch/"; then
     die "the package loads the libraries above from outside itself"
