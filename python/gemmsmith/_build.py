@@ -109,7 +109,7 @@ def build(
         try:
             executable = _load(parts[_PARTS[_EXECUTABLE]], settings)
             messages = json.loads(parts["messages.json"])
-        except (Error, KeyError) as error:
+        except (Error, KeyError, OSError) as error:
             _log.info("passed over the cache's executable for %s: %s", name, error)
         else:
             _log.info("took the executable for %s from the cache '%s'", name, cache.folder)
