@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -63,6 +64,13 @@ def test_a_hit_has_all_that_the_compile_had(tmp_path, hits):
     assert second.stats == first.stats | untimed
     second.save(tmp_path / "m.gsx")
     assert_array_equal(gemmsmith.load(tmp_path / "m.gsx", {"w": W})(X)[0], X @ W.T + X)
+
+
+def test_a_hit_with_no_temporary_folder_is_compiled_afresh(tmp_path, hits, monkeypatch):
+    run(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    run(tmp_path)
+    assert hits() == 0
 
 
 def test_saving_a_hit_spares_the_model(tmp_path, hits):
