@@ -8,8 +8,9 @@ CONDA_PLATFORM=linux-$(uname -m | sed s/x86_//)
 # C++ library than systems with glibc 2.28 have.
 CONDA_SHIPPED=(libabseil-static=20220623 libprotobuf=3.21.9 llvmdev=22.1.0 nlohmann_json xxhash zstd)
 CONDA_TOOLCHAIN=(
-  "${CONDA_SHIPPED[@]}" clang-tools=22.1.0 clangxx=22.1.0 cmake compiler-rt=22.1.0 gmock gtest
-  libopenblas lit lld=22.1.0 make opencl-headers patchelf pkg-config python=3.11 shellcheck xz zlib
+  "${CONDA_SHIPPED[@]}" clang-tools=22.1.0 clangdev=22.1.0 clangxx=22.1.0 cmake compiler-rt=22.1.0
+  gmock gtest libopenblas lit lld=22.1.0 make opencl-headers patchelf pkg-config python=3.11
+  shellcheck xz zlib
   "libgcc-devel_$CONDA_PLATFORM=14" "libstdcxx-devel_$CONDA_PLATFORM=14"
   "sysroot_$CONDA_PLATFORM=2.28"
 )

@@ -15,7 +15,7 @@ TEST_PACKAGES=(cmake make mesa-opencl-icd oclgrind pkg-config pocl-opencl-icd)
 EMULATE_PACKAGES=(
   bochs bochs-term bochsbios busybox-static cpio isolinux qemu-user syslinux-common vgabios xorriso
 )
-LINT_PACKAGES=(clang-format-22 clang-tidy-22 git shellcheck)
+LINT_PACKAGES=(clang-format-22 clang-tidy-22 git libclang-22-dev shellcheck)
 
 on_debian_12() { grep -qs '^VERSION_CODENAME=bookworm$' /etc/os-release; }
 
