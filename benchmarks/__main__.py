@@ -1,4 +1,4 @@
-"""Times Gemmsmith beside XLA:CPU, PyTorch, torch.compile and ONNX Runtime, and checks them all."""
+"""Times Gemmsmith beside other engines on single graphs, and checks every engine's answers."""
 
 import argparse
 import contextlib
